@@ -1,0 +1,38 @@
+"""How fast a PyTorch workload could run on your hardware, why it doesn't, and what fixes it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ridgeline.cost import rule
+    from ridgeline.errors import InputError, RidgelineWarning
+    from ridgeline.records import Profile, Work
+    from ridgeline.roofline.counting import count
+    from ridgeline.roofline.live import profile, record
+    from ridgeline.roofline.loading import load
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "Profile", "RidgelineWarning", "Work", "count", "load", "profile", "record", "rule"]
+
+# Resolved on first use: importing torch takes seconds, and reading a saved profile doesn't need it.
+_HOMES = {
+    "InputError": "errors",
+    "Profile": "records",
+    "RidgelineWarning": "errors",
+    "Work": "records",
+    "count": "roofline.counting",
+    "load": "roofline.loading",
+    "profile": "roofline.live",
+    "record": "roofline.live",
+    "rule": "cost",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ridgeline' has no attribute {name!r}")
+    return getattr(import_module(f"ridgeline.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

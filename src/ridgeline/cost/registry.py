@@ -1,0 +1,119 @@
+"""Which function costs which op."""
+
+import inspect
+import operator
+from collections.abc import Callable
+from typing import TypeVar
+
+from ridgeline.cost.traffic import Cost, Unknown
+from ridgeline.errors import InputError
+from ridgeline.records import Op, Tensor, Work
+
+F = TypeVar("F", bound=Callable[..., Work | None])
+
+
+class Rule:
+    """A formula over an op's arguments, in schema order. It may leave off the trailing ones.
+
+    A built-in formula that declares a keyword-only `op` also gets the event, to look at its children.
+    """
+
+    def __init__(self, formula: Callable[..., Work | None], family: str, *, last_resort: bool = False) -> None:
+        self.formula = formula
+        self.family = family
+        self.last_resort = last_resort  # a fused op: its parts give better rows, where they can be seen
+        parameters = inspect.signature(formula).parameters.values()
+        takes_all = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+        positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        self._most = None if takes_all else len(positional)
+        self._least = sum(p.default is p.empty for p in positional)
+        self._wants_op = any(p.name == "op" and p.kind is p.KEYWORD_ONLY for p in parameters)
+
+    def _call(self, op: Op) -> Work | None:
+        args = list(op.args or ())[: self._most]
+        args += [None] * (self._least - len(args))
+        return self.formula(*args, op=op) if self._wants_op else self.formula(*args)
+
+    def cost(self, op: Op) -> Cost | None:
+        """None if the arguments weren't recorded, or aren't ones that the formula understands."""
+        if op.args is None and self.family != "view":
+            return None
+        try:
+            work = self._call(op)
+        except (Unknown, AttributeError, TypeError, ValueError, LookupError, ArithmeticError):
+            return None  # a sparse or nested tensor, an unrecorded scalar, an unfamiliar overload
+        return work if isinstance(work, Cost) else None
+
+
+class UserRule(Rule):
+    """Its mistakes are the user's to see, so nothing that it raises is caught."""
+
+    def cost(self, op: Op) -> Cost | None:
+        if op.args is None or (work := self._call(op)) is None:
+            return None
+        try:
+            flops, matmul_flops, nbytes = (operator.index(round(n)) for n in _figures(work))
+            valid = min(flops, matmul_flops, nbytes) >= 0
+        except (TypeError, ValueError, OverflowError):
+            valid = False
+        if not valid:
+            raise InputError(
+                f"The rule for {op.name} returned {work!r:.80}. "
+                "It must return ridgeline.Work(flops=..., bytes=...) with no negative figure, or None."
+            )
+        # The rule doesn't say whose bytes they are. Take the inputs first, and the rest as output.
+        reads, left = [], nbytes
+        for tensor in op.tensors():
+            reads.append(tensor.part(left // tensor.element_size()))
+            left -= reads[-1].nbytes
+        dtype = reads[0].dtype if reads else None
+        output = Tensor((left,), "uint8")
+        return Cost(max(flops, matmul_flops), matmul_flops, nbytes, (), tuple(reads), (output,), dtype)
+
+
+def _figures(work: object) -> tuple[int, int, int]:
+    if not isinstance(work, Work):
+        raise TypeError
+    return work.flops, work.matmul_flops, work.bytes
+
+
+RULES: dict[str, Rule] = {}
+
+
+def lookup(name: str) -> Rule | None:
+    return RULES.get(name)
+
+
+def qualified(names: str) -> list[str]:
+    return [name if "::" in name else f"aten::{name}" for name in names.split()]
+
+
+def builtin(family: str, names: str, *, last_resort: bool = False) -> Callable[[F], F]:
+    """Registers one of our own formulas for space-separated names, in `aten` unless they say otherwise."""
+
+    def register(formula: F) -> F:
+        RULES.update(dict.fromkeys(qualified(names), Rule(formula, family, last_resort=last_resort)))
+        return formula
+
+    return register
+
+
+def rule(name: str) -> Callable[[F], F]:
+    """Registers a cost rule for an op, in place of any that it has.
+
+        @ridgeline.rule("mylib::scale")
+        def scale(x):
+            return ridgeline.Work(flops=x.numel(), bytes=2 * x.nbytes)
+
+    The function gets the op's arguments in schema order, and may leave off the trailing ones. A tensor
+    arrives without its data, but with `shape`, `dtype`, `numel()`, `element_size()` and `nbytes`.
+    Return None where the cost can't be known.
+    """
+    if not isinstance(name, str) or not name.strip():
+        raise InputError('rule takes the name of an op, as in @ridgeline.rule("mylib::op").')
+
+    def register(formula: F) -> F:
+        RULES[name] = UserRule(formula, "custom")
+        return formula
+
+    return register

@@ -1,0 +1,29 @@
+"""The built-in rules, a file for each family of ops. Importing them registers them."""
+
+from ridgeline.cost.rules import (
+    attention,
+    convolution,
+    indexing,
+    matmul,
+    movement,
+    normalisation,
+    optimizers,
+    pointwise,
+    pooling,
+    recurrent,
+    reductions,
+)
+
+__all__ = [
+    "attention",
+    "convolution",
+    "indexing",
+    "matmul",
+    "movement",
+    "normalisation",
+    "optimizers",
+    "pointwise",
+    "pooling",
+    "recurrent",
+    "reductions",
+]

@@ -1,0 +1,91 @@
+"""Convolutions. conv1d, conv2d and the rest all call `convolution`."""
+
+import math
+from collections.abc import Sequence
+
+from ridgeline.cost.registry import builtin
+from ridgeline.cost.traffic import Cost, Unknown, moves, per_axis
+from ridgeline.records import Arg, Tensor
+
+Ints = Sequence[int]
+
+
+def _flops(x: Tensor, weight: Tensor, out: Tensor, transposed: bool) -> int:
+    """A transposed convolution applies its filters once for each input element, not each output one.
+
+    The weight's second axis is already divided by the groups.
+    """
+    return 2 * (x if transposed else out).numel() * math.prod(weight.shape[1:])
+
+
+def _touched(x: Tensor, weight: Tensor, out: Tensor) -> Tensor:
+    """A stride wider than the filter skips input, as in a ResNet's 1x1 shortcut."""
+    axes = zip(x.shape[2:], weight.shape[2:], out.shape[2:], strict=True)
+    elements = x.shape[0] * x.shape[1] * math.prod(min(length, taps * steps) for length, taps, steps in axes)
+    return x if elements == x.numel() else x.part(elements)
+
+
+@builtin("convolution", "convolution _convolution convolution_overrideable")
+def convolution(
+    x: Tensor,
+    weight: Tensor,
+    bias: Arg,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool = False,
+    output_padding: Ints = (0,),
+    groups: int = 1,
+) -> Cost:
+    axes = weight.ndim - 2
+    settings = (per_axis(values, axes) for values in (stride, padding, dilation, output_padding))
+    lengths = []
+    for length, taps, step, pad, gap, extra in zip(x.shape[2:], weight.shape[2:], *settings, strict=True):
+        span = gap * (taps - 1) + 1
+        grown = (length - 1) * step - 2 * pad + span + extra
+        lengths.append(grown if transposed else (length + 2 * pad - span) // step + 1)
+    out = x.like((x.shape[0], weight.shape[1] * groups if transposed else weight.shape[0], *lengths))
+    return moves(
+        (x if transposed else _touched(x, weight, out), weight, bias),
+        (out,),
+        matmul_flops=_flops(x, weight, out, transposed),
+        flops=out.numel() if bias is not None else 0,
+        dtype=x.dtype,
+    )
+
+
+@builtin("convolution", "mkldnn_convolution mkldnn::_convolution_pointwise")
+def onednn_convolution(x: Tensor, weight: Tensor, *rest: Tensor | Ints | None) -> Cost:
+    if isinstance(rest[0], Tensor) and rest[0].ndim > 1:  # the overload that adds a second input
+        return onednn_convolution(x, rest[0], *rest[1:])
+    bias, padding, stride, dilation = rest[:4]
+    return convolution(x, weight, bias, stride, padding, dilation)  # type: ignore[arg-type]
+
+
+@builtin("convolution", "convolution_backward")
+def convolution_backward(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias_sizes: Arg,
+    stride: Arg,
+    padding: Arg,
+    dilation: Arg,
+    transposed: bool,
+    output_padding: Arg,
+    groups: Arg,
+    wanted: Sequence[bool] | None,
+) -> Cost:
+    """The input's gradient and the weight's each cost one forward pass."""
+    if wanted is None:
+        raise Unknown
+    for_input, for_weight, for_bias = wanted
+    used = x if transposed else _touched(x, weight, grad)
+    gradients = (x.like(), weight.like(), weight.like(grad.shape[1:2]))
+    return moves(
+        (grad, weight if for_input else None, used if for_weight else None),
+        (gradient for gradient, asked in zip(gradients, wanted, strict=True) if asked),
+        matmul_flops=(for_input + for_weight) * _flops(x, weight, grad, transposed),
+        flops=grad.numel() if for_bias else 0,
+        dtype=x.dtype,
+    )

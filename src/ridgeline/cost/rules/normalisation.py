@@ -1,0 +1,104 @@
+"""Softmax, normalisation layers and losses."""
+
+from collections.abc import Sequence
+
+from ridgeline.cost.registry import builtin
+from ridgeline.cost.rules.attention import SOFTMAX_FLOPS
+from ridgeline.cost.traffic import Cost, moves
+from ridgeline.records import Arg, Op, Tensor
+
+NORM_FLOPS = 7  # an element: mean 1, variance 2, normalise 2, scale and shift 2
+
+
+@builtin("softmax", "_softmax _log_softmax _safe_softmax")
+def softmax(x: Tensor) -> Cost:
+    return moves((x,), (x.like(),), flops=SOFTMAX_FLOPS * x.numel())
+
+
+@builtin("softmax", "_masked_softmax")
+def masked_softmax(x: Tensor, mask: Tensor) -> Cost:
+    return moves((x, mask), (x.like(),), flops=SOFTMAX_FLOPS * x.numel())
+
+
+@builtin("softmax", "_softmax_backward_data _log_softmax_backward_data _masked_softmax_backward")
+def softmax_backward(grad: Tensor, output: Tensor) -> Cost:
+    return moves((grad, output), (output.like(),), flops=4 * output.numel())
+
+
+@builtin("norm", "layer_norm native_layer_norm group_norm native_group_norm instance_norm")
+def norm(x: Tensor, *, op: Op) -> Cost:
+    return moves((x, *op.tensors()[1:]), (x.like(),), flops=NORM_FLOPS * x.numel())
+
+
+@builtin("norm", "rms_norm _fused_rms_norm")
+def rms_norm(x: Tensor, shape: Arg, weight: Arg) -> Cost:
+    return moves((x, weight), (x.like(),), flops=4 * x.numel())
+
+
+@builtin(
+    "norm",
+    "batch_norm _batch_norm_impl_index native_batch_norm cudnn_batch_norm miopen_batch_norm "
+    "_native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training "
+    "_batch_norm_with_update _batch_norm_no_update",
+)
+def batch_norm(x: Tensor, *rest: Arg) -> Cost:
+    training = next((arg for arg in rest if isinstance(arg, bool)), False)
+    vectors = [t for t in rest if isinstance(t, Tensor) and t.ndim == 1]
+    # With running statistics it is one scale and one shift.
+    return moves((x, *vectors), (x.like(),), flops=(NORM_FLOPS if training else 2) * x.numel())
+
+
+@builtin(
+    "norm",
+    "native_layer_norm_backward native_group_norm_backward native_batch_norm_backward batch_norm_backward "
+    "cudnn_batch_norm_backward miopen_batch_norm_backward _fused_rms_norm_backward",
+)
+def norm_backward(grad: Tensor, x: Tensor, *rest: Arg) -> Cost:
+    wanted: Sequence[Arg] = next((a for a in reversed(rest) if isinstance(a, list) and a), [True])
+    statistics = [t for t in rest if isinstance(t, Tensor) and t.is_float]
+    for_input = wanted[0] is not False
+    return moves((grad, x, *statistics), (x.like(),) if for_input else (), flops=2 * NORM_FLOPS * x.numel())
+
+
+@builtin("norm", "_weight_norm_interface")
+def weight_norm(direction: Tensor, magnitude: Tensor) -> Cost:
+    return moves((direction, magnitude), (direction.like(),), flops=3 * direction.numel())
+
+
+@builtin("norm", "_weight_norm_interface_backward")
+def weight_norm_backward(grad: Tensor, direction: Tensor) -> Cost:
+    return moves((grad, direction), (direction.like(),), flops=6 * direction.numel())
+
+
+@builtin("pointwise", "_transform_bias_rescale_qkv")
+def split_heads(qkv: Tensor, bias: Tensor) -> Cost:
+    return moves((qkv, bias), (qkv.like(),), flops=qkv.numel() * 4 // 3)
+
+
+@builtin("reduction", "nll_loss_forward nll_loss2d_forward")
+def nll_loss(log_probabilities: Tensor, target: Tensor) -> Cost:
+    """Looks at one class for each target."""
+    picked = log_probabilities.part(target.numel())
+    return moves((picked, target), (picked.like(()),), flops=target.numel(), dtype=picked.dtype)
+
+
+@builtin("fill", "nll_loss_backward nll_loss2d_backward")
+def nll_loss_backward(grad: Tensor, log_probabilities: Tensor, target: Tensor) -> Cost:
+    return moves((grad, target), (log_probabilities.like(),), flops=target.numel())
+
+
+@builtin(
+    "reduction",
+    "mse_loss smooth_l1_loss huber_loss soft_margin_loss binary_cross_entropy binary_cross_entropy_with_logits",
+)
+def elementwise_loss(x: Tensor, target: Tensor) -> Cost:
+    return moves((x, target), (x.like(()),), flops=3 * x.numel())
+
+
+@builtin(
+    "pointwise",
+    "mse_loss_backward smooth_l1_loss_backward huber_loss_backward soft_margin_loss_backward "
+    "binary_cross_entropy_backward",
+)
+def elementwise_loss_backward(grad: Tensor, x: Tensor, target: Tensor) -> Cost:
+    return moves((grad, x, target), (x.like(),), flops=3 * x.numel())

@@ -1,0 +1,116 @@
+"""Elementwise ops, their in-place forms and their `_foreach` forms."""
+
+from collections.abc import Callable
+
+from ridgeline.cost.registry import builtin
+from ridgeline.cost.traffic import FREE, Cost, Unknown, broadcast, moves, promote, total
+from ridgeline.records import Arg, Tensor
+
+# (leading arguments that are operands, FLOPs an element, output) -> ops.
+# A transcendental function is one FLOP. Output is the promoted dtype, a float, or a bool.
+TABLE = {
+    (1, 1, "same"): "abs neg sign sgn ceil floor round trunc frac relu relu6 square bitwise_not nan_to_num "
+    "hardtanh threshold hardshrink conj_physical",
+    (1, 1, "float"): "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sin cos tan asin acos atan "
+    "sinh cosh tanh asinh acosh atanh erf erfc erfinv lgamma digamma sinc angle deg2rad rad2deg",
+    (1, 1, "bool"): "isnan isinf isfinite isneginf isposinf logical_not signbit",
+    (1, 2, "same"): "leaky_relu softshrink",
+    (1, 3, "float"): "sigmoid logit softplus log_sigmoid log_sigmoid_forward hardsigmoid elu selu celu",
+    (1, 4, "float"): "silu hardswish",
+    (1, 5, "float"): "gelu mish",
+    (2, 1, "same"): "add sub rsub mul pow fmod remainder floor_divide maximum minimum fmax fmin clamp_min "
+    "clamp_max copysign bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift "
+    "__lshift__ __rshift__ threshold_backward hardtanh_backward hardshrink_backward softshrink_backward "
+    "hardsigmoid_backward heaviside",
+    (2, 1, "float"): "div atan2 hypot ldexp",
+    (2, 1, "bool"): "eq ne lt le gt ge logical_and logical_or logical_xor",
+    (2, 2, "same"): "_prelu_kernel leaky_relu_backward native_dropout_backward xlogy _add_relu",
+    (2, 3, "same"): "sigmoid_backward tanh_backward hardswish_backward softplus_backward logit_backward "
+    "log_sigmoid_backward logaddexp",
+    (2, 8, "same"): "gelu_backward silu_backward mish_backward",
+    (3, 0, "same"): "where masked_fill",
+    (3, 2, "same"): "clamp",
+    (3, 3, "same"): "addcmul addcdiv lerp",
+    (6, 3, "same"): "elu_backward",
+}
+
+
+def elementwise(args: tuple[Arg, ...], flops: int, output: str = "same", *, in_place: bool = False) -> Cost:
+    tensors = [arg for arg in args if isinstance(arg, Tensor)]
+    if args[0] is None or not tensors:
+        raise Unknown
+    dtype = promote(tensors)
+    out = Tensor(broadcast(*(t.shape for t in tensors)), dtype)
+    if in_place:
+        out = tensors[0]
+    elif output == "bool" or (output == "float" and not out.is_float):
+        out = out.like(dtype="bool" if output == "bool" else "fp32")
+    # A Python number arrives wrapped in a 0-d tensor, but lives in a register.
+    reads = [t for t in tensors if t.ndim or t is tensors[0]]
+    return moves(reads, (out,), flops=flops * out.numel(), dtype=dtype)
+
+
+def _single(operands: int, flops: int, output: str, *, in_place: bool) -> Callable[..., Cost]:
+    return lambda *args: elementwise(args[:operands], flops, output, in_place=in_place)
+
+
+def each(formula: Callable[..., Cost]) -> Callable[..., Cost]:
+    """The `_foreach` form of a formula: lists are taken an item at a time, and the rest is shared."""
+
+    def over_lists(*args: Arg) -> Cost:
+        length = max(len(arg) for arg in args if isinstance(arg, list))
+        calls = ([arg[i] if isinstance(arg, list) else arg for arg in args] for i in range(length))
+        return total([formula(*call) for call in calls])
+
+    return over_lists
+
+
+for (operands, flops, output), names in TABLE.items():
+    for name in names.split():
+        for suffix in ("", "_"):
+            formula = _single(operands, flops, output, in_place=bool(suffix))
+            builtin("pointwise", name + suffix)(formula)
+            builtin("pointwise", f"_foreach_{name}{suffix}")(each(formula))
+
+
+@builtin("pointwise", "masked_fill_")
+def masked_fill_(x: Tensor, mask: Tensor) -> Cost:
+    """How much it writes depends on the mask's values, so only reading the mask is compulsory."""
+    return moves((mask,), dtype=x.dtype)
+
+
+@builtin("pointwise", "complex polar")
+def make_complex(a: Tensor, b: Tensor) -> Cost:
+    return moves((a, b), (a.like(broadcast(a.shape, b.shape), f"complex{16 * a.element_size()}"),))
+
+
+@builtin("pointwise", "glu")
+def glu(x: Tensor) -> Cost:
+    return moves((x,), (x.like((x.numel() // 2,)),), flops=2 * x.numel())
+
+
+@builtin("pointwise", "glu_backward")
+def glu_backward(grad: Tensor, x: Tensor) -> Cost:
+    return moves((grad, x), (x.like(),), flops=4 * x.numel())
+
+
+@builtin("pointwise", "_prelu_kernel_backward")
+def prelu_backward(grad: Tensor, x: Tensor, weight: Tensor) -> Cost:
+    return moves((grad, x, weight), (x.like(), x.like()), flops=3 * x.numel())
+
+
+@builtin("pointwise", "dropout dropout_ feature_dropout feature_dropout_ alpha_dropout")
+def dropout(x: Tensor, probability: float | None, training: bool | None) -> Cost:
+    if training is None:
+        raise Unknown
+    return elementwise((x,), 2) if training and probability else FREE
+
+
+@builtin("pointwise", "native_dropout")
+def native_dropout(x: Tensor) -> Cost:
+    return moves((x,), (x.like(), x.like(dtype="bool")), flops=2 * x.numel())
+
+
+@builtin("pointwise", "tril triu tril_ triu_")
+def triangle(x: Tensor) -> Cost:
+    return moves(writes=(x.like(),), dtype=x.dtype)  # what it must read depends on the diagonal

@@ -1,0 +1,81 @@
+"""The vocabulary in which the built-in rules are written."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ridgeline.records import Arg, Tensor, Work
+from ridgeline.records.ops import ITEM_BYTES
+
+PROMOTION = {dtype: rank for rank, dtype in enumerate(ITEM_BYTES)}
+
+
+@dataclass(frozen=True)
+class Cost(Work):
+    """Work that remembers which tensors its bytes belong to, so each can be placed in a cache or in DRAM."""
+
+    reads: tuple[Tensor, ...] = ()
+    writes: tuple[Tensor, ...] = ()
+    dtype: str | None = None  # that of the arithmetic
+
+
+FREE = Cost()
+
+
+class Unknown(Exception):
+    """Raised by a rule that lacks an argument which the profiler didn't record."""
+
+
+def moves(
+    reads: Iterable[Arg] = (),
+    writes: Iterable[Arg] = (),
+    *,
+    flops: int = 0,
+    matmul_flops: int = 0,
+    dtype: str | None = None,
+) -> Cost:
+    """Each distinct input read once and each output written once. `flops` is on top of `matmul_flops`.
+
+    Whatever isn't a tensor is skipped, so optional arguments can be passed as they are.
+    """
+    tensors = (arg for arg in reads if isinstance(arg, Tensor))
+    inputs = tuple({t if t.identity else i: t for i, t in enumerate(tensors)}.values())
+    outputs = tuple(arg for arg in writes if isinstance(arg, Tensor))
+    both = inputs + outputs
+    dtype = dtype or (max(both, key=Tensor.numel).dtype if both else None)
+    return Cost(flops + matmul_flops, matmul_flops, sum(t.nbytes for t in both), (), inputs, outputs, dtype)
+
+
+def total(costs: Sequence[Cost]) -> Cost:
+    """Separate passes that one op makes, one after another."""
+    work = sum(costs, Work())
+    reads = tuple(t for cost in costs for t in cost.reads)
+    writes = tuple(t for cost in costs for t in cost.writes)
+    return Cost(work.flops, work.matmul_flops, work.bytes, (), reads, writes, costs[0].dtype if costs else None)
+
+
+def broadcast(*shapes: Sequence[int]) -> tuple[int, ...]:
+    rank = max(map(len, shapes))
+    padded = [(1,) * (rank - len(shape)) + tuple(shape) for shape in shapes]
+    return tuple(0 if 0 in lengths else max(lengths) for lengths in zip(*padded, strict=True))
+
+
+def promote(tensors: Sequence[Tensor]) -> str:
+    """torch's result dtype: a 0-d tensor decides only if it is a float among integers."""
+    sized = [t for t in tensors if t.ndim] or tensors
+    if any(t.is_float for t in tensors) and not any(t.is_float for t in sized):
+        return "fp32"
+    return max((t.dtype for t in sized), key=PROMOTION.__getitem__)
+
+
+def per_axis(values: int | Sequence[int] | None, axes: int) -> list[int]:
+    """A stride, padding or window, which torch lets the caller give once for all axes."""
+    if values is None:
+        raise Unknown
+    listed = [values] if isinstance(values, int) else list(values)
+    return listed * axes if len(listed) == 1 else listed
+
+
+def leading(t: Tensor, trailing_axes: int = 1) -> int:
+    """The product of all but the last axes: how many rows or matrices."""
+    return math.prod(t.shape[: t.ndim - trailing_axes])

@@ -1,0 +1,1 @@
+"""Ceilings: measured on this machine."""

@@ -1,0 +1,109 @@
+"""Rates that torch itself achieves, on any device."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+
+from ridgeline import timing
+from ridgeline.hardware.survey import MIB, Race, Trial, sweep_points
+from ridgeline.records import SweepPoint
+
+DTYPES = {
+    "fp32": torch.float32,
+    "tf32": torch.float32,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "int8": torch.int8,
+}
+
+
+def synchronize(device: str) -> None:
+    """Waits for the device's queue to drain, so that a clock on the host times the work."""
+    if device.startswith("cuda"):
+        torch.cuda.synchronize(device)
+    elif device.startswith("mps"):
+        torch.mps.synchronize()
+
+
+@contextmanager
+def using_threads(threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    if threads == before:  # setting it at all changes how MKL picks its own count
+        yield
+        return
+    torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def _exact_precision(dtype: str, device: str) -> Iterator[None]:
+    """Shuts out whatever autocast or fp32 shortcut the caller has switched on."""
+    backend = torch.backends.cuda.matmul if device.startswith("cuda") else torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = backend.fp32_precision
+    backend.fp32_precision = "tf32" if dtype == "tf32" else "ieee"
+    try:
+        with torch.autocast(torch.device(device).type, enabled=False), torch.no_grad():
+            yield
+    finally:
+        backend.fp32_precision = before
+
+
+def _finished(op: timing.Step, amount: int, device: str) -> Callable[[], int]:
+    def run() -> int:
+        op()
+        synchronize(device)
+        return amount
+
+    return run
+
+
+def _matmul(dtype: str, n: int, device: str) -> Callable[[], int]:
+    generator = torch.Generator().manual_seed(0)  # leaves the user's random stream alone
+    values = torch.randn(2, n, n, generator=generator, dtype=torch.float32, device="cpu")
+    a, b = (values * 20 if dtype == "int8" else values).to(device, DTYPES[dtype])
+    out = torch.empty(n, n, device=device, dtype=torch.int32 if dtype == "int8" else a.dtype)
+    multiply = torch._int_mm if dtype == "int8" else torch.mm
+    return _finished(lambda: multiply(a, b.T, out=out), 2 * n**3, device)
+
+
+def matmul_rates(dtypes: Sequence[str], device: str, *, budget_s: float) -> dict[str, float]:
+    """Best FLOP/s of a square matmul in each dtype that the device can run at all."""
+    rates = {}
+    for dtype in dtypes:
+        try:
+            with _exact_precision(dtype, device):
+                # An emulated dtype can be 100x slower than a native one, so grow until a call is long enough.
+                for n in (128, 256, 512, 1024, 2048) + ((4096, 8192) if device != "cpu" else ()):
+                    run = _matmul(dtype, n, device)
+                    flops = run()
+                    if timing.repeat(run, budget_s=0, least=2).best_s > 0.008:
+                        break
+                rates[dtype] = flops / timing.repeat(run, budget_s=budget_s / len(dtypes), least=2).best_s
+        except (RuntimeError, TypeError):
+            if dtype == "fp32":
+                raise
+    return rates
+
+
+def sweep(sizes: Sequence[int], threads: int, device: str, *, budget_s: float) -> list[SweepPoint]:
+    data = torch.ones(sizes[-1] // 4, dtype=torch.float32, device=device)
+    events = {}
+    for size in sizes:
+        block = data[: size // 4]
+        source, destination = block.chunk(2)
+        # One call reads a small block many times over, or the call's own cost would hide the cache's speed.
+        passes = max(1, 32 * MIB // size)
+        repeated = block.view(threads, 1, -1).expand(-1, passes, -1) if passes > 1 else block
+        for name, op, moved in (
+            ("read", partial(repeated.sum, -1), size * passes),
+            ("copy", partial(destination.copy_, source), size),
+            ("update", block.neg_, 2 * size),
+        ):
+            run = _finished(op, moved, device)
+            events[name, size] = [Trial(run, prepare=run)]
+    return sweep_points(Race(events).run(budget_s), sizes)

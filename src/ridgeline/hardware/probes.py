@@ -1,0 +1,66 @@
+"""Drives the C probes: peak FMA rate, and bandwidth over a sweep of working sets."""
+
+import ctypes
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ridgeline import native
+from ridgeline.hardware.survey import MIB, Race, Trial, sweep_points, sweep_sizes
+from ridgeline.records import SweepPoint
+from ridgeline.sysinfo import System
+
+SOURCE = Path(__file__).with_name("probes.c")
+READ, COPY, COPY_STREAMING, UPDATE = range(4)  # enum traffic
+FMA_ROUNDS = 100  # about 5 ms
+PAGE = 4096
+
+
+def load(system: System) -> list[native.Library]:
+    """One build for each vector width worth trying, narrowest first."""
+    sets = system.instruction_sets
+    widths = (32, 64) if "AVX-512" in sets else (32,) if "AVX2" in sets else (16,)
+    libraries = [native.load(SOURCE, [f"VECTOR_BYTES={width}"]) for width in widths]
+    int32, int64, pointer = ctypes.c_int, ctypes.c_int64, ctypes.c_void_p
+    for library in libraries:
+        library.c.probe_fma.argtypes = [int32, int64]
+        library.c.probe_memory.argtypes = [int32, pointer, int64, int64, int32, int32, int64]
+        library.c.probe_touch.argtypes = [int32, pointer, int64]
+        library.c.probe_fma.restype = library.c.probe_memory.restype = int64
+        library.c.probe_touch.restype = None
+    return libraries
+
+
+def measure(
+    libraries: list[native.Library], system: System, threads: int, budget_s: float
+) -> tuple[float, list[SweepPoint]]:
+    """Peak fp32 FLOP/s and the bandwidth sweep."""
+    sizes = sweep_sizes(system, threads)
+    stride = sizes[-1] // threads
+    buffer = np.empty(sizes[-1] + PAGE, np.uint8)
+    address = -(-buffer.ctypes.data // PAGE) * PAGE
+    libraries[0].c.probe_touch(threads, address, stride)
+
+    def trial(library: native.Library, size: int, kind: int, streams: int) -> Trial:
+        share = size // threads
+        run = partial(library.c.probe_memory, threads, address, stride, share, kind, streams)
+        # Enough passes for a millisecond or so, next to which waking the threads is nothing.
+        passes = max(1, (128 if share <= MIB else 32) * MIB // share)
+        return Trial(partial(run, passes), prepare=partial(run, 1) if size < sizes[-1] else None)
+
+    fma = [Trial(partial(library.c.probe_fma, threads, FMA_ROUNDS)) for library in libraries]
+    events: dict[tuple[str, int], list[Trial]] = {}
+    for size in sizes:
+        events["fma", size] = fma  # sampled throughout, since the clock speed wanders
+        # Streaming stores bypass the caches, so they say nothing about a working set inside them.
+        copies = (COPY, COPY_STREAMING) if size // threads > 2 * MIB else (COPY,)
+        for name, kinds in (("read", (READ,)), ("copy", copies), ("update", (UPDATE,))):
+            events[name, size] = [
+                trial(library, size, kind, streams)
+                for library in libraries
+                for kind in kinds
+                for streams in (1, 4)
+            ]
+    rates = Race(events).run(budget_s)
+    return max(rates["fma", size] for size in sizes), sweep_points(rates, sizes)

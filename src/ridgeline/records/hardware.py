@@ -1,0 +1,59 @@
+"""A device's ceilings, and where each figure came from."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from ridgeline.store import FORMAT
+from ridgeline.sysinfo import System
+
+LEVELS = ("L1", "L2", "L3", "DRAM")
+Origin = Literal["measured", "datasheet", "estimated"]
+Rate = Annotated[float, msgspec.Meta(ge=1, le=1e24)]
+
+
+class MatmulRate(msgspec.Struct, frozen=True):
+    """What torch's own matmul achieved: a yardstick, not a ceiling."""
+
+    flops: Rate
+    native: bool
+
+
+class SweepPoint(msgspec.Struct, frozen=True):
+    """Bytes a second for each kind of traffic over one working set."""
+
+    bytes: Annotated[int, msgspec.Meta(gt=0)]
+    read: Rate
+    copy: Rate
+    update: Rate
+
+    @property
+    def best(self) -> float:
+        return max(self.read, self.copy, self.update)
+
+
+class Hardware(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    name: str
+    kind: Literal["cpu", "gpu"]
+    threads: int | None = None
+    peak_flops: dict[str, Rate | None]  # by dtype; None where unsupported or unknown
+    bandwidth: dict[str, Rate | None]  # by level, for the best kind of traffic; None for an absent level
+    read_bandwidth: dict[str, Rate | None] = {}
+    capacity_bytes: dict[str, int] = {}  # the working set that each cache level holds
+    memory_bytes: int | None = None
+    origin: dict[str, Origin] = {}  # keyed like "peak_flops.fp32"
+    method: str = ""
+    matmul: dict[str, MatmulRate] = {}
+    sweep: list[SweepPoint] = []
+    system: System | None = None
+    notes: list[str] = []
+
+    def ridge(self, dtype: str = "fp32") -> float | None:
+        """The intensity, in FLOPs a byte, above which an op fed from DRAM is compute-bound."""
+        peak, bandwidth = self.peak_flops.get(dtype), self.bandwidth.get("DRAM")
+        return peak / bandwidth if peak and bandwidth else None
+
+    def levels(self) -> dict[str, float]:
+        """Bandwidth of each level that is present, nearest first."""
+        return {level: rate for level in LEVELS if (rate := self.bandwidth.get(level))}

@@ -1,0 +1,119 @@
+"""A captured event and its arguments, free of torch so that traces and live runs share them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+# Narrowest first within each kind, so that the order is also that of type promotion.
+ITEM_BYTES = {
+    **{"bool": 1, "uint8": 1, "int8": 1, "int16": 2, "uint16": 2, "int32": 4, "uint32": 4},
+    **{"int64": 8, "uint64": 8, "fp4x2": 1, "fp8": 1, "fp16": 2, "bf16": 2, "fp32": 4, "fp64": 8},
+    **{"complex32": 4, "complex64": 8, "complex128": 16},
+}
+
+
+class Tensor(NamedTuple):
+    """A tensor without its data. It answers the same questions as `torch.Tensor`."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    strides: tuple[int, ...] | None = None
+    storage: int | None = None  # equal for views of one buffer; None if unknown or not yet allocated
+    identity: int | None = None  # equal when the very same tensor is passed twice
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def dim(self) -> int:
+        return len(self.shape)
+
+    def size(self, dim: int | None = None) -> int | tuple[int, ...]:
+        return self.shape if dim is None else self.shape[dim]
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    def element_size(self) -> int:
+        return ITEM_BYTES[self.dtype]
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith(("fp", "bf", "complex"))
+
+    @property
+    def nbytes(self) -> int:
+        """Bytes of the distinct elements: a broadcast or an overlapping window counts once."""
+        elements = self.numel()
+        if elements and self.strides:
+            steps = list(zip(self.shape, self.strides, strict=True))
+            span = 1 + sum((length - 1) * stride for length, stride in steps)
+            elements = min(span, math.prod(length for length, stride in steps if stride))
+        return elements * self.element_size()
+
+    def like(self, shape: Sequence[int] | None = None, dtype: str | None = None) -> Tensor:
+        """A new dense tensor: an op's output."""
+        return Tensor(self.shape if shape is None else tuple(shape), dtype or self.dtype)
+
+    def part(self, elements: int) -> Tensor:
+        """At most that many of this tensor's elements: what a gather or scatter touches."""
+        return Tensor((min(elements, self.nbytes // self.element_size()),), self.dtype, None, self.storage)
+
+
+# None is an absent optional argument, or one that the profiler didn't record.
+Arg: TypeAlias = "Tensor | bool | int | float | complex | list[Arg] | None"
+
+
+class Allocation(NamedTuple):
+    storage: int
+    bytes: int  # negative when freed
+    at_s: float
+
+
+class Kernel(NamedTuple):
+    """Work that ran on a GPU: a kernel, a copy or a fill."""
+
+    name: str
+    start_s: float
+    time_s: float
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    """One event in a capture: an operator, or a scope that only holds others."""
+
+    name: str
+    start_s: float
+    end_s: float
+    args: Sequence[Arg] | None = ()  # None where shapes weren't recorded
+    children: list[Op] = field(default_factory=list)
+    composite: bool = False  # known to do nothing but call other ops
+    module: str | None = None  # set on the scope of a module's forward
+    sequence: tuple[int, int] | None = None  # (thread, autograd number): joins backward to forward
+    allocations: Sequence[Allocation] = ()
+    kernels: Sequence[Kernel] = ()
+
+    @property
+    def time_s(self) -> float:
+        return self.end_s - self.start_s
+
+    def walk(self) -> Iterator[Op]:
+        """This event and all below it, in the order in which they started."""
+        stack = [self]
+        while stack:
+            op = stack.pop()
+            yield op
+            stack.extend(reversed(op.children))
+
+    def find(self, *names: str) -> Op | None:
+        """The first event below this one that has one of these names."""
+        return next((op for op in self.walk() if op is not self and op.name in names), None)
+
+    def tensors(self) -> list[Tensor]:
+        found = []
+        for arg in self.args or ():
+            found += [item for item in (arg if isinstance(arg, list) else [arg]) if isinstance(item, Tensor)]
+        return found

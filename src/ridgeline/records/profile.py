@@ -1,0 +1,135 @@
+"""A workload's ops against their floors, and what to do about the gap."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from ridgeline import store, units
+from ridgeline.errors import InputError
+from ridgeline.records.hardware import Hardware
+from ridgeline.records.samples import Samples
+
+BETWEEN_OPS = "(between ops)"
+Bound = Literal["compute", "memory", "overhead"]
+Phase = Literal["forward", "backward", "optimizer"]
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+
+
+class Layer(msgspec.Struct, frozen=True):
+    """One of the repeated layers that a row folds together."""
+
+    module: str | None
+    calls: int
+    samples: Samples
+
+
+class Row(msgspec.Struct, frozen=True, kw_only=True):
+    """All calls of one op on one set of shapes in one module. None means unknown."""
+
+    op: str
+    module: str | None
+    phase: Phase = "forward"
+    family: str | None = None
+    shapes: list[list[int]] | None
+    dtype: str | None = None
+    calls: int
+    time_s: Seconds
+    floor_s: Seconds | None
+    recoverable_s: Seconds | None
+    flops: int | None
+    matmul_flops: int | None
+    bytes: int | None
+    bound: Bound | None
+    level: str | None = None  # the memory level that limits it most
+    layers: list[Layer] = []
+
+    @property
+    def short_op(self) -> str:
+        return self.op.removeprefix("aten::")
+
+    @property
+    def shape_text(self) -> str:
+        """The two largest operands, in argument order: enough to recognise the op by."""
+        shapes = [shape for shape in self.shapes or () if shape]
+        main = sorted(sorted(range(len(shapes)), key=lambda i: -len(shapes[i]))[:2])
+        return "x".join("[" + ",".join(map(str, shapes[i])) + "]" for i in main)
+
+    @property
+    def efficiency(self) -> float | None:
+        """The floor over the time: 1 is at the limit."""
+        return self.floor_s / self.time_s if self.floor_s is not None and self.time_s else None
+
+
+class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    kind: str
+    title: str
+    detail: str
+    advice: str
+    at_stake_s: Seconds
+    rows: list[int] = []  # positions in Profile.rows
+
+
+class Profile(msgspec.Struct, kw_only=True):
+    """Times and work are for one call. Totals of work and floor leave out the rows that have none."""
+
+    format: int = store.FORMAT
+    name: str
+    settings: dict[str, str | int] = {}
+    wall_s: Seconds
+    floor_s: Seconds | None
+    recoverable_s: Seconds | None
+    uncosted_s: Seconds
+    kernel_s: Seconds | None = None
+    flops: int | None
+    matmul_flops: int | None
+    bytes: int | None
+    peak_memory_bytes: int | None = None
+    cores_busy: float | None = None
+    samples: Samples
+    findings: list[Finding]
+    notes: list[str] = []
+    rows: list[Row]
+    hardware: Hardware | None
+
+    @property
+    def verdict(self) -> str:
+        text = f"{units.seconds(self.wall_s)} a step"
+        if self.floor_s and self.wall_s:
+            text += (
+                f" against a floor of {units.seconds(self.floor_s)}:"
+                f" {units.percent(self.floor_s / self.wall_s)} of the hardware's limit,"
+                f" with up to {units.seconds(self.recoverable_s)} to win back."
+            )
+        else:
+            text += ", with no work that could be set against a floor."
+        if self.uncosted_s > 0.01 * self.wall_s:
+            text += f" {units.seconds(self.uncosted_s)} of it is uncosted."
+        return text
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes JSON that `ridgeline.load` reads, or an offline HTML report, by the file's suffix."""
+        path = Path(path)
+        check_destination(path)
+        store.write(path, store.to_json(self) if path.suffix.lower() == ".json" else self._html().encode())
+
+    def _html(self, *, framed: bool = False) -> str:
+        from ridgeline.report import html
+
+        page = html.profile_page(self)
+        return html.framed(page) if framed else page
+
+    def _repr_html_(self) -> str:
+        return self._html(framed=True)
+
+    def __repr__(self) -> str:
+        return f"<Profile of {self.name}: {self.verdict}>"
+
+
+def check_destination(path: Path) -> None:
+    if path.suffix.lower() not in (".json", ".html", ".htm") and not path.is_dir():
+        raise InputError(f"Can't tell what to write to {path}. End its name in .html or .json.")
+    store.check_writable(path)

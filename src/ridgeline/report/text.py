@@ -1,0 +1,69 @@
+"""Wording that the terminal and the HTML report share."""
+
+import re
+
+from ridgeline import units
+from ridgeline.records import Hardware, Profile, Row
+
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+UNTRIED = "None of this advice was tried here. Each time at stake is an estimate, and they can overlap."
+
+
+def plain(text: str) -> str:
+    """Shows control characters instead of letting a name move the cursor or recolour the terminal."""
+    return CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def subtitle(profile: Profile) -> str:
+    named = ("batch", "seq", "compile")
+    parts = [f"{key} {value}" if key in named else str(value) for key, value in profile.settings.items()]
+    if hardware := profile.hardware:
+        threads = f", {units.plural(hardware.threads, 'thread')}" if hardware.threads else ""
+        parts.append(hardware.name + threads)
+    return " · ".join(parts)
+
+
+def ceilings(hardware: Hardware) -> str:
+    figures = (
+        ("peak_flops.fp32", hardware.peak_flops.get("fp32"), units.flop_rate, "fp32"),
+        ("bandwidth.DRAM", hardware.bandwidth.get("DRAM"), units.byte_rate, "DRAM"),
+    )
+    return ", ".join(
+        f"{rate(value)} {label}" + (f" ({hardware.origin[key]})" if key in hardware.origin else "")
+        for key, value, rate, label in figures
+        if value
+    )
+
+
+def timing_basis(profile: Profile) -> str:
+    count, spread = len(profile.samples.times_s), profile.samples.spread
+    if count < 2:
+        return "measured once"
+    return f"measured, median of {count} calls" + (f", spread {units.percent(spread)}" if spread else "")
+
+
+def cores(profile: Profile) -> str | None:
+    if profile.cores_busy is None:
+        return None
+    threads = profile.hardware and profile.hardware.threads
+    return f"{profile.cores_busy:.1f}" + (f" of {threads}" if threads else "")
+
+
+def op_label(row: Row) -> str:
+    name = row.short_op.replace("scaled_dot_product_", "").lstrip("_")
+    return f"{name} (backward)" if row.phase == "backward" and "backward" not in name else name
+
+
+def bound_label(row: Row) -> str:
+    if row.bound == "memory" and row.level:
+        return f"memory {row.level}"
+    return row.bound or units.UNKNOWN
+
+
+def rate_label(row: Row) -> str:
+    """The row's speed, in the unit of whatever bounds it."""
+    if not row.time_s or row.bound == "overhead" or not row.bytes:
+        return ""
+    if row.flops and row.bound != "memory":
+        return units.flop_rate(row.flops / row.time_s)
+    return units.byte_rate(row.bytes / row.time_s)

@@ -1,0 +1,1 @@
+"""Sets each op against the hardware's limits."""

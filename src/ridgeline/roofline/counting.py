@@ -1,0 +1,48 @@
+"""`ridgeline.count`: the work of a call, with no timing and no need for real data."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from ridgeline.errors import warn
+from ridgeline.records import Work
+from ridgeline.roofline.live import check_callable
+from ridgeline.timing import Step
+from ridgeline.trace.calls import find_calls
+from ridgeline.trace.capture import Capture
+
+
+class _Forgetful(dict[Any, Any]):
+    def __setitem__(self, key: object, value: object) -> None:
+        """Drops it."""
+
+
+@contextmanager
+def _uncached_fake_ops() -> Iterator[None]:
+    """Under `inference_mode` a fake conv2d or einsum shows its parts only when it misses torch's cache."""
+    cache, FakeTensorMode.cache = FakeTensorMode.cache, _Forgetful()
+    try:
+        yield
+    finally:
+        FakeTensorMode.cache = cache
+
+
+def count(fn: Step) -> Work:
+    """Calls `fn` once and returns its FLOPs and compulsory bytes. Tensors may be real, fake or meta.
+
+    Compiled code is counted as its eager form. Ops with no rule are left out, named in `uncosted` and
+    warned about; if there is no other work, the figures are None.
+    """
+    check_callable(fn)
+    capture = Capture(memory=False)
+    with torch.compiler.set_stance("force_eager"), _uncached_fake_ops(), capture.running(), capture.step():
+        fn()
+    calls = find_calls(capture.steps()[0])
+    work = sum((call.cost or Work(uncosted=(call.name,)) for call in calls), Work())
+    if not work.uncosted:
+        return work
+    warn(f"The count leaves out {', '.join(work.uncosted)}: no cost rule applies. See ridgeline.rule.")
+    return work if work.bytes or work.flops else Work(None, None, None, work.uncosted)  # type: ignore[arg-type]

@@ -1,0 +1,77 @@
+"""What the findings are drawn from, and the phrases that they share."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ridgeline import units
+from ridgeline.records import Finding, Hardware, Row
+from ridgeline.roofline.rows import RowKey, Scored
+
+WORTH_SAYING = 0.02  # of the step's time
+
+
+class Usage(NamedTuple):
+    """What the operating system counted during the unprofiled calls."""
+
+    threads: int
+    cores_busy: float
+    system_s: float  # a step, summed over threads
+    page_faults: float | None  # a step
+
+
+@dataclass
+class Evidence:
+    rows: Sequence[Row]
+    positions: Mapping[RowKey, int]
+    calls: Sequence[Scored]  # in the order in which they ran
+    wall_s: float
+    hardware: Hardware | None
+    usage: Usage | None
+    explained: set[int] = field(default_factory=set)
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.hardware is not None and self.hardware.kind == "cpu"
+
+    def select(self, test: Callable[[Row], object]) -> list[int]:
+        """Rows that pass the test and that no finding has explained yet, most recoverable first."""
+        return [i for i, row in enumerate(self.rows) if i not in self.explained and test(row)]
+
+    def total(self, rows: Iterable[int], name: str) -> float:
+        return float(sum(getattr(self.rows[i], name) or 0 for i in rows))
+
+    def worth_saying(self, time_s: float) -> bool:
+        return time_s > WORTH_SAYING * self.wall_s
+
+    def claim(self, finding: Finding) -> Finding:
+        self.explained.update(finding.rows)
+        return finding
+
+    def places(self, rows: Sequence[int], most: int = 2) -> str:
+        """The modules that hold most of these rows' time."""
+        times_s = Counter[str]()
+        for i in rows:
+            times_s[self.rows[i].module or self.rows[i].short_op] += self.rows[i].time_s  # type: ignore[assignment]
+        return listing([name for name, _ in times_s.most_common()], most)
+
+
+def listing(names: Sequence[str], most: int) -> str:
+    shown = [*names[:most], f"{len(names) - most} more"] if len(names) > most else list(names)
+    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
+
+
+def describe(row: Row) -> str:
+    """Such as 'linear [1,768]x[50257,768] in lm_head'."""
+    backward = "backward" if row.phase == "backward" and "backward" not in row.op else ""
+    where = f"in {row.module}" if row.module else ""
+    return " ".join(filter(None, (backward, row.short_op, row.shape_text, where)))
+
+
+def pace(row: Row) -> str:
+    """Such as '10.0 GB/s of a possible 25.0 GB/s', in the unit of whatever bounds the row."""
+    amount, rate = (row.flops, units.flop_rate) if row.bound == "compute" else (row.bytes, units.byte_rate)
+    if not (amount and row.floor_s and row.time_s):
+        return units.seconds(row.time_s)
+    return f"{rate(amount / row.time_s)} of a possible {rate(amount / row.floor_s)}"

@@ -1,0 +1,132 @@
+"""Files: atomic writes, bounded reads, format versions and the cache."""
+
+import hashlib
+import json
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import platformdirs
+from filelock import FileLock
+
+from ridgeline.errors import InputError, warn
+
+FORMAT = 1
+T = TypeVar("T")
+
+
+def check_writable(path: Path) -> None:
+    """Fails now, before the long work, if `write` is going to."""
+    if path.is_dir():
+        raise InputError(f"Can't write {path}: it is a folder. Give a file name.")
+    try:
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _unwritable(path: Path, error: OSError) -> InputError:
+    cause = "its folder doesn't exist" if isinstance(error, FileNotFoundError) else error.strerror
+    return InputError(f"Can't write {path}: {cause}. Choose another place.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path that replaces `path` only if the block succeeds."""
+    target = path.resolve()  # write through a link, not over it
+    scratch = target.with_name(f".ridgeline-{secrets.token_hex(6)}.tmp")
+    try:
+        yield scratch
+        scratch.replace(target)
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def write(path: Path, data: bytes) -> None:
+    try:
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def read_text_bytes(path: Path, limit_bytes: int) -> bytes:
+    """A text file's content as UTF-8, whichever Unicode encoding an editor or a shell saved it in."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit_bytes + 1)
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from None
+    if len(data) > limit_bytes:
+        raise InputError(f"{path} is larger than {limit_bytes // 2**20} MiB, the limit for this kind of file.")
+    if not data.strip():
+        raise InputError(f"{path} is empty.")
+    try:
+        return data.decode(json.detect_encoding(data)).encode()
+    except UnicodeError:
+        raise InputError(f"{path} isn't UTF-8 or UTF-16 text.") from None
+
+
+def to_json(record: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
+
+
+def check_format(version: object, path: Path) -> None:
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(
+            f"{path} has format {version}, and this Ridgeline reads up to {FORMAT}. Upgrade Ridgeline."
+        )
+    if version != FORMAT:
+        raise InputError(f"{path} has format {version!r:.40}, which Ridgeline never wrote.")
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+
+
+def cache_dir(section: str) -> Path:
+    root = Path(os.environ.get("RIDGELINE_CACHE") or platformdirs.user_cache_dir("ridgeline")).expanduser()
+    try:
+        (root / section).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=root / section).close()
+    except OSError as error:
+        root = Path(_stand_in(root, error.strerror).name)
+        (root / section).mkdir(exist_ok=True)
+    return root / section
+
+
+@cache
+def _stand_in(root: Path, cause: str | None) -> tempfile.TemporaryDirectory[str]:
+    warn(f"Can't use the cache in {root} ({cause}), so nothing is kept. Point RIDGELINE_CACHE elsewhere.")
+    return tempfile.TemporaryDirectory(prefix="ridgeline-", ignore_cleanup_errors=True)
+
+
+def lock(folder: Path) -> FileLock:
+    return FileLock(folder / ".lock")
+
+
+def read_cached(path: Path, kind: type[T]) -> T | None:
+    """The cached record, or None if it is absent or damaged."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+        warn(f"The cache entry {path.name} is damaged and will be rebuilt.")
+        return None
+
+
+def write_cached(path: Path, record: object) -> None:
+    try:
+        write(path, to_json(record))
+    except InputError as error:  # a full disk must not cost the user the result itself
+        warn(f"The result isn't cached. {error}")

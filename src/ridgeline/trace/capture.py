@@ -1,0 +1,99 @@
+"""Runs code under torch's profiler. One path serves live, fake and meta tensors."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import nn
+from torch._C._profiler import _RecordFunctionFast
+
+from ridgeline.errors import InputError
+from ridgeline.records import Op
+from ridgeline.trace.events import Events
+from ridgeline.trace.modules import ModuleMarks
+
+STEP = "ridgeline.step"
+NESTED = (
+    "Another torch profiler is running, and starting a second one empties the first. "
+    "Call Ridgeline outside torch.profiler, and don't start a profiler inside the code that Ridgeline runs."
+)
+
+
+def refuse_nesting() -> None:
+    if torch.autograd._profiler_enabled():
+        raise InputError(NESTED)
+
+
+@contextmanager
+def _quiet_kineto() -> Iterator[None]:
+    """Kineto reads its log level once, when it first starts."""
+    ours = "KINETO_LOG_LEVEL" not in os.environ
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    try:
+        yield
+    finally:
+        if ours:
+            del os.environ["KINETO_LOG_LEVEL"]
+
+
+class Capture:
+    """One profiler session, which holds any number of steps."""
+
+    def __init__(self, known_modules: Iterable[nn.Module] = (), *, memory: bool = True) -> None:
+        self._marks = ModuleMarks(known_modules)
+        self._memory = memory
+        self._results: Any = None
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        refuse_nesting()
+        profiler = torch.autograd.profiler.profile(
+            record_shapes=True,
+            profile_memory=self._memory,
+            use_kineto=True,
+            use_device="cuda" if torch.cuda.is_available() else None,
+        )
+        with _quiet_kineto():
+            profiler.__enter__()
+        try:
+            with self._marks.marking():
+                yield
+        except RuntimeError as error:
+            if "Profiler is already enabled" in str(error):
+                raise InputError(NESTED) from None
+            raise
+        finally:
+            with suppress(RuntimeError):  # an inner profiler has already ended the session
+                profiler.__exit__(None, None, None)
+        self._results = profiler.kineto_results
+        if self._results is None:
+            raise InputError(NESTED)
+
+    @staticmethod
+    def step() -> _RecordFunctionFast:
+        return _RecordFunctionFast(STEP)
+
+    @cached_property
+    def _events(self) -> Events:
+        return Events(self._results)
+
+    @property
+    def device(self) -> str:
+        return self._events.device
+
+    def owners(self) -> dict[int, str]:
+        return self._marks.owners()
+
+    def steps(self) -> list[Op]:
+        """An event for each step. Work on autograd's own threads joins the step that it ran during."""
+        roots = self._events.tree(self._marks.names())
+        steps = [op for op in roots if op.name == STEP]
+        if not steps:
+            raise InputError(NESTED)
+        for step in steps:
+            step.children += [op for op in roots if op.name != STEP and step.start_s <= op.start_s < step.end_s]
+            step.children.sort(key=lambda op: op.start_s)
+        return steps

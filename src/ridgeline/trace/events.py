@@ -1,0 +1,131 @@
+"""Converts the profiler's live event tree into our own records."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from typing import Any
+
+import torch
+from torch._C._profiler import RecordScope, _EventType, _TensorMetadata
+from torch.autograd import DeviceType
+
+from ridgeline.records import Allocation, Arg, Kernel, Op, Tensor
+from ridgeline.records.ops import ITEM_BYTES
+
+RENAMED = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64", "qint32": "int32"}
+
+
+@cache
+def dtype_name(dtype: torch.dtype) -> str:
+    name = str(dtype).removeprefix("torch.")
+    if name.startswith(("float8", "float4")):
+        return "fp8" if name.startswith("float8") else "fp4x2"
+    name = RENAMED.get(name, name)
+    return name if name in ITEM_BYTES else "int8"  # quantised and sub-byte types
+
+
+@cache
+def _is_composite(name: str) -> bool:
+    try:
+        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd"))
+    except RuntimeError:  # it has only named overloads, or isn't an operator at all
+        return any(
+            torch._C._dispatch_has_kernel_for_dispatch_key(f"{name}.{overload}", "CompositeImplicitAutograd")
+            for overload in _overloads(name)
+        )
+
+
+def _overloads(name: str) -> list[str]:
+    known = torch._C._dispatch_has_kernel
+    try:
+        schemas = torch._C._jit_get_schemas_for_operator(name)
+    except RuntimeError:
+        return []
+    return [s.overload_name for s in schemas if s.overload_name and known(f"{name}.{s.overload_name}")]
+
+
+def _argument(value: Any, concrete: Any = None) -> Arg:
+    if isinstance(value, _TensorMetadata):
+        if value.layout not in (torch.strided, torch._mkldnn):  # type: ignore[attr-defined]
+            return None  # a sparse tensor's cost depends on its values
+        strides = tuple(value.strides) or None
+        return Tensor(tuple(value.sizes), dtype_name(value.dtype), strides, value.storage_data_ptr, value.impl_ptr)
+    if isinstance(value, list):
+        return [_argument(item) for item in value]
+    value = concrete if value is None else value
+    return value if isinstance(value, bool | int | float | complex | list) else None
+
+
+class LazyArgs(Sequence[Arg]):
+    """Most events lie inside an op that has a rule, and their arguments are never looked at."""
+
+    def __init__(self, fields: Any, flat_event: Any) -> None:
+        self._fields, self._flat_event = fields, flat_event
+
+    @cached_property
+    def _values(self) -> list[Arg]:
+        # The tree has tensors and scalars; only the flat list has lists of numbers, such as a stride.
+        concrete = self._flat_event.concrete_inputs() if self._flat_event else []
+        return [_argument(value, *concrete[i : i + 1]) for i, value in enumerate(self._fields.inputs)]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._values[index]
+
+    def __iter__(self) -> Iterator[Arg]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+
+class Events:
+    """One profiler session's results."""
+
+    def __init__(self, results: Any) -> None:
+        self._roots = results.experimental_event_tree()
+        self._origin_ns = results.trace_start_ns()
+        self._flat: dict[int, Any] = {}
+        self._kernels: dict[int, list[Kernel]] = defaultdict(list)
+        self.device = "cpu"
+        for event in results.events():
+            if event.device_type() == DeviceType.CPU:
+                if not event.linked_correlation_id():  # a launch's id is from another series
+                    self._flat.setdefault(event.correlation_id(), event)
+            elif event.device_type() == DeviceType.CUDA and not event.is_user_annotation():
+                kernel = Kernel(event.name(), self._seconds(event.start_ns()), event.duration_ns() / 1e9)
+                self._kernels[event.linked_correlation_id()].append(kernel)
+                self.device = f"cuda:{event.device_index()}"
+        if torch.backends.mps.is_available() and any(map(_uses_mps, self._roots)):
+            self.device = "mps"
+
+    def _seconds(self, time_ns: int) -> float:
+        return float(time_ns - self._origin_ns) / 1e9
+
+    def tree(self, modules: Mapping[str, str]) -> list[Op]:
+        """The outermost events of all threads, in the order in which they started."""
+        ops = [self._convert(event, modules) for event in self._roots if event.tag == _EventType.TorchOp]
+        return sorted(ops, key=lambda op: op.start_s)
+
+    def _convert(self, event: Any, modules: Mapping[str, str]) -> Op:
+        name, fields, flat = event.name, event.extra_fields, self._flat.get(event.correlation_id)
+        op = Op(name, self._seconds(event.start_time_ns), self._seconds(event.end_time_ns), LazyArgs(fields, flat))
+        op.end_s = max(op.start_s, op.end_s)  # a scope that was still open has no end
+        op.composite = fields.scope != RecordScope.FUNCTION or ("::" in name and _is_composite(name))
+        op.module = modules.get(name)
+        op.kernels = self._kernels.get(event.correlation_id, ())
+        if fields.sequence_number >= 0:
+            op.sequence = ((flat and flat.fwd_thread_id()) or event.start_tid, fields.sequence_number)
+        allocations = []
+        for child in event.children:
+            if (tag := child.tag) == _EventType.TorchOp:
+                op.children.append(self._convert(child, modules))
+            elif tag == _EventType.Allocation and self.device.startswith((block := child.extra_fields).device.type):
+                allocations.append(Allocation(block.ptr, block.alloc_size, self._seconds(child.start_time_ns)))
+        op.allocations = allocations
+        return op
+
+
+def _uses_mps(event: Any) -> bool:
+    inputs = event.extra_fields.inputs if event.tag == _EventType.TorchOp else ()
+    here = any(isinstance(value, _TensorMetadata) and value.device.type == "mps" for value in inputs)
+    return here or any(map(_uses_mps, event.children))

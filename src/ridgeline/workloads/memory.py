@@ -1,0 +1,68 @@
+"""Refuses work that won't fit, before the operating system kills the process for it."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+import torch
+
+from ridgeline import sysinfo, units
+from ridgeline.errors import InputError, first_line
+from ridgeline.hardware.gpu import free_memory_bytes
+
+TRAINING_COPIES = 4  # weights, gradients and AdamW's two moments
+OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "bad_alloc", "size calculation overflowed")
+
+
+def check_weights_fit(name: str, parameters: int, dtype: torch.dtype, mode: str, device: str) -> None:
+    needed = parameters * dtype.itemsize * (TRAINING_COPIES if mode == "train" else 1)
+    if needed > (free := free_memory_bytes(device)):
+        what = "weights, gradients and optimizer state" if mode == "train" else "weights"
+        halved = "--dtype bf16 to halve that, " if dtype.itemsize == 4 and needed / 2 < free else ""
+        raise InputError(
+            f"{name} is too large for memory: its {what} need {units.size(needed)}, and {units.size(free)} is "
+            f"free. Use {halved}a smaller model, or a machine with more memory."
+        )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    refused = isinstance(error, RuntimeError) and any(text in str(error) for text in OUT_OF_MEMORY)
+    return refused or isinstance(error, MemoryError)
+
+
+@contextmanager
+def guarded(*, limit: bool) -> Iterator[None]:
+    """Turns running out of memory into a message.
+
+    Linux grants any one allocation and kills the process when it is used. With `limit`, it refuses instead.
+    """
+    free = sysinfo.available_memory_bytes()
+    try:
+        with _data_limit(free if limit else None):
+            yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        detail = first_line(error).rpartition("allocate memory: ")[2].partition(". Error code")[0]
+        raise InputError(
+            f"The workload is too large for memory ({detail}; {units.size(free)} was free). "
+            "Use a smaller batch, a shorter sequence or a smaller model."
+        ) from None
+
+
+@contextmanager
+def _data_limit(free_bytes: int | None) -> Iterator[None]:
+    if sys.platform != "linux" or free_bytes is None:
+        yield
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    wanted = psutil.Process().memory_info().data + free_bytes + psutil.swap_memory().free
+    if soft == resource.RLIM_INFINITY or wanted < soft:
+        resource.setrlimit(resource.RLIMIT_DATA, (wanted, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))

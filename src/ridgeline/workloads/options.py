@@ -1,0 +1,52 @@
+"""What the user asked for, and what a target turns into."""
+
+from dataclasses import dataclass, field
+
+from ridgeline.errors import InputError
+from ridgeline.timing import Step
+
+MODES = ("forward", "decode", "train")
+DTYPES = {
+    "fp32": ("float32", "f32", "float"),
+    "bf16": ("bfloat16",),
+    "fp16": ("float16", "f16", "half"),
+    "fp64": ("float64", "f64", "double"),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """None is 'not given', which a target fills in or leaves alone."""
+
+    batch: int | None = None
+    seq: int | None = None
+    dtype: str | None = None
+    device: str | None = None
+    mode: str | None = None
+    compile: bool = False
+    trust_remote_code: bool = False
+
+
+@dataclass
+class Workload:
+    name: str
+    step: Step
+    settings: dict[str, str | int]
+    notes: list[str] = field(default_factory=list)
+
+
+def parse_dtype(text: str) -> str:
+    wanted = text.strip().lower().removeprefix("torch.")
+    for name, aliases in DTYPES.items():
+        if wanted in (name, *aliases):
+            return name
+    raise InputError(
+        f"Unsupported dtype {text!r}. Choose {', '.join(DTYPES)}. "
+        "For a quantised model, build it in a script and profile that with file.py:function."
+    )
+
+
+def parse_mode(text: str) -> str:
+    if (mode := text.strip().lower()) not in MODES:
+        raise InputError(f"Unknown mode {text!r}. Choose {', '.join(MODES)}.")
+    return mode
