@@ -67,7 +67,9 @@ def read_text_bytes(path: Path, limit_bytes: int) -> bytes:
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
     if len(data) > limit_bytes:
-        raise InputError(f"{path} is larger than {limit_bytes // 2**20} MiB, the limit for this kind of file.")
+        raise InputError(
+            f"{path} is larger than {limit_bytes // 2**20} MiB, the limit for this kind of file."
+        )
     if not data.strip():
         raise InputError(f"{path} is empty.")
     try:

@@ -13,7 +13,9 @@ from ridgeline.report import machine_text
 
 
 def command(
-    threads: Annotated[int | None, typer.Option(min=1, help="Threads to measure with.", show_default="usable cores")] = None,
+    threads: Annotated[
+        int | None, typer.Option(min=1, help="Threads to measure with.", show_default="usable cores")
+    ] = None,
     device: Annotated[str, typer.Option(help="cpu, cuda, cuda:N or mps.")] = "cpu",
     refresh: Annotated[bool, typer.Option("--refresh", help="Measure again, even if cached.")] = False,
     json: session.JsonFlag = False,
@@ -37,7 +39,9 @@ def _measure(threads: int | None, device: str, refresh: bool) -> list[Hardware]:
 
         return [gpu.measure_gpu(gpu.check_device(device), refresh=refresh)]
     if threads and threads > (cpus := len(sysinfo.allowed_cpus())):
-        raise InputError(f"--threads {threads} is more than the {units.plural(cpus, 'CPU')} here. Use at most {cpus}.")
+        raise InputError(
+            f"--threads {threads} is more than the {units.plural(cpus, 'CPU')} here. Use at most {cpus}."
+        )
     return [measure_cpu(count, refresh=refresh) for count in sorted({1, threads or sysinfo.usable_cores()})]
 
 

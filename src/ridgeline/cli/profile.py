@@ -29,17 +29,22 @@ def command(
         ),
     ] = None,
     output: Annotated[
-        list[Path] | None, typer.Option("--output", "-o", help="Write a .html report or a .json profile. Repeatable.")
+        list[Path] | None,
+        typer.Option("--output", "-o", help="Write a .html report or a .json profile. Repeatable."),
     ] = None,
-    mode: Annotated[str | None, typer.Option(help="forward, decode or train.", show_default="forward")] = None,
+    mode: Annotated[
+        str | None, typer.Option(help="forward, decode or train.", show_default="forward")
+    ] = None,
     batch: Annotated[int | None, typer.Option(min=1, max=LARGEST, metavar="N", help="Batch size.")] = None,
     seq: Annotated[
-        int | None, typer.Option(min=1, max=LARGEST, metavar="N", help="Tokens; for decode, those already cached.")
+        int | None,
+        typer.Option(min=1, max=LARGEST, metavar="N", help="Tokens; for decode, those already cached."),
     ] = None,
     dtype: Annotated[str | None, typer.Option(help="fp32, bf16, fp16 or fp64.", show_default="fp32")] = None,
     device: Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps.", show_default="cpu")] = None,
     threads: Annotated[
-        int | None, typer.Option(min=1, max=1024, metavar="N", help="CPU threads.", show_default="usable cores")
+        int | None,
+        typer.Option(min=1, max=1024, metavar="N", help="CPU threads.", show_default="usable cores"),
     ] = None,
     compile: Annotated[bool, typer.Option("--compile", help="Run it through torch.compile.")] = False,
     trust_remote_code: Annotated[
@@ -101,7 +106,9 @@ def _run(target: str | None, options: Options, threads: int | None) -> Profile:
         torch.cuda.set_device(options.device)
     # torch counts the host's cores even inside a container that may use only a few.
     default = torch.get_num_threads()
-    threads = threads or (default if "OMP_NUM_THREADS" in os.environ else min(default, sysinfo.usable_cores()))
+    threads = threads or (
+        default if "OMP_NUM_THREADS" in os.environ else min(default, sysinfo.usable_cores())
+    )
     if threads != default:
         torch.set_num_threads(threads)
     with memory.guarded(limit=not torch.cuda.is_available()):

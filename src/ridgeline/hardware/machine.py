@@ -90,6 +90,8 @@ def _survey_cpu(system: sysinfo.System, threads: int) -> Survey:
     with library.using_threads(threads):
         if caveat:
             sizes = sweep_sizes(system, threads)
-            points = best_points([*points, *library.sweep(sizes, threads, "cpu", budget_s=PROBE_BUDGET_S / 2)])
+            points = best_points(
+                [*points, *library.sweep(sizes, threads, "cpu", budget_s=PROBE_BUDGET_S / 2)]
+            )
         rates = library.matmul_rates(("fp32", "bf16", "fp16", "int8"), "cpu", budget_s=MATMUL_BUDGET_S)
     return Survey(fma_flops, rates, points, method, caveat)

@@ -24,6 +24,7 @@ class Layer(msgspec.Struct, frozen=True):
 
     module: str | None
     calls: int
+    time_s: Seconds
     samples: Samples
 
 
@@ -50,6 +51,11 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def short_op(self) -> str:
         return self.op.removeprefix("aten::")
+
+    @property
+    def label(self) -> str:
+        name = self.short_op.replace("scaled_dot_product_", "").lstrip("_")
+        return f"{name} (backward)" if self.phase == "backward" and "backward" not in name else name
 
     @property
     def shape_text(self) -> str:

@@ -39,7 +39,9 @@ def _parts(profile: Profile, top: int) -> Iterator[RenderableType]:
         findings.add_column(overflow="fold")
         for finding in profile.findings:
             body = Text.assemble(
-                (plain(finding.title), "bold"), f"\n{plain(finding.detail)}\n", (plain(finding.advice), "green")
+                (plain(finding.title), "bold"),
+                f"\n{plain(finding.detail)}\n",
+                (plain(finding.advice), "green"),
             )
             findings.add_row(units.seconds(finding.at_stake_s), body)
         yield findings
@@ -71,7 +73,9 @@ class _Rows:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         wide = options.max_width >= WIDE
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="dim")
+        table = Table(
+            box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="dim"
+        )
         table.add_column("op and module" if not wide else "op", overflow="fold")
         if wide:
             table.add_column("module", no_wrap=True)
@@ -80,7 +84,7 @@ class _Rows:
         table.add_column("bound", no_wrap=True)
         room = max(12, (options.max_width - 54) // (2 if wide else 1) - 3)
         for row in self._rows:
-            op = Text.assemble(plain(text.op_label(row))[:200], " ", (row.shape_text, "dim"))
+            op = Text.assemble(plain(row.label)[:200], " ", (row.shape_text, "dim"))
             module = Text(_tail(plain(row.module or ""), room), "cyan")
             table.add_row(
                 *((op, module) if wide else (Text("\n").join([op, module] if row.module else [op]),)),

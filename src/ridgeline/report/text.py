@@ -49,21 +49,29 @@ def cores(profile: Profile) -> str | None:
     return f"{profile.cores_busy:.1f}" + (f" of {threads}" if threads else "")
 
 
-def op_label(row: Row) -> str:
-    name = row.short_op.replace("scaled_dot_product_", "").lstrip("_")
-    return f"{name} (backward)" if row.phase == "backward" and "backward" not in name else name
-
-
 def bound_label(row: Row) -> str:
     if row.bound == "memory" and row.level:
         return f"memory {row.level}"
     return row.bound or units.UNKNOWN
 
 
-def rate_label(row: Row) -> str:
+def speed(row: Row) -> tuple[float | None, str]:
     """The row's speed, in the unit of whatever bounds it."""
     if not row.time_s or row.bound == "overhead" or not row.bytes:
-        return ""
-    if row.flops and row.bound != "memory":
-        return units.flop_rate(row.flops / row.time_s)
-    return units.byte_rate(row.bytes / row.time_s)
+        return None, ""
+    amount, shown = (
+        (row.flops, units.flop_rate) if row.flops and row.bound != "memory" else (row.bytes, units.byte_rate)
+    )
+    return amount / row.time_s, shown(amount / row.time_s)
+
+
+def shares(profile: Profile) -> dict[str, float]:
+    """The step's time, split three ways."""
+    if not profile.wall_s:
+        return {}
+    costed = [row for row in profile.rows if row.floor_s is not None]
+    return {
+        "floor": sum(min(row.time_s, row.floor_s or 0) for row in costed),
+        "recoverable": sum(row.recoverable_s or 0 for row in costed),
+        "uncosted": sum(row.time_s for row in profile.rows if row.floor_s is None),
+    }

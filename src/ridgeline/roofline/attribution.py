@@ -1,9 +1,12 @@
 """Shares a step's measured time out among its calls."""
 
-import statistics
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ridgeline.records import BETWEEN_OPS, Hardware, Op, Samples
 from ridgeline.roofline.floors import floor
@@ -20,7 +23,7 @@ class TimedStep(NamedTuple):
 class Attribution(NamedTuple):
     scored: list[Scored]
     samples: dict[LayerKey, Samples]
-    varies: bool  # whether the steps ran different ops from each other
+    scale: float  # what the calls' times were multiplied by to add up to the unprofiled time
 
 
 def contraction_dtype(call: Call, hardware: Hardware) -> str | None:
@@ -35,43 +38,60 @@ def contraction_dtype(call: Call, hardware: Hardware) -> str | None:
 
 def score(calls: Sequence[Call], hardware: Hardware) -> list[Scored]:
     return [
-        Scored(call, layer_key(call), call.cost and floor(call.cost, contraction_dtype(call, hardware), touched, hardware))
+        Scored(
+            call,
+            layer_key(call),
+            call.cost and floor(call.cost, contraction_dtype(call, hardware), touched, hardware),
+        )
         for call, touched in zip(calls, accesses(calls), strict=True)
     ]
 
 
 def attribute(steps: Sequence[TimedStep], hardware: Hardware, wall_s: float) -> Attribution:
-    """Takes the calls from the step of median length, and each layer's time from all the steps.
-
-    The times are then scaled, all by one factor, to add up to the unprofiled `wall_s`.
-    """
+    """Takes the calls from the step of median length, and each call's time from all the steps."""
     typical = sorted(steps, key=lambda step: sum(step.times_s))[(len(steps) - 1) // 2]
     scored = score(typical.calls, hardware)
-    counts = Counter(item.key for item in scored)
-    times_s: dict[LayerKey, list[float]] = defaultdict(list)
-    varies = False
-    for step in steps:
-        keys = [item.key for item in scored] if step is typical else list(map(layer_key, step.calls))
-        seen = Counter(keys)
-        varies |= seen != counts
-        for key, time_s in _totals(keys, step.times_s).items():
-            if seen[key] == counts[key]:
-                times_s[key].append(time_s)
-    medians_s = {key: statistics.median(times) for key, times in times_s.items()}
-    scale = wall_s / (sum(medians_s.values()) or wall_s)
-    own_s = _totals([item.key for item in scored], typical.times_s)
-    for item, time_s in zip(scored, typical.times_s, strict=True):
-        share = time_s / own_s[item.key] if own_s[item.key] else 1 / counts[item.key]
-        item.time_s = share * medians_s[item.key] * scale
-    samples = {key: Samples([float(f"{t * scale:.5g}") for t in times]) for key, times in times_s.items()}
-    return Attribution(scored, samples, varies)
+    columns = {key: at for at, key in enumerate(_numbered([item.key for item in scored]))}
+    table = np.full((len(steps), len(scored)), np.nan)
+    for row, step in zip(table, steps, strict=True):
+        numbered = columns if step.calls is typical.calls else _numbered(list(map(layer_key, step.calls)))
+        for key, time_s in zip(numbered, step.times_s, strict=True):
+            if key in columns:
+                row[columns[key]] = time_s
+    times_s = _fit_quantile(table, wall_s)
+    scale = wall_s / (float(times_s.sum()) or wall_s)
+    layers: dict[LayerKey, list[int]] = defaultdict(list)
+    for at, item in enumerate(scored):
+        item.time_s = float(times_s[at]) * scale
+        layers[item.key].append(at)
+    samples = {
+        key: Samples([float(f"{t:.4g}") for t in table[:, at].sum(axis=1) if not np.isnan(t)])
+        for key, at in layers.items()
+    }
+    return Attribution(scored, samples, scale)
 
 
-def _totals(keys: Sequence[LayerKey], times_s: Sequence[float]) -> dict[LayerKey, float]:
-    totals: dict[LayerKey, float] = defaultdict(float)
-    for key, time_s in zip(keys, times_s, strict=True):
-        totals[key] += time_s
-    return totals
+def _numbered(keys: Sequence[LayerKey]) -> Iterator[tuple[LayerKey, int]]:
+    counters: dict[LayerKey, Iterator[int]] = defaultdict(count)
+    return ((key, next(counters[key])) for key in keys)
+
+
+def _fit_quantile(table: NDArray[np.float64], wall_s: float) -> NDArray[np.float64]:
+    """Each call's time at the one quantile, no higher than the median, at which they add up to `wall_s`.
+
+    The profiler's own allocations break up the heap, so in each run a few ops pay for page faults that
+    the plain run doesn't have. A low quantile sheds those, where scaling would take it from every op.
+    """
+    ordered = np.sort(table, axis=0)  # the missing come last
+    last, columns = np.sum(~np.isnan(table), axis=0) - 1, np.arange(table.shape[1])
+
+    def at(quantile: float) -> NDArray[np.float64]:
+        below, above = np.floor(quantile * last).astype(int), np.ceil(quantile * last).astype(int)
+        weight = quantile * last - below
+        return np.asarray(ordered[below, columns] * (1 - weight) + ordered[above, columns] * weight)
+
+    candidates = (at(quantile) for quantile in np.linspace(0, 0.5, 51))
+    return min(candidates, key=lambda times_s: abs(float(times_s.sum()) - wall_s))
 
 
 def device_step(calls: Sequence[Call], wall_s: float) -> TimedStep:

@@ -9,7 +9,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ridgeline.errors import warn
 from ridgeline.records import Work
-from ridgeline.roofline.live import check_callable
+from ridgeline.roofline.runner import check_callable
 from ridgeline.timing import Step
 from ridgeline.trace.calls import find_calls
 from ridgeline.trace.capture import Capture
@@ -37,7 +37,7 @@ def count(fn: Step) -> Work:
     warned about; if there is no other work, the figures are None.
     """
     check_callable(fn)
-    capture = Capture(memory=False)
+    capture = Capture()
     with torch.compiler.set_stance("force_eager"), _uncached_fake_ops(), capture.running(), capture.step():
         fn()
     calls = find_calls(capture.steps()[0])

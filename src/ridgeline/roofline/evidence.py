@@ -64,9 +64,8 @@ def listing(names: Sequence[str], most: int) -> str:
 
 def describe(row: Row) -> str:
     """Such as 'linear [1,768]x[50257,768] in lm_head'."""
-    backward = "backward" if row.phase == "backward" and "backward" not in row.op else ""
     where = f"in {row.module}" if row.module else ""
-    return " ".join(filter(None, (backward, row.short_op, row.shape_text, where)))
+    return " ".join(filter(None, (row.label, row.shape_text, where)))
 
 
 def pace(row: Row) -> str:

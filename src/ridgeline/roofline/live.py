@@ -1,41 +1,45 @@
 """`ridgeline.profile` and `ridgeline.record`: run the code here, and set it against this machine."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ridgeline import timing, units
 from ridgeline.errors import InputError
 from ridgeline.hardware import interference
 from ridgeline.hardware.gpu import measure_gpu
-from ridgeline.hardware.library import synchronize
 from ridgeline.hardware.machine import measure_cpu
 from ridgeline.progress import stage
 from ridgeline.records import Hardware, Profile, Samples
 from ridgeline.roofline.assemble import assemble
 from ridgeline.roofline.attribution import TimedStep, attribute, device_step
 from ridgeline.roofline.residency import peak_memory_bytes
+from ridgeline.roofline.rows import layer_key
+from ridgeline.roofline.runner import Runner, calls_of, drain
 from ridgeline.roofline.usage import Meter
-from ridgeline.trace.calls import Call, find_calls
-from ridgeline.trace.capture import Capture, refuse_nesting
-from ridgeline.trace.modules import reachable_modules
+from ridgeline.trace.calls import Call
+from ridgeline.trace.capture import Capture
 from ridgeline.trace.overhead import measure_overhead
+from ridgeline.trace.retiming import retime
 
-LEAST_ROUNDS, MOST_ROUNDS = 3, 9
-BUDGET_S = 5.0
-BLOCK_S = 0.1  # of unprofiled calls in each round
+LEAST_ROUNDS, MOST_ROUNDS = 3, 7
+BUDGET_S = 8.0
+BLOCK_S = 0.1  # of each kind of call in a round
 NOISY = 0.15
 
 
-def check_callable(fn: object) -> None:
-    if not callable(fn):
-        raise InputError(
-            f"Expected a function that takes no arguments, but got a {type(fn).__name__}. "
-            "Wrap the call: lambda: model(x)."
-        )
+@dataclass
+class _Measurement:
+    device: str
+    hardware: Hardware
+    calls: list[Call]  # of one step, with shapes and allocations
+    detailed: bool  # whether the profiled steps each recorded their own shapes
+    profiled: list[list[Call]] = field(default_factory=list)
+    times_s: list[float] = field(default_factory=list)
+    meter: Meter = field(default_factory=Meter)
+    notes: list[str] = field(default_factory=list)
 
 
 def profile(fn: timing.Step, *, name: str | None = None) -> Profile:
@@ -43,49 +47,62 @@ def profile(fn: timing.Step, *, name: str | None = None) -> Profile:
 
     `fn` takes no arguments and is called many times. `name` is the report's title.
     """
-    check_callable(fn)
-    refuse_nesting()
-    modules = reachable_modules(fn)
-
-    def step() -> None:
-        fn()
-        _drain()
-
-    def captured(*, lead_in: bool, serialise: bool = False) -> Capture:
-        capture = Capture(modules)
-        with capture.running(), _Serialised(device) if serialise else nullcontext():
-            if lead_in:  # starting the profiler leaves the caches cold and the worker threads asleep
-                timing.repeat(step, budget_s=0.002, most=20)
-            with capture.step():
-                step()
-        return capture
-
+    runner = Runner(fn)
     stage("Warming up")
-    step()
-    first = captured(lead_in=False)
-    device = first.device
-    calls = _calls(first)
-    hardware = _hardware(device)
-    # MPS reports no device times, so each op is made to wait for its own work. Compiled code can't be.
-    serialise = device == "mps" and not any(call.family == "compiled" for call in calls)
-    measure_overhead()
-    step_s = timing.warm_up(step)
+    runner.step()
+    early = runner.capture(detailed=True)
+    early_calls = calls_of(early, early.steps()[0])
+    device, hardware = early.device, _hardware(early.device)
+    if device == "mps":
+        runner.wait_after_each_op(device, early_calls)
 
-    # Plain and profiled calls alternate, so that both see the same drift in the machine's speed.
-    rounds = max(LEAST_ROUNDS, min(MOST_ROUNDS, int(BUDGET_S / (2 * step_s))))
-    times_s: list[float] = []
-    captures, meter, watch = [], Meter(), interference.Watch()
+    # Shapes are recorded once, and the timed runs record only names, provided that every call is alike.
+    stage("Recording shapes")
+    shaped, light = runner.capture(detailed=True), runner.capture(detailed=False)
+    reference = shaped.steps()[0]
+    calls = calls_of(shaped, reference)
+    same_shapes = device == "mps" or list(map(layer_key, calls)) == list(map(layer_key, early_calls))
+    varies = not (same_shapes and retime(reference, light.steps()[0]))
+    del early, early_calls, light
+
+    run = _Measurement(device, hardware, calls, detailed=varies)
+    captures = _alternate(runner, run)
+    stage("Costing the ops")
+    for capture in captures:
+        for step in capture.steps():
+            if varies:
+                run.profiled.append(calls_of(capture, step))
+            elif twins := retime(reference, step):
+                run.profiled.append([call.timed_by(twins) for call in calls])
+    if varies or len(run.profiled) < len(captures):
+        run.notes.append("The ops or their shapes differ from call to call. The rows describe one such call.")
+    if not run.profiled:
+        run.profiled, run.detailed = [calls], True
+    if device == "mps":
+        run.notes.append("MPS reports no kernel times, so the rows are estimated from the host's clock.")
+    default = getattr(fn, "__name__", type(fn).__name__)
+    if runner.modules and default in ("<lambda>", "partial"):
+        default = type(runner.modules[0]).__name__
+    return _finish(name or default.strip("<>"), run)
+
+
+def _alternate(runner: Runner, run: _Measurement) -> list[Capture]:
+    """Plain and profiled calls take turns, so that both see the same drift in the machine's speed."""
+    step_s = timing.warm_up(runner.step)
+    rounds = max(LEAST_ROUNDS, min(MOST_ROUNDS, int(BUDGET_S / (4 * step_s))))
+    steps = max(1, min(3, int(2 * BLOCK_S / step_s)))
+    captures, watch = [], interference.Watch()
     for done in range(rounds):
         stage(f"Timing, round {done + 1} of {rounds}")
-        with meter.running():
-            times_s += timing.repeat(step, budget_s=BLOCK_S, most=200).times_s
-        captures.append(captured(lead_in=step_s < BLOCK_S, serialise=serialise))
-    notes = []
+        if done:
+            runner.step()  # untimed: it pays for the state in which the profiler left the heap
+        with run.meter.running():
+            least = 2 if step_s < BUDGET_S / 2 else 1
+            run.times_s += timing.repeat(runner.step, budget_s=BLOCK_S, least=least, most=200).times_s
+        captures.append(runner.capture(detailed=run.detailed, steps=steps, lead_in=step_s < BLOCK_S / 10))
     if watch.busy(torch.get_num_threads()):
-        notes.append("Other programs were using the cores during this run, so its times may be too high.")
-    if device == "mps":
-        notes.append("MPS reports no kernel times, so the rows are estimated from the host's clock.")
-    return _finish(name or _name(fn), captures, Samples(times_s), meter, hardware, notes)
+        run.notes.append("Other programs were using the cores during this run, so its times may be too high.")
+    return captures
 
 
 class Run:
@@ -101,86 +118,60 @@ class Run:
         return self._profile
 
 
-@contextmanager
-def _recording(name: str) -> Iterator[Run]:
-    run, capture, meter = Run(), Capture(), Meter()
-    with capture.running(), meter.running(), capture.step():
-        start = timing.clock()
-        yield run
-        _drain()
-        wall_s = timing.clock() - start
-    note = "Recorded once, with no warm-up: the times include first-call costs and the profiler's own."
-    run._profile = _finish(name, [capture], Samples([wall_s]), meter, _hardware(capture.device), [note])
-
-
 def record(*, name: str = "recorded block") -> AbstractContextManager[Run]:
     """Profiles a block of code that must run only once. Afterwards, `run.profile` has the result."""
     return _recording(name)
 
 
-class _Serialised(TorchDispatchMode):
-    def __init__(self, device: str) -> None:
-        super().__init__()
-        self._device = device
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        synchronize(self._device)
-        return result
-
-
-def _drain() -> None:
-    if torch.cuda.is_initialized():
-        synchronize("cuda")
-    elif torch.backends.mps.is_available():
-        synchronize("mps")
-
-
-def _name(fn: timing.Step) -> str:
-    name = getattr(fn, "__name__", type(fn).__name__)
-    modules = reachable_modules(fn)
-    return type(modules[0]).__name__ if modules and name in ("<lambda>", "partial") else name.strip("<>")
+@contextmanager
+def _recording(name: str) -> Iterator[Run]:
+    result, capture, meter = Run(), Capture(), Meter()
+    with capture.running(), meter.running(), capture.step():
+        start = timing.clock()
+        yield result
+        drain()
+        wall_s = timing.clock() - start
+    calls = calls_of(capture, capture.steps()[0])
+    note = "Recorded once, with no warm-up: the times include first-call costs and the profiler's own."
+    run = _Measurement(
+        capture.device, _hardware(capture.device), calls, True, [calls], [wall_s], meter, [note]
+    )
+    result._profile = _finish(name, run, subtract_overhead=False)
 
 
 def _hardware(device: str) -> Hardware:
     return measure_cpu(torch.get_num_threads()) if device == "cpu" else measure_gpu(device)
 
 
-def _calls(capture: Capture) -> list[Call]:
-    calls = find_calls(capture.steps()[0], capture.owners())
-    read = [t for call in calls if call.cost for t in call.cost.reads if t.identity and t.ndim and t.numel()]
-    if read and not any(t.storage for t in read):
-        raise InputError("These tensors are fake or meta, so their ops take no real time. Use ridgeline.count.")
-    return calls
-
-
-def _finish(
-    name: str, captures: Sequence[Capture], samples: Samples, meter: Meter, hardware: Hardware, notes: list[str]
-) -> Profile:
-    stage("Costing the ops")
-    on_cuda, overhead = captures[0].device.startswith("cuda"), measure_overhead()
-    every = [_calls(capture) for capture in captures]
-    steps = [
-        device_step(calls, samples.median_s)
-        if on_cuda
-        else TimedStep(calls, [_without(overhead.within(call), call.host_s) for call in calls])
-        for calls in every
+def _timed_steps(run: _Measurement, wall_s: float, subtract_overhead: bool) -> Sequence[TimedStep]:
+    if run.device.startswith("cuda"):
+        return [device_step(calls, wall_s) for calls in run.profiled]
+    if not subtract_overhead:
+        return [TimedStep(calls, [call.host_s for call in calls]) for calls in run.profiled]
+    overhead = measure_overhead(detailed=run.detailed)
+    # A light run has times but no allocations, so its times go with the calls that do have them.
+    return [
+        TimedStep(calls if run.detailed else run.calls, [overhead.net_s(call) for call in calls])
+        for calls in run.profiled
     ]
-    scored, layer_samples, varies = attribute(steps, hardware, samples.median_s)
-    if varies:
-        notes.append("The ops or their shapes differ from call to call. The rows describe one typical call.")
+
+
+def _finish(name: str, run: _Measurement, *, subtract_overhead: bool = True) -> Profile:
+    samples = Samples(run.times_s)
+    steps = _timed_steps(run, samples.median_s, subtract_overhead)
+    scored, layer_samples, scale = attribute(steps, run.hardware, samples.median_s)
+    if not 0.8 < scale < 1.25:
+        run.notes.append(
+            f"The profiled calls took {1 / scale:.2f}x the plain ones. The rows are scaled to the plain time, "
+            "so trust their order more than their values."
+        )
     if (samples.spread or 0) > NOISY:
-        notes.append(
+        run.notes.append(
             f"The timings are noisy: their middle half spans {units.percent(samples.spread)} of the median."
         )
-    usage = meter.usage(len(samples.times_s), torch.get_num_threads())
-    result = assemble(name, scored, layer_samples, samples, hardware, usage=usage, notes=notes)
-    result.peak_memory_bytes = peak_memory_bytes(every[-1])
-    if on_cuda:
+    usage = run.meter.usage(len(run.times_s), torch.get_num_threads())
+    result = assemble(name, scored, layer_samples, samples, run.hardware, usage=usage, notes=run.notes)
+    result.peak_memory_bytes = peak_memory_bytes(run.calls)
+    if run.device.startswith("cuda"):
         result.kernel_s = sum(item.time_s for item in scored[:-1])
     return result
-
-
-def _without(overhead_s: float, time_s: float) -> float:
-    """The overhead is an average over kinds of event, so it is never trusted to be nearly all of a time."""
-    return max(time_s - overhead_s, 0.1 * time_s)

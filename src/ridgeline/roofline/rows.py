@@ -57,9 +57,7 @@ def fold(modules: Iterable[str | None]) -> str | None:
     return ".".join(parts[0] if len(set(parts)) == 1 else "*" for parts in columns) or None
 
 
-def build_rows(
-    scored: Sequence[Scored], samples: Mapping[LayerKey, Samples]
-) -> dict[RowKey, Row]:
+def build_rows(scored: Sequence[Scored], samples: Mapping[LayerKey, Samples]) -> dict[RowKey, Row]:
     """Rows in order of recoverable time."""
     groups: dict[RowKey, list[Scored]] = defaultdict(list)
     for item in scored:
@@ -72,12 +70,10 @@ def _rank(row: Row) -> tuple[float, float]:
     return (row.recoverable_s or 0, row.time_s)
 
 
-def _row(
-    key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Samples]
-) -> Row:
-    calls: dict[LayerKey, int] = defaultdict(int)
+def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Samples]) -> Row:
+    layers: dict[LayerKey, list[float]] = defaultdict(list)
     for item in group:
-        calls[item.key] += 1
+        layers[item.key].append(item.time_s)
     between = key.op == BETWEEN_OPS
     work = sum((item.call.cost for item in group if item.call.cost), Work()) if key.costed else None
     floors = [item.floor for item in group if item.floor]
@@ -85,7 +81,7 @@ def _row(
     floor_s = sum(floor.time_s for floor in floors) if len(floors) == len(group) else None
     return Row(
         op=key.op,
-        module=None if between else fold(layer.module for layer in calls),
+        module=None if between else fold(layer.module for layer in layers),
         phase=key.phase,
         family=max(group, key=lambda item: item.time_s).call.family,
         shapes=None if key.shapes is None else [list(shape) for shape in key.shapes],
@@ -99,7 +95,9 @@ def _row(
         bytes=work.bytes if work else None,
         bound=None if floor_s is None else _bound(floors),
         level=max(floors, key=lambda floor: floor.memory_s).level if floors else None,
-        layers=[Layer(layer.module, count, samples[layer]) for layer, count in calls.items()],
+        layers=[
+            Layer(layer.module, len(times), sum(times), samples[layer]) for layer, times in layers.items()
+        ],
     )
 
 

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ridgeline.cost import Cost, Rule, lookup
@@ -41,6 +41,10 @@ class Call:
     def host_s(self) -> float:
         own_s = sum(max(0, op.time_s - sum(child.time_s for child in op.children)) for op in self.own)
         return own_s + sum(op.time_s for op in self.whole)
+
+    def timed_by(self, twins: Mapping[Op, Op]) -> "Call":
+        """The same call, with its times and kernels taken from another run of the step."""
+        return replace(self, whole=[twins[op] for op in self.whole], own=[twins[op] for op in self.own])
 
 
 class Place(NamedTuple):
@@ -163,9 +167,13 @@ class _Walk:
         if fused := FUSED_KERNEL.fullmatch(op.name):
             self._add_unknown(op, fused[1], "compiled", place)
             return
-        if op.name.startswith(COMPILED_GRAPH) and not any(FUSED_KERNEL.fullmatch(c.name) for c in op.children):
+        if op.name.startswith(COMPILED_GRAPH) and not any(
+            FUSED_KERNEL.fullmatch(c.name) for c in op.children
+        ):
             # Unless told to, Inductor gives its CPU kernels no events: they are the graph's own time.
-            self.calls.append(Call(COMPILED_KERNELS, place.module, place.phase, "compiled", None, op, own=[op]))
+            self.calls.append(
+                Call(COMPILED_KERNELS, place.module, place.phase, "compiled", None, op, own=[op])
+            )
         else:
             if (gap := self._gaps.get((place.module, place.phase))) is None:
                 gap = Call(BETWEEN_OPS, place.module, place.phase, None, FREE, op)

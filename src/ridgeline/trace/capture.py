@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
@@ -40,26 +40,30 @@ def _quiet_kineto() -> Iterator[None]:
 
 
 class Capture:
-    """One profiler session, which holds any number of steps."""
+    """One profiler session, which holds any number of steps.
 
-    def __init__(self, known_modules: Iterable[nn.Module] = (), *, memory: bool = True) -> None:
-        self._marks = ModuleMarks(known_modules)
-        self._memory = memory
+    In detail, it has shapes, allocations and modules. Otherwise it has only names and times, and disturbs
+    the run far less.
+    """
+
+    def __init__(self, known: Iterable[nn.Module] = (), *, detailed: bool = True) -> None:
+        self._marks = ModuleMarks(known)
+        self._detailed = detailed
         self._results: Any = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
         refuse_nesting()
         profiler = torch.autograd.profiler.profile(
-            record_shapes=True,
-            profile_memory=self._memory,
+            record_shapes=self._detailed,
+            profile_memory=self._detailed,
             use_kineto=True,
             use_device="cuda" if torch.cuda.is_available() else None,
         )
         with _quiet_kineto():
             profiler.__enter__()
         try:
-            with self._marks.marking():
+            with self._marks.marking() if self._detailed else nullcontext():
                 yield
         except RuntimeError as error:
             if "Profiler is already enabled" in str(error):
@@ -89,11 +93,13 @@ class Capture:
 
     def steps(self) -> list[Op]:
         """An event for each step. Work on autograd's own threads joins the step that it ran during."""
-        roots = self._events.tree(self._marks.names())
+        roots = self._events.tree(self._marks.names() if self._detailed else {})
         steps = [op for op in roots if op.name == STEP]
         if not steps:
             raise InputError(NESTED)
         for step in steps:
-            step.children += [op for op in roots if op.name != STEP and step.start_s <= op.start_s < step.end_s]
+            step.children += [
+                op for op in roots if op.name != STEP and step.start_s <= op.start_s < step.end_s
+            ]
             step.children.sort(key=lambda op: op.start_s)
         return steps

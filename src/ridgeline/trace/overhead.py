@@ -18,7 +18,12 @@ class Overhead(NamedTuple):
     event_s: float
     module_s: float
 
-    def within(self, call: Call) -> float:
+    def net_s(self, call: Call) -> float:
+        """The call's time less the profiler's, which is an average and so is never taken to be all of it."""
+        time_s = call.host_s
+        return max(time_s - self._within_s(call), 0.1 * time_s)
+
+    def _within_s(self, call: Call) -> float:
         """An event's recording falls just outside its own span, and so inside its parent's."""
         return sum(
             self.event_s * len(event.allocations)
@@ -27,7 +32,7 @@ class Overhead(NamedTuple):
         )
 
 
-def _cost_per_event(fn: timing.Step) -> float:
+def _cost_per_event(fn: timing.Step, detailed: bool) -> float:
     def batch() -> None:
         for _ in range(CALLS):
             fn()
@@ -37,7 +42,7 @@ def _cost_per_event(fn: timing.Step) -> float:
             batch()
 
     plain_s = timing.repeat(batch, budget_s=0, least=SAMPLES).median_s
-    capture = Capture()
+    capture = Capture(detailed=detailed)
     with capture.running():
         profiled_s = timing.repeat(marked, budget_s=0, least=SAMPLES).median_s
     events = sum(len(event.children) + len(event.allocations) for event in capture.steps()[-1].walk())
@@ -45,6 +50,7 @@ def _cost_per_event(fn: timing.Step) -> float:
 
 
 @cache
-def measure_overhead() -> Overhead:
+def measure_overhead(*, detailed: bool) -> Overhead:
     x, identity = torch.ones(2, 2, device="cpu"), nn.Identity()
-    return Overhead(_cost_per_event(lambda: x.t() + x), _cost_per_event(lambda: identity(x)))
+    module_s = _cost_per_event(lambda: identity(x), detailed) if detailed else 0.0
+    return Overhead(_cost_per_event(lambda: x.t() + x, detailed), module_s)

@@ -75,5 +75,10 @@ def build(options: Options) -> Workload:
         step = steps.inference(model, lambda: run(last, past))
     else:
         step = steps.inference(model, lambda: run(tokens))
-    settings: dict[str, str | int] = {"mode": mode, "batch": batch, "seq": seq, "dtype": options.dtype or "fp32"}
+    settings: dict[str, str | int] = {
+        "mode": mode,
+        "batch": batch,
+        "seq": seq,
+        "dtype": options.dtype or "fp32",
+    }
     return Workload("built-in GPT", step, settings)

@@ -33,7 +33,9 @@ def build(source: str, options: Options) -> Workload:
     if mode == "decode" and not skeleton.can_generate():
         raise InputError(f"{type(skeleton).__name__} doesn't generate tokens. Use --mode forward or train.")
     memory.check_weights_fit(name, sum(p.numel() for p in skeleton.parameters()), dtype, mode, device)
-    maker = InputMaker(skeleton, source, options.batch or 1, options.seq, spare_positions=int(mode == "decode"))
+    maker = InputMaker(
+        skeleton, source, options.batch or 1, options.seq, spare_positions=int(mode == "decode")
+    )
     inputs = {key: t.to(device, dtype if t.is_floating_point() else None) for key, t in maker.make().items()}
 
     stage(f"Loading {name}")
@@ -48,7 +50,9 @@ def build(source: str, options: Options) -> Workload:
             if mode == "decode":
                 step = _decoding(model, run, inputs)
             else:
-                extra = {"use_cache": False} if "use_cache" in inspect.signature(model.forward).parameters else {}
+                extra = (
+                    {"use_cache": False} if "use_cache" in inspect.signature(model.forward).parameters else {}
+                )
                 make = steps.training if mode == "train" else steps.inference
                 step = make(model, lambda: run(**inputs, **extra))
             stage("Compiling" if options.compile else "Running it once")
@@ -57,7 +61,9 @@ def build(source: str, options: Options) -> Workload:
         raise
     except Exception as error:
         way_out = "Try --dtype fp32." if "not implemented for" in str(error) else SCRIPT_INSTEAD
-        raise InputError(f"{name} failed on the inputs made up for it: {first_line(error)} {way_out}") from None
+        raise InputError(
+            f"{name} failed on the inputs made up for it: {first_line(error)} {way_out}"
+        ) from None
     return Workload(name, step, settings, notes)
 
 
@@ -97,15 +103,21 @@ def _skeleton(config: Any, options: Options) -> Any:
         with torch.device("meta"):
             return _instantiate(config, options)
     except Exception as error:
-        raise InputError(f"Can't build a {config.model_type} model from its config: {first_line(error)}") from None
+        raise InputError(
+            f"Can't build a {config.model_type} model from its config: {first_line(error)}"
+        ) from None
 
 
 def _load(source: str, skeleton: Any, dtype: torch.dtype, options: Options) -> tuple[Any, list[str]]:
     try:
-        if not any(cached_file(source, file, _raise_exceptions_for_missing_entries=False) for file in WEIGHT_FILES):
+        if not any(
+            cached_file(source, file, _raise_exceptions_for_missing_entries=False) for file in WEIGHT_FILES
+        ):
             note = "There are no safetensors weights (pickles are never loaded), so the weights are random."
             return _instantiate(skeleton.config, options, dtype), [note]
-        return type(skeleton).from_pretrained(source, config=skeleton.config, dtype=dtype, use_safetensors=True), []
+        return type(skeleton).from_pretrained(
+            source, config=skeleton.config, dtype=dtype, use_safetensors=True
+        ), []
     except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
         if memory.is_out_of_memory(error):
             raise

@@ -6,10 +6,16 @@ from collections.abc import Iterator
 from ridgeline import units
 from ridgeline.records import Finding, Row
 from ridgeline.records.ops import ITEM_BYTES
-from ridgeline.roofline.evidence import Evidence, describe, pace
+from ridgeline.roofline.evidence import Evidence, describe, listing, pace
 from ridgeline.trace.calls import CONTRACTIONS, MATH_ATTENTION, MATH_BACKWARD
 
 FEW_ROWS = 16  # fewer rows than this can't pay for loading a weight on any current hardware
+REMEDIES = {
+    "matmul": "It repacks the weights on every call, and a larger batch spreads that cost.",
+    "gpu matmul": "Larger batches, and sizes that are multiples of 64, fill the GPU's tiles better.",
+    "convolution": "Try a larger batch, or torch.channels_last, which helps some networks and not others.",
+    "recurrent": "Each step waits for the one before, so only a larger batch gives its matmuls more rows.",
+}
 
 
 def emulated_dtype(evidence: Evidence) -> Iterator[Finding]:
@@ -21,7 +27,10 @@ def emulated_dtype(evidence: Evidence) -> Iterator[Finding]:
         time_s, flops = evidence.total(rows, "time_s"), evidence.total(rows, "flops")
         widened = 4 / ITEM_BYTES[dtype]
         fp32_s = sum(
-            max((row.flops or 0) / rates["fp32"].flops, (row.floor_s or 0) * (widened if row.bound == "memory" else 1))
+            max(
+                (row.flops or 0) / rates["fp32"].flops,
+                (row.floor_s or 0) * (widened if row.bound == "memory" else 1),
+            )
             for row in (evidence.rows[i] for i in rows)
         )
         yield Finding(
@@ -68,11 +77,13 @@ def _rows_a_weight(row: Row) -> float:
 
 def streamed_weights(evidence: Evidence) -> Iterator[Finding]:
     rows = evidence.select(
-        lambda row: row.family == "matmul"
-        and row.bound == "memory"
-        and row.level in ("L3", "DRAM")
-        and any(len(shape) == 2 for shape in row.shapes or ())
-        and 0 < _rows_a_weight(row) < FEW_ROWS
+        lambda row: (
+            row.family == "matmul"
+            and row.bound == "memory"
+            and row.level in ("L3", "DRAM")
+            and any(len(shape) == 2 for shape in row.shapes or ())
+            and 0 < _rows_a_weight(row) < FEW_ROWS
+        )
     )
     if not rows or not evidence.hardware:
         return
@@ -83,7 +94,9 @@ def streamed_weights(evidence: Evidence) -> Iterator[Finding]:
     # Intensity is 2 FLOPs for each input row and weight element, so this many rows reach the ridge.
     ridge = evidence.hardware.ridge(top.dtype or "fp32") or evidence.hardware.ridge() or 0
     batch = math.ceil(ridge * item_bytes / 2)
-    narrower = f" 8-bit weights would cut that floor to {units.seconds(floor_s / item_bytes)}." * (item_bytes > 1)
+    narrower = f" 8-bit weights would cut that floor to {units.seconds(floor_s / item_bytes)}." * (
+        item_bytes > 1
+    )
     yield Finding(
         kind="streamed-weights",
         title=f"Weights are streamed from {top.level} for {'one token' if inputs == 1 else f'{inputs} rows'}",
@@ -117,27 +130,32 @@ def slow_contractions(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _contraction_advice(evidence: Evidence, family: str, top: Row, achieved: float) -> str:
+    if family == "attention":
+        masked = len(top.shapes or ()) > 3
+        return (
+            "If the mask is only causal, pass is_causal=True in its place, so that masked blocks are skipped."
+            if masked
+            else "The kernel is fused already. Its softmax costs more than its FLOPs suggest, most of all for "
+            "short sequences and small heads, so expect only part of this back."
+        )
     rates = evidence.hardware.matmul if evidence.hardware else {}
+    sentences = []
     library = rates.get(top.dtype or "")
-    faster = [
+    if library and achieved > 0.85 * library.flops:
+        sentences.append(
+            f"That is near the {units.flop_rate(library.flops)} of torch's best matmul here, so the rest "
+            "needs a better kernel or less arithmetic."
+        )
+    else:
+        if library:
+            sentences.append(
+                f"torch's matmul reaches {units.flop_rate(library.flops)} here on large squares."
+            )
+        sentences.append(REMEDIES[family if evidence.on_cpu or family != "matmul" else "gpu matmul"])
+    if faster := [
         f"{dtype} ({rate.flops / library.flops:.1f}x)"
         for dtype, rate in rates.items()
         if library and rate.native and rate.flops > 1.5 * library.flops
-    ]
-    precision = f" Faster matmul dtypes on this hardware: {', '.join(faster)}." if faster else ""
-    if library and achieved > 0.85 * library.flops:
-        return (
-            f"That is near the {units.flop_rate(library.flops)} of torch's best matmul here, so the rest "
-            f"needs a better kernel or less arithmetic.{precision}"
-        )
-    yardstick = f"torch's best matmul here reaches {units.flop_rate(library.flops)}. " if library else ""
-    return yardstick + {
-        "matmul": "The library repacks the weights on every call, and more rows a call spread that cost: "
-        "try a larger batch."
-        if evidence.on_cpu
-        else "Larger batches, and sizes that are multiples of 64, fill the GPU's tiles better.",
-        "convolution": "Try a larger batch, or torch.channels_last, which helps some networks and not others.",
-        "attention": "Short sequences and small heads fill its tiles poorly. If a mask is only causal, pass "
-        "is_causal=True instead, so that masked blocks are skipped.",
-        "recurrent": "Each step waits for the one before, so only a larger batch gives its matmuls more rows.",
-    }[family] + precision
+    ]:
+        sentences.append(f"If accuracy allows, this hardware is faster in {listing(faster, 4)}.")
+    return " ".join(sentences)

@@ -15,7 +15,7 @@ def tiny_ops(evidence: Evidence) -> Iterator[Finding]:
     between_s, ops_s = between.time_s if between else 0, evidence.total(ops, "time_s")
     calls, everything = int(evidence.total(ops, "calls")), sum(row.calls for row in evidence.rows)
     if between and between_s > 200e-6 * everything:  # far more than dispatching that many ops could take
-        worst = max(between.layers, key=lambda layer: layer.samples.median_s, default=None)
+        worst = max(between.layers, key=lambda layer: layer.time_s, default=None)
         where = f", most of all in {worst.module}" if worst and worst.module else ""
         yield Finding(
             kind="outside-torch",
@@ -27,13 +27,17 @@ def tiny_ops(evidence: Evidence) -> Iterator[Finding]:
             rows=[i for i in rows if i not in ops],
         )
         rows, between_s = ops, 0
-    if calls:
-        gaps = f", and another {units.seconds(between_s)} passes between ops" if between_s else ""
+    if rows:
+        parts = [f"{units.seconds(between_s)} passes between ops."] if between_s else []
+        if calls:
+            parts.append(
+                f"{units.plural(calls, 'op')} with almost nothing to do take {units.seconds(ops_s)}, "
+                f"{units.seconds(ops_s / calls)} each."
+            )
         yield Finding(
             kind="tiny-ops",
-            title=f"{units.plural(calls, 'op')} cost more to issue than to run",
-            detail=f"They take {units.seconds(ops_s)}, {units.seconds(ops_s / calls)} each, for "
-            f"{units.seconds(evidence.total(ops, 'floor_s'))} of work{gaps}.",
+            title=f"Python and dispatch take {units.percent((ops_s + between_s) / evidence.wall_s)} of the step",
+            detail=" ".join(parts),
             advice="Give each op more to do with a larger batch, or issue fewer with torch.compile.",
             at_stake_s=evidence.total(rows, "recoverable_s"),
             rows=rows,

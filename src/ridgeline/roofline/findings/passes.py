@@ -32,7 +32,9 @@ def _chains(calls: Sequence[Scored]) -> Iterator[list[Scored]]:
             chain, made, linked = [], set(), False
         if item and fusable and item.call.cost:
             # Where addresses weren't recorded, being next to each other has to do.
-            linked |= bool(chain) and any(t.storage in made or t.storage is None for t in item.call.cost.reads)
+            linked |= bool(chain) and any(
+                t.storage in made or t.storage is None for t in item.call.cost.reads
+            )
             chain.append(item)
             made |= _made(item)
 
@@ -119,9 +121,13 @@ def copies(evidence: Evidence) -> Iterator[Finding]:
     if top.short_op in ("cat", "stack"):
         advice = "Write the parts into a buffer allocated once. For a KV cache, that is a static cache."
     elif top.short_op in ("to", "_to_copy", "type_as"):
-        advice = "Convert once, outside the step. Autocast converts the weights again each time it is entered."
+        advice = (
+            "Convert once, outside the step. Autocast converts the weights again each time it is entered."
+        )
     else:
-        advice = "Have the op before it produce the layout that is needed, or let torch.compile fuse the copy."
+        advice = (
+            "Have the op before it produce the layout that is needed, or let torch.compile fuse the copy."
+        )
     yield Finding(
         kind="copies",
         title="Data is copied without being computed on",
@@ -150,7 +156,9 @@ def slow_passes(evidence: Evidence) -> Iterator[Finding]:
         elif top.family == "optimizer":
             advice = "It is fused already. Accumulating gradients over several batches runs it less often."
         else:
-            advice = "Work in place or with out= where you can, or let torch.compile fuse it with its neighbours."
+            advice = (
+                "Work in place or with out= where you can, or let torch.compile fuse it with its neighbours."
+            )
         yield Finding(
             kind="slow-op",
             title=f"{top.short_op} runs at {units.percent(floor_s / time_s)} of the limit",

@@ -1,0 +1,217 @@
+"""The one chart module. Each function returns a Vega-Lite specification."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import altair as alt
+
+from ridgeline import units
+from ridgeline.records import BETWEEN_OPS, Hardware, Profile, Row
+from ridgeline.report import text
+from ridgeline.roofline.floors import peak_flops
+from ridgeline.roofline.rows import INDEX, fold
+
+Spec = dict[str, Any]
+# Mid tones, which read on both a light and a dark page and differ in more than red and green.
+BOUND_COLOURS = {"compute": "#3b82d6", "memory": "#e08a1e", "overhead": "#a66bc9"}
+PART_COLOURS = {"floor": "#3b82d6", "recoverable": "#e08a1e", "uncosted": "#98a2ad"}
+ROOF = "#7d8894"
+MOST_POINTS, MOST_MODULES = 400, 14
+
+
+def _chart(values: Iterable[dict[str, Any]]) -> Any:
+    return alt.Chart(alt.Data(values=list(values)))
+
+
+def _decades(low: float, high: float) -> list[float]:
+    return [10.0**power for power in range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)]
+
+
+def _colour(field: str, colours: dict[str, str], present: Iterable[str]) -> Any:
+    names = [name for name in colours if name in set(present)]
+    scale = alt.Scale(domain=names, range=[colours[name] for name in names])
+    return alt.Color(f"{field}:N", scale=scale, legend=alt.Legend(title=None, orient="top", symbolOpacity=1))
+
+
+def _point(position: int, row: Row) -> dict[str, Any]:
+    return {
+        "row": position,
+        "intensity": (row.flops or 0) / (row.bytes or 1),
+        "rate": (row.flops or 0) / row.time_s,
+        "time_s": row.time_s,
+        "kind": row.bound,
+        "op": f"{row.label} {row.shape_text}",
+        "module": row.module or "",
+        "time": f"{units.seconds(row.time_s)} in {units.plural(row.calls, 'call')}",
+        "floor": units.seconds(row.floor_s),
+        "recoverable": units.seconds(row.recoverable_s),
+        "speed": f"{units.flop_rate((row.flops or 0) / row.time_s)}, {units.byte_rate((row.bytes or 0) / row.time_s)}",
+        "bound": text.bound_label(row),
+    }
+
+
+def _peaks(rows: Sequence[Row], hardware: Hardware) -> dict[float, str]:
+    """A flat roof for each dtype in use. Dtypes that share a ceiling share a roof."""
+    names: dict[float, list[str]] = defaultdict(list)
+    for dtype in dict.fromkeys(["fp32", *(row.dtype or "fp32" for row in rows if row.matmul_flops)]):
+        if peak := peak_flops(hardware, dtype):
+            names[peak].append(dtype)
+    return {peak: ", ".join(dtypes) for peak, dtypes in names.items()}
+
+
+def roofline(profile: Profile) -> Spec | None:
+    """None if there is nothing to draw. Rows with no FLOPs have no place on a log axis."""
+    hardware = profile.hardware
+    drawn = [
+        (i, row) for i, row in enumerate(profile.rows) if row.flops and row.bytes and row.time_s and row.bound
+    ]
+    drawn = [(i, row) for i, row in drawn if row.time_s > 5e-4 * profile.wall_s]
+    drawn = sorted(drawn, key=lambda pair: pair[1].time_s, reverse=True)[:MOST_POINTS]  # small ones on top
+    if not (
+        hardware and drawn and hardware.levels() and (peaks := _peaks([row for _, row in drawn], hardware))
+    ):
+        return None
+    points, levels, top = [_point(*pair) for pair in drawn], hardware.levels(), max(peaks)
+    left = min(top / max(levels.values()) / 8, min(p["intensity"] for p in points) / 1.6)
+    right = max(top / min(levels.values()) * 8, max(p["intensity"] for p in points) * 2)
+    bottom = min(left * min(levels.values()), *(p["rate"] for p in points)) / 2
+    ceiling = max(top, *(p["rate"] for p in points)) * 2.5
+
+    def x(field: str) -> Any:
+        axis = alt.Axis(values=_decades(left, right), format="~g")
+        scale = alt.Scale(type="log", domain=[left, right], nice=False)
+        return alt.X(f"{field}:Q", scale=scale, axis=axis, title="Intensity (FLOPs a byte)")
+
+    def y(field: str) -> Any:
+        axis = alt.Axis(values=_decades(bottom, ceiling), format="~s")
+        scale = alt.Scale(type="log", domain=[bottom, ceiling], nice=False)
+        return alt.Y(f"{field}:Q", scale=scale, axis=axis, title="FLOP/s")
+
+    slopes = [
+        {"x": left, "y": left * rate, "x2": top / rate, "y2": top, "main": level == "DRAM"}
+        | {"label": f"{level} {units.byte_rate(rate)}"}
+        for level, rate in levels.items()
+    ]
+    flats = [
+        {"x": peak / max(levels.values()), "y": peak, "x2": right, "y2": peak, "main": True}
+        | {"label": f"{names} peak {units.flop_rate(peak)}"}
+        for peak, names in peaks.items()
+    ]
+    roofs = (
+        _chart(slopes + flats)
+        .mark_rule(color=ROOF, clip=True)
+        .encode(
+            x("x"),
+            y("y"),
+            x2="x2:Q",
+            y2="y2:Q",
+            strokeWidth=alt.condition("datum.main", alt.value(2), alt.value(1)),
+            strokeDash=alt.condition("datum.main", alt.value([1, 0]), alt.value([4, 3])),
+            tooltip="label:N",
+        )
+    )
+    # A slope of one decade a decade, in pixels, depends on the chart's final size.
+    steepness = math.log(right / left) / math.log(ceiling / bottom)
+    angle = alt.expr(f"-atan2(height * {steepness}, width) * 180 / PI")
+    slope_labels = (
+        _chart(slopes)
+        .mark_text(align="left", baseline="bottom", dx=10, dy=-2, fontSize=10.5, angle=angle, aria=False)
+        .encode(x("x"), y("y"), text="label:N")
+    )
+    flat_labels = (
+        _chart(flats)
+        .mark_text(align="right", baseline="bottom", dx=-4, dy=-4)
+        .encode(x("x2"), y("y"), text="label:N")
+    )
+    dots = (
+        _chart(points)
+        .mark_circle(opacity=0.75, stroke="white", strokeWidth=0.6, cursor="pointer")
+        .encode(
+            x("intensity"),
+            y("rate"),
+            size=alt.Size("time_s:Q", scale=alt.Scale(range=[28, 800]), legend=None),
+            color=_colour("kind", BOUND_COLOURS, [p["kind"] for p in points]),
+            tooltip=[
+                f"{key}:N" for key in ("op", "module", "time", "floor", "recoverable", "speed", "bound")
+            ],
+        )
+    )
+    return _finished(alt.layer(roofs, slope_labels, flat_labels, dots), height=430)
+
+
+def _by_module(profile: Profile) -> list[tuple[str, list[Row]]]:
+    groups: dict[str, list[Row]] = defaultdict(list)
+    for row in profile.rows:
+        groups[INDEX.sub("*", row.module) if row.module else row.op if row.op == BETWEEN_OPS else ""].append(
+            row
+        )
+    named = [(fold(row.module for row in rows) or key or "(no module)", rows) for key, rows in groups.items()]
+    if not any(row.module for row in profile.rows):  # plain functions: the op is all there is to go by
+        by_op: dict[str, list[Row]] = defaultdict(list)
+        for row in profile.rows:
+            by_op[row.label].append(row)
+        named = list(by_op.items())
+    named.sort(key=lambda pair: sum(row.time_s for row in pair[1]), reverse=True)
+    rest = named[MOST_MODULES:]
+    if len(rest) > 1:
+        named[MOST_MODULES:] = [(f"({len(rest)} others)", [row for _, rows in rest for row in rows])]
+    return named
+
+
+def time_by_module(profile: Profile) -> Spec | None:
+    """A bar for each module: its floor, then what lies above it. Names sit over the bars, so they fit a phone."""
+    bars, labels = [], []
+    scale, unit = (1, "s") if profile.wall_s >= 10 else (1e3, "ms") if profile.wall_s >= 1e-3 else (1e6, "µs")
+    for order, (name, rows) in enumerate(_by_module(profile)):
+        time_s = sum(row.time_s for row in rows)
+        recoverable_s = sum(row.recoverable_s or 0 for row in rows)
+        uncosted_s = sum(row.time_s for row in rows if row.floor_s is None)
+        floor_s = sum(row.floor_s or 0 for row in rows)
+        shared = {"order": order, "module": name, "time": units.seconds(time_s)}
+        shared |= {"floor": units.seconds(floor_s), "recoverable": units.seconds(recoverable_s)}
+        labels.append(shared | {"label": name if len(name) < 64 else "…" + name[-62:]})
+        start_s = 0.0
+        parts = (time_s - recoverable_s - uncosted_s, recoverable_s, uncosted_s)
+        for part, part_s in zip(PART_COLOURS, parts, strict=True):
+            if part_s > 1e-9 * time_s:
+                bars.append(
+                    shared | {"part": part, "start": start_s * scale, "end": (start_s + part_s) * scale}
+                )
+                start_s += part_s
+    if not bars:
+        return None
+    y = alt.Y("order:O", axis=None)
+    x = alt.X("start:Q", title=f"Time a step ({unit})", axis=alt.Axis(tickCount=6, grid=False))
+    drawn = (
+        _chart(bars)
+        .mark_bar(height=11, yOffset=7)
+        .encode(
+            x,
+            y,
+            x2="end:Q",
+            color=_colour("part", PART_COLOURS, [str(bar["part"]) for bar in bars]),
+            tooltip=[f"{key}:N" for key in ("module", "time", "floor", "recoverable")],
+        )
+    )
+    names = (
+        _chart(labels)
+        .mark_text(align="left", dy=-7, fontSize=12, limit=alt.expr("width - 64"))
+        .encode(y, x=alt.value(0), text="label:N")
+    )
+    times = (
+        _chart(labels)
+        .mark_text(align="right", dy=-7, fontSize=12)
+        .encode(y, x=alt.value("width"), text="time:N")
+    )
+    return _finished(alt.layer(drawn, names, times), height=36 * len(labels) + 70)
+
+
+def _finished(chart: Any, *, height: int) -> Spec:
+    sized = chart.properties(
+        width="container", height=height, autosize={"type": "fit", "contains": "padding"}
+    )
+    spec: Spec = sized.to_dict(validate=False)
+    del spec["$schema"]  # an address that nothing needs, in a page that must work offline
+    return spec

@@ -1,0 +1,41 @@
+"""A profile as one HTML file that needs no network."""
+
+from functools import cache
+
+import jinja2
+import vl_convert
+from markupsafe import Markup
+
+from ridgeline import units
+from ridgeline.records import Profile
+from ridgeline.report import charts, text
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ridgeline.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(units=units, text=text)
+    return environment
+
+
+@cache
+def _vega() -> Markup:
+    return Markup(vl_convert.javascript_bundle().replace("</script", "<\\/script"))  # type: ignore[call-arg]
+
+
+def profile_page(profile: Profile) -> str:
+    specs = {"roofline": charts.roofline(profile), "modules": charts.time_by_module(profile)}
+    drawn = {name: spec for name, spec in specs.items() if spec}
+    return _environment().get_template("profile.html").render(p=profile, charts=drawn, vega=_vega())
+
+
+def framed(page: str) -> str:
+    """For a notebook: the frame keeps the page's styles and scripts to itself."""
+    frame = '<iframe srcdoc="{}" sandbox="allow-scripts" style="width:100%;height:720px;border:0"></iframe>'
+    return str(Markup(frame).format(page))

@@ -1,0 +1,90 @@
+(() => {
+  const byId = (id) => document.getElementById(id);
+
+  // ---- The table ----
+
+  const body = document.querySelector("#rows tbody");
+  const rows = [...body.rows];
+  let picked = null; // the rows that a finding or a dot asked for
+
+  const seconds = (value) => {
+    const [scale, unit] = value >= 1 ? [1, "s"] : value >= 1e-3 ? [1e3, "ms"] : [1e6, "µs"];
+    return `${Number((value * scale).toPrecision(3))} ${unit}`;
+  };
+
+  function filter() {
+    const words = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
+    const bound = byId("bound").value;
+    for (const row of rows) {
+      const text = (row.cells[0].textContent + row.cells[0].title).replaceAll("\u200b", "").toLowerCase();
+      row.hidden = Boolean(
+        (picked && !picked.has(row.dataset.row)) ||
+          (bound && row.dataset.bound !== bound) ||
+          !words.every((word) => text.includes(word)),
+      );
+    }
+    const shown = rows.filter((row) => !row.hidden);
+    const total = shown.reduce((sum, row) => sum + Number(row.dataset.time), 0);
+    byId("shown").textContent = `${shown.length} of ${rows.length} rows, ${seconds(total)}`;
+    byId("reset").hidden = shown.length === rows.length;
+  }
+
+  function pick(positions) {
+    picked = positions && new Set(positions.map(String));
+    byId("filter").value = byId("bound").value = "";
+    filter();
+    if (positions) byId("rows").scrollIntoView();
+  }
+
+  function sort(header) {
+    const numeric = header.classList.contains("n");
+    const before = header.getAttribute("aria-sort");
+    const descending = before ? before === "ascending" : numeric;
+    for (const other of header.parentElement.cells) other.removeAttribute("aria-sort");
+    header.setAttribute("aria-sort", descending ? "descending" : "ascending");
+    const compare = (...pair) => {
+      const [a, b] = pair.map((row) => row.cells[header.cellIndex]);
+      return numeric
+        ? a.dataset.value - b.dataset.value
+        : a.textContent.localeCompare(b.textContent, undefined, { numeric: true });
+    };
+    for (const row of [...rows].sort((a, b) => (descending ? compare(b, a) : compare(a, b)))) body.append(row);
+  }
+
+  byId("filter").addEventListener("input", filter);
+  byId("bound").addEventListener("change", filter);
+  byId("reset").addEventListener("click", () => pick(null));
+  for (const header of document.querySelectorAll("#rows th")) header.addEventListener("click", () => sort(header));
+  for (const link of document.querySelectorAll("[data-rows]"))
+    link.addEventListener("click", () => pick(link.dataset.rows.split(",")));
+  filter();
+
+  // ---- The charts ----
+
+  const specs = JSON.parse(byId("chart-specs").textContent);
+  const dark = matchMedia("(prefers-color-scheme: dark)");
+
+  function draw() {
+    const style = getComputedStyle(document.body);
+    const [ink, muted, line] = ["--ink", "--muted", "--line"].map((name) => style.getPropertyValue(name).trim());
+    const config = {
+      background: "transparent",
+      font: style.fontFamily,
+      view: { stroke: null },
+      text: { color: ink },
+      legend: { labelColor: ink, labelFontSize: 12 },
+      axis: {
+        labelColor: muted, titleColor: muted, gridColor: line, domainColor: line, tickColor: line,
+        labelFontSize: 11, titleFontSize: 12, titleFontWeight: "normal",
+      },
+    };
+    const options = { actions: false, renderer: "svg", config, tooltip: { theme: dark.matches ? "dark" : "light" } };
+    for (const [name, spec] of Object.entries(specs))
+      vegaEmbed(byId(`chart-${name}`), structuredClone(spec), options).then(({ view }) =>
+        view.addEventListener("click", (_, item) => item?.datum?.row !== undefined && pick([item.datum.row])),
+      );
+  }
+
+  dark.addEventListener("change", draw);
+  draw();
+})();
