@@ -67,9 +67,7 @@ def read_text_bytes(path: Path, limit_bytes: int) -> bytes:
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
     if len(data) > limit_bytes:
-        raise InputError(
-            f"{path} is larger than {limit_bytes // 2**20} MiB, the limit for this kind of file."
-        )
+        raise InputError(f"{path} is larger than {limit_bytes // 2**20} MiB, the limit for this kind of file.")
     if not data.strip():
         raise InputError(f"{path} is empty.")
     try:
@@ -84,9 +82,7 @@ def to_json(record: object) -> bytes:
 
 def check_format(version: object, path: Path) -> None:
     if isinstance(version, int) and version > FORMAT:
-        raise InputError(
-            f"{path} has format {version}, and this Ridgeline reads up to {FORMAT}. Upgrade Ridgeline."
-        )
+        raise InputError(f"{path} has format {version}, and this Ridgeline reads up to {FORMAT}. Upgrade Ridgeline.")
     if version != FORMAT:
         raise InputError(f"{path} has format {version!r:.40}, which Ridgeline never wrote.")
 

@@ -39,9 +39,7 @@ def _measure(threads: int | None, device: str, refresh: bool) -> list[Hardware]:
 
         return [gpu.measure_gpu(gpu.check_device(device), refresh=refresh)]
     if threads and threads > (cpus := len(sysinfo.allowed_cpus())):
-        raise InputError(
-            f"--threads {threads} is more than the {units.plural(cpus, 'CPU')} here. Use at most {cpus}."
-        )
+        raise InputError(f"--threads {threads} is more than the {units.plural(cpus, 'CPU')} here. Use at most {cpus}.")
     return [measure_cpu(count, refresh=refresh) for count in sorted({1, threads or sysinfo.usable_cores()})]
 
 

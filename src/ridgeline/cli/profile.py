@@ -32,9 +32,7 @@ def command(
         list[Path] | None,
         typer.Option("--output", "-o", help="Write a .html report or a .json profile. Repeatable."),
     ] = None,
-    mode: Annotated[
-        str | None, typer.Option(help="forward, decode or train.", show_default="forward")
-    ] = None,
+    mode: Annotated[str | None, typer.Option(help="forward, decode or train.", show_default="forward")] = None,
     batch: Annotated[int | None, typer.Option(min=1, max=LARGEST, metavar="N", help="Batch size.")] = None,
     seq: Annotated[
         int | None,
@@ -106,9 +104,7 @@ def _run(target: str | None, options: Options, threads: int | None) -> Profile:
         torch.cuda.set_device(options.device)
     # torch counts the host's cores even inside a container that may use only a few.
     default = torch.get_num_threads()
-    threads = threads or (
-        default if "OMP_NUM_THREADS" in os.environ else min(default, sysinfo.usable_cores())
-    )
+    threads = threads or (default if "OMP_NUM_THREADS" in os.environ else min(default, sysinfo.usable_cores()))
     if threads != default:
         torch.set_num_threads(threads)
     with memory.guarded(limit=not torch.cuda.is_available()):

@@ -63,9 +63,7 @@ def _users_frames(frames: TracebackType | None) -> TracebackType | None:
     """Skips the frames through which we called the user's code."""
     while frames:
         file = frames.tb_frame.f_code.co_filename
-        if not (
-            Path(file).is_relative_to(PACKAGE) or file.startswith("<frozen") or file.endswith("contextlib.py")
-        ):
+        if not (Path(file).is_relative_to(PACKAGE) or file.startswith("<frozen") or file.endswith("contextlib.py")):
             break
         frames = frames.tb_next
     return frames
@@ -85,7 +83,7 @@ def working() -> Iterator[None]:
                 shown.add(str(message))
                 say("Warning: ", str(message), "yellow")
 
-        warnings.showwarning = show  # type: ignore[assignment]
+        warnings.showwarning = show
         yield
 
 
@@ -114,9 +112,7 @@ def _showing_progress() -> Iterator[None]:
         topic = description.partition(",")[0]
         if in_place:
             width = console(stderr=True).width - 5
-            print(
-                f"\x1b[K\x1b[2m{plain(description)[:width]}...\x1b[0m", end="\r", file=sys.stderr, flush=True
-            )
+            print(f"\x1b[K\x1b[2m{plain(description)[:width]}...\x1b[0m", end="\r", file=sys.stderr, flush=True)
         elif topic != last[0]:
             say("", f"{topic}...")
         last[0] = topic

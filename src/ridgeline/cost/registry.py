@@ -18,9 +18,7 @@ class Rule:
     A built-in formula that declares a keyword-only `op` also gets the event, to look at its children.
     """
 
-    def __init__(
-        self, formula: Callable[..., Work | None], family: str, *, last_resort: bool = False
-    ) -> None:
+    def __init__(self, formula: Callable[..., Work | None], family: str, *, last_resort: bool = False) -> None:
         self.formula = formula
         self.family = family
         self.last_resort = last_resort  # a fused op: its parts give better rows, where they can be seen

@@ -51,9 +51,7 @@ def total(costs: Sequence[Cost]) -> Cost:
     work = sum(costs, Work())
     reads = tuple(t for cost in costs for t in cost.reads)
     writes = tuple(t for cost in costs for t in cost.writes)
-    return Cost(
-        work.flops, work.matmul_flops, work.bytes, (), reads, writes, costs[0].dtype if costs else None
-    )
+    return Cost(work.flops, work.matmul_flops, work.bytes, (), reads, writes, costs[0].dtype if costs else None)
 
 
 def broadcast(*shapes: Sequence[int]) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 from itertools import takewhile
 from typing import NamedTuple
 
-from ridgeline.hardware.survey import Survey, capacity
+from ridgeline.hardware.survey import ONEDNN, Survey, capacity
 from ridgeline.records import LEVELS, Hardware, MatmulRate, SweepPoint
 from ridgeline.records.hardware import Origin
 from ridgeline.sysinfo import System
@@ -49,10 +49,10 @@ def memory_levels(sweep: list[SweepPoint], system: System, threads: int) -> dict
 
 def cpu_hardware(survey: Survey, system: System, threads: int) -> Hardware:
     # A library can beat the FMA units where it has a matrix coprocessor, as on Apple silicon.
-    fp32 = max(survey.fma_flops or 0, survey.matmul_flops["fp32"])
+    fp32 = max(survey.fma_flops or 0, survey.matmul_flops["fp32"], survey.matmul_flops.get(ONEDNN, 0))
     peaks: dict[str, float | None] = {"fp32": fp32, "fp64": fp32 / 2}
     origin: dict[str, Origin] = {"peak_flops.fp32": "measured", "peak_flops.fp64": "estimated"}
-    matmul = {"fp32": MatmulRate(survey.matmul_flops["fp32"], native=True)}
+    matmul = {"fp32": MatmulRate(survey.matmul_flops["fp32"], True, survey.matmul_flops.get(ONEDNN))}
     for dtype, speedups in SPEEDUPS.items():
         achieved = survey.matmul_flops.get(dtype, 0)
         # A flag isn't enough: the kernel may withhold AMX, or torch may not use the instructions.

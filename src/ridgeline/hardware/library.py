@@ -7,11 +7,12 @@ from functools import partial
 import torch
 
 from ridgeline import timing
-from ridgeline.hardware.survey import MIB, Race, Trial, sweep_points
+from ridgeline.hardware.survey import MIB, ONEDNN, Race, Trial, sweep_points
 from ridgeline.records import SweepPoint
 
 DTYPES = {
     "fp32": torch.float32,
+    ONEDNN: torch.float32,
     "tf32": torch.float32,
     "bf16": torch.bfloat16,
     "fp16": torch.float16,
@@ -66,6 +67,8 @@ def _matmul(dtype: str, n: int, device: str) -> Callable[[], int]:
     generator = torch.Generator().manual_seed(0)  # leaves the user's random stream alone
     values = torch.randn(2, n, n, generator=generator, dtype=torch.float32, device="cpu")
     a, b = (values * 20 if dtype == "int8" else values).to(device, DTYPES[dtype])
+    if dtype == ONEDNN:
+        return _finished(partial(torch.nn.functional.linear, a.to_mkldnn(), b.to_mkldnn()), 2 * n**3, device)
     out = torch.empty(n, n, device=device, dtype=torch.int32 if dtype == "int8" else a.dtype)
     multiply = torch._int_mm if dtype == "int8" else torch.mm
     return _finished(lambda: multiply(a, b.T, out=out), 2 * n**3, device)

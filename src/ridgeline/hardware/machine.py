@@ -9,13 +9,13 @@ from ridgeline import native, store, sysinfo, units
 from ridgeline.errors import warn
 from ridgeline.hardware import interference
 from ridgeline.hardware.ceilings import cpu_hardware
-from ridgeline.hardware.survey import Survey, best_points, sweep_sizes
+from ridgeline.hardware.survey import ONEDNN, Survey, best_points, sweep_sizes
 from ridgeline.progress import stage
-from ridgeline.records import Hardware
+from ridgeline.records import Hardware, SweepPoint
 
 PROBES_VERSION = 1  # raise it when a change to the probes makes cached readings incomparable
 PROBE_BUDGET_S = 3.0
-MATMUL_BUDGET_S = 0.6
+MATMUL_BUDGET_S = 0.75
 BUSY = (
     "Other programs were using the cores while the ceilings were measured, so they may be too low. "
     "They are measured again once the machine is idle."
@@ -34,9 +34,7 @@ def measure_cpu(threads: int, *, refresh: bool = False) -> Hardware:
     return with_caveats(cpu_hardware(survey, system, threads), survey)
 
 
-def cached_survey(
-    kind: str, key: object, threads: int, measure: Callable[[], Survey], *, refresh: bool
-) -> Survey:
+def cached_survey(kind: str, key: object, threads: int, measure: Callable[[], Survey], *, refresh: bool) -> Survey:
     folder = store.cache_dir("machine")
     torch_version = sysinfo.describe().versions.get("torch")
     path = folder / f"{kind}-{store.digest(PROBES_VERSION, torch_version, key)}.json"
@@ -69,7 +67,7 @@ def _survey_cpu(system: sysinfo.System, threads: int) -> Survey:
     from ridgeline.hardware import library, probes  # these import torch and NumPy; a cache hit needs neither
 
     fma_flops, caveat = None, None
-    points = []
+    points: list[SweepPoint] = []
     try:
         built = probes.load(system)
         method = f"C probes built by {native.compiler_name()}"
@@ -90,8 +88,6 @@ def _survey_cpu(system: sysinfo.System, threads: int) -> Survey:
     with library.using_threads(threads):
         if caveat:
             sizes = sweep_sizes(system, threads)
-            points = best_points(
-                [*points, *library.sweep(sizes, threads, "cpu", budget_s=PROBE_BUDGET_S / 2)]
-            )
-        rates = library.matmul_rates(("fp32", "bf16", "fp16", "int8"), "cpu", budget_s=MATMUL_BUDGET_S)
+            points = best_points([*points, *library.sweep(sizes, threads, "cpu", budget_s=PROBE_BUDGET_S / 2)])
+        rates = library.matmul_rates(("fp32", ONEDNN, "bf16", "fp16", "int8"), "cpu", budget_s=MATMUL_BUDGET_S)
     return Survey(fma_flops, rates, points, method, caveat)

@@ -57,10 +57,7 @@ def measure(
         copies = (COPY, COPY_STREAMING) if size // threads > 2 * MIB else (COPY,)
         for name, kinds in (("read", (READ,)), ("copy", copies), ("update", (UPDATE,))):
             events[name, size] = [
-                trial(library, size, kind, streams)
-                for library in libraries
-                for kind in kinds
-                for streams in (1, 4)
+                trial(library, size, kind, streams) for library in libraries for kind in kinds for streams in (1, 4)
             ]
     rates = Race(events).run(budget_s)
     return max(rates["fma", size] for size in sizes), sweep_points(rates, sizes)

@@ -12,6 +12,7 @@ from ridgeline.records import SweepPoint
 from ridgeline.records.hardware import Rate
 
 MIB = 2**20
+ONEDNN = "fp32, oneDNN"  # a key of matmul_flops, beside the dtypes
 
 
 class Survey(msgspec.Struct, frozen=True):

@@ -17,6 +17,7 @@ class MatmulRate(msgspec.Struct, frozen=True):
 
     flops: Rate
     native: bool
+    onednn_flops: Rate | None = None  # torch's other CPU library, which fp32 matmuls don't use by default
 
 
 class SweepPoint(msgspec.Struct, frozen=True):

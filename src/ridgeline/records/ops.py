@@ -9,9 +9,24 @@ from typing import NamedTuple, TypeAlias
 
 # Narrowest first within each kind, so that the order is also that of type promotion.
 ITEM_BYTES = {
-    **{"bool": 1, "uint8": 1, "int8": 1, "int16": 2, "uint16": 2, "int32": 4, "uint32": 4},
-    **{"int64": 8, "uint64": 8, "fp4x2": 1, "fp8": 1, "fp16": 2, "bf16": 2, "fp32": 4, "fp64": 8},
-    **{"complex32": 4, "complex64": 8, "complex128": 16},
+    "bool": 1,
+    "uint8": 1,
+    "int8": 1,
+    "int16": 2,
+    "uint16": 2,
+    "int32": 4,
+    "uint32": 4,
+    "int64": 8,
+    "uint64": 8,
+    "fp4x2": 1,
+    "fp8": 1,
+    "fp16": 2,
+    "bf16": 2,
+    "fp32": 4,
+    "fp64": 8,
+    "complex32": 4,
+    "complex64": 8,
+    "complex128": 16,
 }
 
 

@@ -61,17 +61,24 @@ def _peaks(rows: Sequence[Row], hardware: Hardware) -> dict[float, str]:
     return {peak: ", ".join(dtypes) for peak, dtypes in names.items()}
 
 
+def _merge_close(slopes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Roofs that lie too close to be labelled apart share the upper one's label."""
+    merged: list[dict[str, Any]] = []
+    for slope in slopes:
+        if merged and merged[-1]["y"] < 1.7 * slope["y"]:
+            merged[-1]["label"] += f", {slope['label']}"
+        else:
+            merged.append(dict(slope))
+    return merged
+
+
 def roofline(profile: Profile) -> Spec | None:
     """None if there is nothing to draw. Rows with no FLOPs have no place on a log axis."""
     hardware = profile.hardware
-    drawn = [
-        (i, row) for i, row in enumerate(profile.rows) if row.flops and row.bytes and row.time_s and row.bound
-    ]
+    drawn = [(i, row) for i, row in enumerate(profile.rows) if row.flops and row.bytes and row.time_s and row.bound]
     drawn = [(i, row) for i, row in drawn if row.time_s > 5e-4 * profile.wall_s]
     drawn = sorted(drawn, key=lambda pair: pair[1].time_s, reverse=True)[:MOST_POINTS]  # small ones on top
-    if not (
-        hardware and drawn and hardware.levels() and (peaks := _peaks([row for _, row in drawn], hardware))
-    ):
+    if not (hardware and drawn and hardware.levels() and (peaks := _peaks([row for _, row in drawn], hardware))):
         return None
     points, levels, top = [_point(*pair) for pair in drawn], hardware.levels(), max(peaks)
     left = min(top / max(levels.values()) / 8, min(p["intensity"] for p in points) / 1.6)
@@ -116,14 +123,12 @@ def roofline(profile: Profile) -> Spec | None:
     steepness = math.log(right / left) / math.log(ceiling / bottom)
     angle = alt.expr(f"-atan2(height * {steepness}, width) * 180 / PI")
     slope_labels = (
-        _chart(slopes)
+        _chart(_merge_close(slopes))
         .mark_text(align="left", baseline="bottom", dx=10, dy=-2, fontSize=10.5, angle=angle, aria=False)
         .encode(x("x"), y("y"), text="label:N")
     )
     flat_labels = (
-        _chart(flats)
-        .mark_text(align="right", baseline="bottom", dx=-4, dy=-4)
-        .encode(x("x2"), y("y"), text="label:N")
+        _chart(flats).mark_text(align="right", baseline="bottom", dx=-4, dy=-4).encode(x("x2"), y("y"), text="label:N")
     )
     dots = (
         _chart(points)
@@ -133,9 +138,7 @@ def roofline(profile: Profile) -> Spec | None:
             y("rate"),
             size=alt.Size("time_s:Q", scale=alt.Scale(range=[28, 800]), legend=None),
             color=_colour("kind", BOUND_COLOURS, [p["kind"] for p in points]),
-            tooltip=[
-                f"{key}:N" for key in ("op", "module", "time", "floor", "recoverable", "speed", "bound")
-            ],
+            tooltip=[f"{key}:N" for key in ("op", "module", "time", "floor", "recoverable", "speed", "bound")],
         )
     )
     return _finished(alt.layer(roofs, slope_labels, flat_labels, dots), height=430)
@@ -144,9 +147,7 @@ def roofline(profile: Profile) -> Spec | None:
 def _by_module(profile: Profile) -> list[tuple[str, list[Row]]]:
     groups: dict[str, list[Row]] = defaultdict(list)
     for row in profile.rows:
-        groups[INDEX.sub("*", row.module) if row.module else row.op if row.op == BETWEEN_OPS else ""].append(
-            row
-        )
+        groups[INDEX.sub("*", row.module) if row.module else row.op if row.op == BETWEEN_OPS else ""].append(row)
     named = [(fold(row.module for row in rows) or key or "(no module)", rows) for key, rows in groups.items()]
     if not any(row.module for row in profile.rows):  # plain functions: the op is all there is to go by
         by_op: dict[str, list[Row]] = defaultdict(list)
@@ -154,9 +155,10 @@ def _by_module(profile: Profile) -> list[tuple[str, list[Row]]]:
             by_op[row.label].append(row)
         named = list(by_op.items())
     named.sort(key=lambda pair: sum(row.time_s for row in pair[1]), reverse=True)
-    rest = named[MOST_MODULES:]
+    visible = sum(sum(row.time_s for row in rows) > 0.003 * profile.wall_s for _, rows in named[:MOST_MODULES])
+    rest = named[visible:]
     if len(rest) > 1:
-        named[MOST_MODULES:] = [(f"({len(rest)} others)", [row for _, rows in rest for row in rows])]
+        named[visible:] = [(f"({len(rest)} others)", [row for _, rows in rest for row in rows])]
     return named
 
 
@@ -176,9 +178,7 @@ def time_by_module(profile: Profile) -> Spec | None:
         parts = (time_s - recoverable_s - uncosted_s, recoverable_s, uncosted_s)
         for part, part_s in zip(PART_COLOURS, parts, strict=True):
             if part_s > 1e-9 * time_s:
-                bars.append(
-                    shared | {"part": part, "start": start_s * scale, "end": (start_s + part_s) * scale}
-                )
+                bars.append(shared | {"part": part, "start": start_s * scale, "end": (start_s + part_s) * scale})
                 start_s += part_s
     if not bars:
         return None
@@ -200,18 +200,12 @@ def time_by_module(profile: Profile) -> Spec | None:
         .mark_text(align="left", dy=-7, fontSize=12, limit=alt.expr("width - 64"))
         .encode(y, x=alt.value(0), text="label:N")
     )
-    times = (
-        _chart(labels)
-        .mark_text(align="right", dy=-7, fontSize=12)
-        .encode(y, x=alt.value("width"), text="time:N")
-    )
+    times = _chart(labels).mark_text(align="right", dy=-7, fontSize=12).encode(y, x=alt.value("width"), text="time:N")
     return _finished(alt.layer(drawn, names, times), height=36 * len(labels) + 70)
 
 
 def _finished(chart: Any, *, height: int) -> Spec:
-    sized = chart.properties(
-        width="container", height=height, autosize={"type": "fit", "contains": "padding"}
-    )
+    sized = chart.properties(width="container", height=height, autosize={"type": "fit", "contains": "padding"})
     spec: Spec = sized.to_dict(validate=False)
     del spec["$schema"]  # an address that nothing needs, in a page that must work offline
     return spec

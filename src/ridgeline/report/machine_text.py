@@ -37,8 +37,7 @@ def _facts(hardware: Hardware, system: System) -> Iterator[tuple[str, str]]:
     if hardware.kind == "cpu":
         yield "Cores", f"{system.usable_cores} usable, of {units.plural(system.logical_cpus, 'logical CPU')}"
         caches = (
-            f"{level} {units.cache_size(cache.bytes)} "
-            + ("a core" if cache.cores == 1 else f"for {cache.cores}")
+            f"{level} {units.cache_size(cache.bytes)} " + ("a core" if cache.cores == 1 else f"for {cache.cores}")
             for level, cache in system.caches.items()
         )
         yield "Caches", ", ".join(caches) or "not reported"
@@ -74,9 +73,9 @@ def _ceilings(measured: Sequence[Hardware]) -> Table:
     table.add_row("Ridge point", *ridges, "fp32 peak / DRAM")
     for dtype, rate in main.matmul.items():
         rates = (units.flop_rate(h.matmul[dtype].flops if dtype in h.matmul else None) for h in measured)
-        table.add_row(
-            f"torch matmul, {dtype}", *rates, "native" if rate.native else Text("emulated", "yellow")
-        )
+        table.add_row(f"torch matmul, {dtype}", *rates, "native" if rate.native else Text("emulated", "yellow"))
+        if rate.onednn_flops:
+            table.add_row("  through oneDNN", *(units.flop_rate(h.matmul[dtype].onednn_flops) for h in measured))
     return table
 
 
@@ -90,8 +89,6 @@ def _sweep(measured: Sequence[Hardware]) -> Table:
         cells = []
         for points in by_size:
             point = points.get(size)
-            cells += (
-                [units.figure(r / 1e9) for r in (point.read, point.copy, point.update)] if point else [""] * 3
-            )
+            cells += [units.figure(r / 1e9) for r in (point.read, point.copy, point.update)] if point else [""] * 3
         table.add_row(units.cache_size(size), *cells)
     return table

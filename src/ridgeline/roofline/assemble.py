@@ -17,9 +17,7 @@ def _known_total(rows: Sequence[Row], values: Iterable[N | None]) -> N | None:
     """Unknown, not zero, if every row that does any work is unknown."""
     listed = list(values)
     known = [value for value in listed if value is not None]
-    working = [
-        v for row, v in zip(rows, listed, strict=True) if row.op != BETWEEN_OPS and row.family != "view"
-    ]
+    working = [v for row, v in zip(rows, listed, strict=True) if row.op != BETWEEN_OPS and row.family != "view"]
     return None if working and all(value is None for value in working) else sum(known)
 
 

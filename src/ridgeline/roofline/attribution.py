@@ -37,14 +37,11 @@ def contraction_dtype(call: Call, hardware: Hardware) -> str | None:
 
 
 def score(calls: Sequence[Call], hardware: Hardware) -> list[Scored]:
-    return [
-        Scored(
-            call,
-            layer_key(call),
-            call.cost and floor(call.cost, contraction_dtype(call, hardware), touched, hardware),
-        )
-        for call, touched in zip(calls, accesses(calls), strict=True)
-    ]
+    scored = []
+    for call, touched in zip(calls, accesses(calls), strict=True):
+        least = floor(call.cost, contraction_dtype(call, hardware), touched, hardware) if call.cost else None
+        scored.append(Scored(call, layer_key(call), least))
+    return scored
 
 
 def attribute(steps: Sequence[TimedStep], hardware: Hardware, wall_s: float) -> Attribution:

@@ -133,9 +133,7 @@ def _recording(name: str) -> Iterator[Run]:
         wall_s = timing.clock() - start
     calls = calls_of(capture, capture.steps()[0])
     note = "Recorded once, with no warm-up: the times include first-call costs and the profiler's own."
-    run = _Measurement(
-        capture.device, _hardware(capture.device), calls, True, [calls], [wall_s], meter, [note]
-    )
+    run = _Measurement(capture.device, _hardware(capture.device), calls, True, [calls], [wall_s], meter, [note])
     result._profile = _finish(name, run, subtract_overhead=False)
 
 

@@ -26,9 +26,7 @@ def load(path: str | os.PathLike[str]) -> Profile:
         if header.format is not None:
             store.check_format(header.format, path)
         if header.format is None or not header.rows:
-            raise InputError(
-                f"{path} is JSON, but not a profile. Save one with: ridgeline profile -o FILE.json"
-            )
+            raise InputError(f"{path} is JSON, but not a profile. Save one with: ridgeline profile -o FILE.json")
         return msgspec.json.decode(data, type=Profile)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"{path} isn't a readable profile: {first_line(error)}") from None

@@ -75,9 +75,7 @@ def accesses(calls: Sequence[Call]) -> list[list[Access]]:
 
 def peak_memory_bytes(calls: Sequence[Call]) -> int:
     """Tensors that the step finds in place, such as weights, plus the most that it has allocated at once."""
-    blocks = sorted(
-        (a for c in calls for event in c.events() for a in event.allocations), key=lambda a: a.at_s
-    )
+    blocks = sorted((a for c in calls for event in c.events() for a in event.allocations), key=lambda a: a.at_s)
     born_s: dict[int, float] = {}
     live: dict[int, int] = {}
     now = peak = 0

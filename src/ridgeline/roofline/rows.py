@@ -95,9 +95,7 @@ def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Sample
         bytes=work.bytes if work else None,
         bound=None if floor_s is None else _bound(floors),
         level=max(floors, key=lambda floor: floor.memory_s).level if floors else None,
-        layers=[
-            Layer(layer.module, len(times), sum(times), samples[layer]) for layer, times in layers.items()
-        ],
+        layers=[Layer(layer.module, len(times), sum(times), samples[layer]) for layer, times in layers.items()],
     )
 
 

@@ -36,9 +36,7 @@ def calls_of(capture: Capture, step: Op) -> list[Call]:
     calls = find_calls(step, capture.owners())
     read = [t for call in calls if call.cost for t in call.cost.reads if t.identity and t.ndim and t.numel()]
     if read and not any(t.storage for t in read):
-        raise InputError(
-            "These tensors are fake or meta, so their ops take no real time. Use ridgeline.count."
-        )
+        raise InputError("These tensors are fake or meta, so their ops take no real time. Use ridgeline.count.")
     return calls
 
 
@@ -72,7 +70,7 @@ class Runner:
 
 class _Waiting(TorchDispatchMode):
     def __init__(self, device: str) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._device = device
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -167,13 +167,9 @@ class _Walk:
         if fused := FUSED_KERNEL.fullmatch(op.name):
             self._add_unknown(op, fused[1], "compiled", place)
             return
-        if op.name.startswith(COMPILED_GRAPH) and not any(
-            FUSED_KERNEL.fullmatch(c.name) for c in op.children
-        ):
+        if op.name.startswith(COMPILED_GRAPH) and not any(FUSED_KERNEL.fullmatch(c.name) for c in op.children):
             # Unless told to, Inductor gives its CPU kernels no events: they are the graph's own time.
-            self.calls.append(
-                Call(COMPILED_KERNELS, place.module, place.phase, "compiled", None, op, own=[op])
-            )
+            self.calls.append(Call(COMPILED_KERNELS, place.module, place.phase, "compiled", None, op, own=[op]))
         else:
             if (gap := self._gaps.get((place.module, place.phase))) is None:
                 gap = Call(BETWEEN_OPS, place.module, place.phase, None, FREE, op)

@@ -1,9 +1,11 @@
 """Runs code under torch's profiler. One path serves live, fake and meta tensors."""
 
+import ctypes
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from ridgeline.trace.events import Events
 from ridgeline.trace.modules import ModuleMarks
 
 STEP = "ridgeline.step"
+LOG_ERRORS = 2
 NESTED = (
     "Another torch profiler is running, and starting a second one empties the first. "
     "Call Ridgeline outside torch.profiler, and don't start a profiler inside the code that Ridgeline runs."
@@ -37,6 +40,26 @@ def _quiet_kineto() -> Iterator[None]:
     finally:
         if ours:
             del os.environ["KINETO_LOG_LEVEL"]
+
+
+@cache
+def _log_level() -> ctypes.c_int:
+    """torch's C++ log level, which Python has no call to set."""
+    for library in (Path(torch.__file__).parent / "lib").glob("*c10.*"):
+        with suppress(OSError, ValueError):
+            return ctypes.c_int.in_dll(ctypes.CDLL(str(library)), "FLAGS_caffe2_log_level")
+    return ctypes.c_int()
+
+
+@contextmanager
+def _quiet_allocator() -> Iterator[None]:
+    """It warns whenever the code frees a tensor that is older than the profiler, which is normal."""
+    level = _log_level()
+    before, level.value = level.value, max(level.value, LOG_ERRORS)
+    try:
+        yield
+    finally:
+        level.value = before
 
 
 class Capture:
@@ -63,7 +86,7 @@ class Capture:
         with _quiet_kineto():
             profiler.__enter__()
         try:
-            with self._marks.marking() if self._detailed else nullcontext():
+            with _quiet_allocator(), self._marks.marking() if self._detailed else nullcontext():
                 yield
         except RuntimeError as error:
             if "Profiler is already enabled" in str(error):
@@ -98,8 +121,6 @@ class Capture:
         if not steps:
             raise InputError(NESTED)
         for step in steps:
-            step.children += [
-                op for op in roots if op.name != STEP and step.start_s <= op.start_s < step.end_s
-            ]
+            step.children += [op for op in roots if op.name != STEP and step.start_s <= op.start_s < step.end_s]
             step.children.sort(key=lambda op: op.start_s)
         return steps

@@ -49,9 +49,7 @@ def _argument(value: Any, concrete: Any = None) -> Arg:
         if value.layout not in (torch.strided, torch._mkldnn):  # type: ignore[attr-defined]
             return None  # a sparse tensor's cost depends on its values
         strides = tuple(value.strides) or None
-        return Tensor(
-            tuple(value.sizes), dtype_name(value.dtype), strides, value.storage_data_ptr, value.impl_ptr
-        )
+        return Tensor(tuple(value.sizes), dtype_name(value.dtype), strides, value.storage_data_ptr, value.impl_ptr)
     if isinstance(value, list):
         return [_argument(item) for item in value]
     value = concrete if value is None else value
@@ -110,9 +108,7 @@ class Events:
 
     def _convert(self, event: Any, modules: Mapping[str, str]) -> Op:
         name, fields, flat = event.name, event.extra_fields, self._flat.get(event.correlation_id)
-        op = Op(
-            name, self._seconds(event.start_time_ns), self._seconds(event.end_time_ns), LazyArgs(fields, flat)
-        )
+        op = Op(name, self._seconds(event.start_time_ns), self._seconds(event.end_time_ns), LazyArgs(fields, flat))
         op.end_s = max(op.start_s, op.end_s)  # a scope that was still open has no end
         op.composite = fields.scope != RecordScope.FUNCTION or ("::" in name and _is_composite(name))
         op.module = modules.get(name)
@@ -123,12 +119,8 @@ class Events:
         for child in event.children:
             if (tag := child.tag) == _EventType.TorchOp:
                 op.children.append(self._convert(child, modules))
-            elif tag == _EventType.Allocation and self.device.startswith(
-                (block := child.extra_fields).device.type
-            ):
-                allocations.append(
-                    Allocation(block.ptr, block.alloc_size, self._seconds(child.start_time_ns))
-                )
+            elif tag == _EventType.Allocation and self.device.startswith((block := child.extra_fields).device.type):
+                allocations.append(Allocation(block.ptr, block.alloc_size, self._seconds(child.start_time_ns)))
         op.allocations = allocations
         return op
 

@@ -54,9 +54,7 @@ class ModuleMarks:
     def marking(self) -> Iterator[None]:
         compiles = torch._dynamo.callback_handler
         with ExitStack() as undo, warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", message=r"Using `torch.compile\(module\)` when there are global"
-            )
+            warnings.filterwarnings("ignore", message=r"Using `torch.compile\(module\)` when there are global")
             # A graph compiled with the hooks in place would depend on them, and be compiled again later.
             compiles.register_start_callback(self._remove)
             undo.callback(compiles.remove_start_callback, self._remove)

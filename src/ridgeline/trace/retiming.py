@@ -8,11 +8,7 @@ from ridgeline.records import Op
 
 
 def _without_modules(op: Op) -> list[Op]:
-    return [
-        below
-        for child in op.children
-        for below in ([child] if child.module is None else _without_modules(child))
-    ]
+    return [below for child in op.children for below in ([child] if child.module is None else _without_modules(child))]
 
 
 def retime(detailed: Op, light: Op) -> dict[Op, Op] | None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 from safetensors import SafetensorError
-from transformers.utils import cached_file  # type: ignore[attr-defined]
+from transformers.utils import cached_file
 
 from ridgeline.errors import InputError, first_line
 from ridgeline.progress import stage
@@ -33,9 +33,7 @@ def build(source: str, options: Options) -> Workload:
     if mode == "decode" and not skeleton.can_generate():
         raise InputError(f"{type(skeleton).__name__} doesn't generate tokens. Use --mode forward or train.")
     memory.check_weights_fit(name, sum(p.numel() for p in skeleton.parameters()), dtype, mode, device)
-    maker = InputMaker(
-        skeleton, source, options.batch or 1, options.seq, spare_positions=int(mode == "decode")
-    )
+    maker = InputMaker(skeleton, source, options.batch or 1, options.seq, spare_positions=int(mode == "decode"))
     inputs = {key: t.to(device, dtype if t.is_floating_point() else None) for key, t in maker.make().items()}
 
     stage(f"Loading {name}")
@@ -50,9 +48,7 @@ def build(source: str, options: Options) -> Workload:
             if mode == "decode":
                 step = _decoding(model, run, inputs)
             else:
-                extra = (
-                    {"use_cache": False} if "use_cache" in inspect.signature(model.forward).parameters else {}
-                )
+                extra = {"use_cache": False} if "use_cache" in inspect.signature(model.forward).parameters else {}
                 make = steps.training if mode == "train" else steps.inference
                 step = make(model, lambda: run(**inputs, **extra))
             stage("Compiling" if options.compile else "Running it once")
@@ -61,9 +57,7 @@ def build(source: str, options: Options) -> Workload:
         raise
     except Exception as error:
         way_out = "Try --dtype fp32." if "not implemented for" in str(error) else SCRIPT_INSTEAD
-        raise InputError(
-            f"{name} failed on the inputs made up for it: {first_line(error)} {way_out}"
-        ) from None
+        raise InputError(f"{name} failed on the inputs made up for it: {first_line(error)} {way_out}") from None
     return Workload(name, step, settings, notes)
 
 
@@ -94,7 +88,7 @@ def _instantiate(config: Any, options: Options, dtype: torch.dtype = torch.float
         if (kind := getattr(transformers, architecture, None)) is not None:
             return kind._from_config(config, dtype=dtype)
     generates = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and options.mode == "decode"
-    fallback = transformers.AutoModelForCausalLM if generates else transformers.AutoModel
+    fallback: Any = transformers.AutoModelForCausalLM if generates else transformers.AutoModel
     return fallback.from_config(config, dtype=dtype, trust_remote_code=False)
 
 
@@ -103,21 +97,15 @@ def _skeleton(config: Any, options: Options) -> Any:
         with torch.device("meta"):
             return _instantiate(config, options)
     except Exception as error:
-        raise InputError(
-            f"Can't build a {config.model_type} model from its config: {first_line(error)}"
-        ) from None
+        raise InputError(f"Can't build a {config.model_type} model from its config: {first_line(error)}") from None
 
 
 def _load(source: str, skeleton: Any, dtype: torch.dtype, options: Options) -> tuple[Any, list[str]]:
     try:
-        if not any(
-            cached_file(source, file, _raise_exceptions_for_missing_entries=False) for file in WEIGHT_FILES
-        ):
+        if not any(cached_file(source, file, _raise_exceptions_for_missing_entries=False) for file in WEIGHT_FILES):
             note = "There are no safetensors weights (pickles are never loaded), so the weights are random."
             return _instantiate(skeleton.config, options, dtype), [note]
-        return type(skeleton).from_pretrained(
-            source, config=skeleton.config, dtype=dtype, use_safetensors=True
-        ), []
+        return type(skeleton).from_pretrained(source, config=skeleton.config, dtype=dtype, use_safetensors=True), []
     except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
         if memory.is_out_of_memory(error):
             raise
@@ -129,7 +117,7 @@ def _decoding(model: Any, run: Any, inputs: dict[str, torch.Tensor]) -> Step:
     with torch.no_grad():
         prefill = model.eval()(**inputs, use_cache=True)
     key, cache = next(((k, v) for k, v in prefill.items() if isinstance(v, transformers.Cache)), (None, None))
-    if key is None:
+    if key is None or cache is None:
         raise InputError(f"{type(model).__name__} keeps no cache to decode from. Use --mode forward.")
     if "decoder_input_ids" in inputs:
         encoded = transformers.modeling_outputs.BaseModelOutput(prefill["encoder_last_hidden_state"])

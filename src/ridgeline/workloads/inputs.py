@@ -33,9 +33,7 @@ class InputMaker:
         names = [main] if isinstance(main, str) else list(main)
         # A contrastive model, such as CLIP, needs both its towers fed.
         if not self._model.can_generate() and hasattr(self.config, "text_config"):
-            names += [
-                name for name in ("input_ids", "pixel_values", "input_features") if name in self._accepts
-            ]
+            names += [name for name in ("input_ids", "pixel_values", "input_features") if name in self._accepts]
         if self.config.is_encoder_decoder and "decoder_input_ids" in self._accepts:
             names.append("decoder_input_ids")
         makers = {
@@ -49,14 +47,10 @@ class InputMaker:
             "input_values": self._waveform,
         }
         if unknown := [name for name in names if name not in makers]:
-            raise InputError(
-                f"Can't make up {unknown[0]!r} for {type(self._model).__name__}. {SCRIPT_INSTEAD}"
-            )
+            raise InputError(f"Can't make up {unknown[0]!r} for {type(self._model).__name__}. {SCRIPT_INSTEAD}")
         inputs = {name: makers[name]() for name in dict.fromkeys(names)}
         if self._wanted_seq and self.seq is None:
-            raise InputError(
-                f"{type(self._model).__name__} takes no tokens, so --seq doesn't apply. Leave it out."
-            )
+            raise InputError(f"{type(self._model).__name__} takes no tokens, so --seq doesn't apply. Leave it out.")
         return inputs
 
     def _tokens(self, config: Any, default: int) -> torch.Tensor:
@@ -66,9 +60,7 @@ class InputMaker:
             limit -= 2  # its positions start after the padding index
         self.seq = self._wanted_seq or self.seq or min(default, limit or default)
         if limit and self.seq > limit:
-            raise InputError(
-                f"--seq {self.seq} is longer than this model's positions allow. Use at most {limit}."
-            )
+            raise InputError(f"--seq {self.seq} is longer than this model's positions allow. Use at most {limit}.")
         # Special tokens sit at either end of a vocabulary, and some of them change what a model does.
         size = getattr(config, "vocab_size", None) or 256
         tokens = torch.randint(size // 4, max(size // 2, size // 4 + 1), (self.batch, self.seq))
@@ -98,12 +90,8 @@ class InputMaker:
         try:
             extractor = transformers.AutoFeatureExtractor.from_pretrained(self.source)
         except (OSError, ValueError, ImportError):
-            raise InputError(
-                f"The model has no feature extractor to make audio with. {SCRIPT_INSTEAD}"
-            ) from None
+            raise InputError(f"The model has no feature extractor to make audio with. {SCRIPT_INSTEAD}") from None
         rate = extractor.sampling_rate
         noise = np.random.default_rng(0).normal(0, 0.1, (self.batch, AUDIO_S * rate))
-        features: torch.Tensor = extractor(list(noise), sampling_rate=rate, return_tensors="pt")[
-            "input_features"
-        ]
+        features: torch.Tensor = extractor(list(noise), sampling_rate=rate, return_tensors="pt")["input_features"]
         return features

@@ -61,9 +61,7 @@ def build(path: Path, function: str, options: Options) -> Workload:
             step = _model_step(*made, options)
         unused = [key for key in unused if key != "mode" or options.mode == "decode"]
     elif isinstance(made, nn.Module):
-        raise InputError(
-            f"{function} returns a model without inputs. Return (model, inputs) or lambda: model(x)."
-        )
+        raise InputError(f"{function} returns a model without inputs. Return (model, inputs) or lambda: model(x).")
     else:
         step = steps.compiled(made if callable(made) else _bind(fn, keywords), options.compile)
     if unused := [key for key in unused if given[key] not in ("cpu", "forward")]:
@@ -110,12 +108,8 @@ def _find(module: ModuleType, path: Path, function: str) -> Callable[..., Any]:
         raise InputError(f"{function} in {path} is a {type(fn).__name__}, not a function.")
     names = [n for n, v in vars(module).items() if inspect.isfunction(v) and v.__module__ == module.__name__]
     close = difflib.get_close_matches(function, names, n=1)
-    way_out = (
-        f"Did you mean {close[0]}?" if close else f"It defines: {', '.join(names[:12]) or 'no functions'}."
-    )
-    problem = (
-        f"{path} has no function named {function!r}." if function else f"Name a function: {path}:function."
-    )
+    way_out = f"Did you mean {close[0]}?" if close else f"It defines: {', '.join(names[:12]) or 'no functions'}."
+    problem = f"{path} has no function named {function!r}." if function else f"Name a function: {path}:function."
     raise InputError(f"{problem} {way_out}")
 
 

@@ -58,13 +58,7 @@ def _loss(output: Any) -> torch.Tensor:
         labels = torch.arange(len(logits), device=logits.device) % logits.shape[-1]
         return nn.functional.cross_entropy(logits.float(), labels)
     while not isinstance(output, torch.Tensor):
-        values = (
-            output.values()
-            if isinstance(output, Mapping)
-            else output
-            if isinstance(output, tuple | list)
-            else ()
-        )
+        values = output.values() if isinstance(output, Mapping) else output if isinstance(output, tuple | list) else ()
         if (output := next((value for value in values if value is not None), None)) is None:
             raise InputError("The model returns no tensor, so --mode train can't make a loss from it.")
     return output.float().square().mean()

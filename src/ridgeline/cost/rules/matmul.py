@@ -84,9 +84,9 @@ def int4_weight_mm(x: Tensor, packed: Tensor, group_size: int, scales: Tensor) -
 def allocated_shape(op: Op, rank: int) -> list[int]:
     """The shape of a quantised op's output. Its weight is an opaque object, but it allocates in sight."""
     for child in op.walk():
-        if child.name in ("aten::empty", "aten::_empty_affine_quantized") and child.args:
-            shape = child.args[0]
-            if isinstance(shape, list) and len(shape) == rank:
+        if child.name in ("aten::empty", "aten::_empty_affine_quantized", "aten::resize_") and child.args:
+            shape = child.args[1 if child.name == "aten::resize_" else 0]
+            if isinstance(shape, list) and len(shape) == rank and shape != [0]:
                 return [length for length in shape if isinstance(length, int)]
     raise Unknown
 

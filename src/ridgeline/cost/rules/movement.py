@@ -9,8 +9,19 @@ from ridgeline.records import Arg, Op, Tensor
 
 # c10::ScalarType, which is how a dtype argument is recorded.
 SCALAR_TYPES = {
-    **{0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "fp16", 6: "fp32", 7: "fp64"},
-    **{8: "complex32", 9: "complex64", 10: "complex128", 11: "bool", 15: "bf16"},
+    0: "uint8",
+    1: "int8",
+    2: "int16",
+    3: "int32",
+    4: "int64",
+    5: "fp16",
+    6: "fp32",
+    7: "fp64",
+    8: "complex32",
+    9: "complex64",
+    10: "complex128",
+    11: "bool",
+    15: "bf16",
     **dict.fromkeys((23, 24, 25, 26), "fp8"),
 }
 

@@ -10,9 +10,7 @@ from ridgeline.records import Arg, Op, Tensor
 Ints = Sequence[int]
 
 
-def _pool(
-    x: Tensor, axes: int, window: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil: bool
-) -> Cost:
+def _pool(x: Tensor, axes: int, window: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil: bool) -> Cost:
     window = per_axis(window, axes)
     settings = (per_axis(values, axes) for values in (stride or window, padding, dilation))
     lengths, touched = [], leading(x, axes)

@@ -42,9 +42,7 @@ def recurrent(x: Tensor, *rest: Any) -> Cost:
 
 
 @builtin("recurrent", "mkldnn_rnn_layer")
-def onednn_layer(
-    x: Tensor, w_input: Tensor, w_hidden: Tensor, b1: Arg, b2: Arg, h: Tensor, c: Tensor
-) -> Cost:
+def onednn_layer(x: Tensor, w_input: Tensor, w_hidden: Tensor, b1: Arg, b2: Arg, h: Tensor, c: Tensor) -> Cost:
     # Without biases, their places hold stand-ins that are shaped like the weights.
     biases = [b for b in (b1, b2) if isinstance(b, Tensor) and b.ndim == 1]
     return _forward(x, (w_input, w_hidden, *biases), (h, c))

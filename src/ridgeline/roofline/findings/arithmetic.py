@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 
 from ridgeline import units
+from ridgeline.cost.rules.attention import MATH_BACKWARD
 from ridgeline.records import Finding, Row
 from ridgeline.records.ops import ITEM_BYTES
 from ridgeline.roofline.evidence import Evidence, describe, listing, pace
-from ridgeline.trace.calls import CONTRACTIONS, MATH_ATTENTION, MATH_BACKWARD
+from ridgeline.trace.calls import CONTRACTIONS, MATH_ATTENTION
 
 FEW_ROWS = 16  # fewer rows than this can't pay for loading a weight on any current hardware
 REMEDIES = {
@@ -94,9 +95,7 @@ def streamed_weights(evidence: Evidence) -> Iterator[Finding]:
     # Intensity is 2 FLOPs for each input row and weight element, so this many rows reach the ridge.
     ridge = evidence.hardware.ridge(top.dtype or "fp32") or evidence.hardware.ridge() or 0
     batch = math.ceil(ridge * item_bytes / 2)
-    narrower = f" 8-bit weights would cut that floor to {units.seconds(floor_s / item_bytes)}." * (
-        item_bytes > 1
-    )
+    narrower = f" 8-bit weights would cut that floor to {units.seconds(floor_s / item_bytes)}." * (item_bytes > 1)
     yield Finding(
         kind="streamed-weights",
         title=f"Weights are streamed from {top.level} for {'one token' if inputs == 1 else f'{inputs} rows'}",
@@ -141,16 +140,25 @@ def _contraction_advice(evidence: Evidence, family: str, top: Row, achieved: flo
     rates = evidence.hardware.matmul if evidence.hardware else {}
     sentences = []
     library = rates.get(top.dtype or "")
-    if library and achieved > 0.85 * library.flops:
+    peak = evidence.hardware.peak_flops.get(top.dtype or "") if evidence.hardware else None
+    if family == "matmul" and library and peak and library.flops < 0.6 * peak:
+        sentences.append(
+            f"The library is the limit: even on large squares, torch's matmul reaches only "
+            f"{units.flop_rate(library.flops)} here, {units.percent(library.flops / peak)} of the peak."
+        )
+        if library.onednn_flops and library.onednn_flops > 1.3 * library.flops:
+            sentences.append(
+                f"oneDNN reaches {units.flop_rate(library.onednn_flops)}, and nn.Linear uses it when its input is "
+                "x.to_mkldnn()."
+            )
+    elif library and achieved > 0.85 * library.flops and family == "matmul":
         sentences.append(
             f"That is near the {units.flop_rate(library.flops)} of torch's best matmul here, so the rest "
             "needs a better kernel or less arithmetic."
         )
     else:
         if library:
-            sentences.append(
-                f"torch's matmul reaches {units.flop_rate(library.flops)} here on large squares."
-            )
+            sentences.append(f"torch's matmul reaches {units.flop_rate(library.flops)} here on large squares.")
         sentences.append(REMEDIES[family if evidence.on_cpu or family != "matmul" else "gpu matmul"])
     if faster := [
         f"{dtype} ({rate.flops / library.flops:.1f}x)"

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from ridgeline import units
 from ridgeline.records import BETWEEN_OPS, Finding
@@ -9,6 +10,7 @@ from ridgeline.roofline.evidence import Evidence, describe, listing, pace
 from ridgeline.roofline.rows import Scored, fold
 
 FUSABLE = ("pointwise", "reduction")
+TRANSCENDENTAL = ("exp", "log", "tanh", "erf", "sin", "cos", "sigmoid", "gelu", "silu", "gelu_backward")
 MOST_FINDINGS = 3  # of one kind
 
 
@@ -32,9 +34,7 @@ def _chains(calls: Sequence[Scored]) -> Iterator[list[Scored]]:
             chain, made, linked = [], set(), False
         if item and fusable and item.call.cost:
             # Where addresses weren't recorded, being next to each other has to do.
-            linked |= bool(chain) and any(
-                t.storage in made or t.storage is None for t in item.call.cost.reads
-            )
+            linked |= bool(chain) and any(t.storage in made or t.storage is None for t in item.call.cost.reads)
             chain.append(item)
             made |= _made(item)
 
@@ -95,7 +95,7 @@ def foldable_batch_norm(evidence: Evidence) -> Iterator[Finding]:
     working = [i for i in evidence.calls if i.call.family != "view" and i.call.name != BETWEEN_OPS]
     norms = [
         item
-        for before, item in zip(working, working[1:], strict=False)
+        for before, item in pairwise(working)
         if before.call.family == "convolution"
         and item.call.name == "aten::batch_norm"
         and (item.call.op.args or [True] * 6)[5] is False  # training
@@ -121,13 +121,9 @@ def copies(evidence: Evidence) -> Iterator[Finding]:
     if top.short_op in ("cat", "stack"):
         advice = "Write the parts into a buffer allocated once. For a KV cache, that is a static cache."
     elif top.short_op in ("to", "_to_copy", "type_as"):
-        advice = (
-            "Convert once, outside the step. Autocast converts the weights again each time it is entered."
-        )
+        advice = "Convert once, outside the step. Autocast converts the weights again each time it is entered."
     else:
-        advice = (
-            "Have the op before it produce the layout that is needed, or let torch.compile fuse the copy."
-        )
+        advice = "Have the op before it produce the layout that is needed, or let torch.compile fuse the copy."
     yield Finding(
         kind="copies",
         title="Data is copied without being computed on",
@@ -153,12 +149,15 @@ def slow_passes(evidence: Evidence) -> Iterator[Finding]:
             advice = "torch's CPU pooling is vectorised over channels, so try torch.channels_last."
         elif top.op == "aten::embedding_dense_backward":
             advice = "It writes a gradient for the whole table. nn.Embedding(sparse=True) writes only the rows used."
+        elif top.short_op.rstrip("_") in TRANSCENDENTAL and evidence.on_cpu:
+            advice = (
+                "Evaluating the function takes tens of instructions, where the floor counts one. A fused op or "
+                "torch.compile may use a faster routine, but expect only part of this back."
+            )
         elif top.family == "optimizer":
             advice = "It is fused already. Accumulating gradients over several batches runs it less often."
         else:
-            advice = (
-                "Work in place or with out= where you can, or let torch.compile fuse it with its neighbours."
-            )
+            advice = "Work in place or with out= where you can, or let torch.compile fuse it with its neighbours."
         yield Finding(
             kind="slow-op",
             title=f"{top.short_op} runs at {units.percent(floor_s / time_s)} of the limit",

@@ -1,0 +1,35 @@
+"""How close well-run ops come to their floors. Target: within 1.5x."""
+
+import statistics
+
+import torch
+from harness import Scorecard, ratio_text
+
+import ridgeline
+
+ROUNDS = 3
+
+
+def main() -> None:
+    card = Scorecard()
+    a, b, out = torch.randn(3, 2048, 2048)
+    x, y = torch.ones(2, 2**27)  # 512 MiB each
+    packed_a, packed_b = a.to_mkldnn(), b.to_mkldnn()
+    cases = {
+        "2048-cubed matmul, torch.mm": lambda: torch.mm(a, b, out=out),
+        "2048-cubed matmul, oneDNN": lambda: torch.nn.functional.linear(packed_a, packed_b),
+        "x += 1, 512 MiB": lambda: x.add_(1),
+        "x += y, 512 MiB each": lambda: x.add_(y),
+    }
+    ratios = {name: [] for name in cases}
+    for _ in range(ROUNDS):
+        for name, fn in cases.items():
+            row = max(ridgeline.profile(fn).rows, key=lambda row: row.time_s)
+            ratios[name].append(row.time_s / row.floor_s)
+    for name, measured in ratios.items():
+        card.add(name, f"{ratio_text(measured)} its floor", 1 / 1.1 <= statistics.median(measured) <= 1.5)
+    card.finish()
+
+
+if __name__ == "__main__":
+    main()

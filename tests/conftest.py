@@ -1,0 +1,69 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+from support import require
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_environment(tmp_path_factory):
+    """Tests share one cache, so the machine is measured once. None touches the user's cache or the network."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RIDGELINE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        yield
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the command in a process of its own, in the test's folder."""
+
+    def run(*args, status=0, env=None):
+        done = subprocess.run(
+            [sys.executable, "-m", "ridgeline", *map(str, args)],
+            cwd=tmp_path,
+            env=os.environ | (env or {}),
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == status, done.stderr
+        assert status == 3 or "Traceback" not in done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = require("chromium", "chromium-browser", "google-chrome")
+    offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=offline)
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens a report, and fails the test if it logs an error or asks for anything but itself."""
+    problems, pages = [], []
+
+    def open_(path, width=1280, scheme="light"):
+        page = browser.new_page(viewport={"width": width, "height": 900}, color_scheme=scheme)
+        page.on("pageerror", problems.append)
+        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+        page.on("request", lambda request: request.url != path.as_uri() and problems.append(request.url))
+        page.goto(path.as_uri())
+        page.wait_for_function("[...document.querySelectorAll('.chart')].every(c => c.querySelector('svg'))")
+        pages.append(page)
+        return page
+
+    yield open_
+    for page in pages:
+        page.close()
+    assert problems == []

@@ -1,0 +1,75 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from msgspec.structs import replace
+from support import MIB, PAPER_CPU, paper_profile
+from torch import nn
+
+from ridgeline.records import MatmulRate
+
+
+def findings(fn, **options):
+    with torch.no_grad():
+        return {finding.kind: finding for finding in paper_profile(fn, **options).findings}
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_a_dtype_is_blamed_only_where_it_is_emulated(native):
+    hardware = replace(PAPER_CPU, matmul={"fp32": MatmulRate(90e9, True), "fp16": MatmulRate(20e9, native)})
+    a = torch.ones(256, 256, dtype=torch.float16)
+    assert ("emulated-dtype" in findings(lambda: a @ a, hardware=hardware)) != native
+
+
+def test_a_slow_library_is_told_apart_from_a_bad_shape():
+    hardware = replace(PAPER_CPU, matmul={"fp32": MatmulRate(40e9, True, 90e9)})
+    a = torch.ones(256, 256)
+    assert "oneDNN reaches 90.0 GFLOP/s" in findings(lambda: a @ a, hardware=hardware)["slow-matmul"].advice
+
+
+def test_a_chain_of_passes_has_all_but_one_at_stake():
+    x = torch.ones(MIB)
+    finding = findings(lambda: (x * 2 + 1).relu(), time_s=lambda item: 1e-3 if item.call.cost.bytes else 0)
+    assert finding["fusable-chain"].at_stake_s == pytest.approx(2e-3)
+
+
+def test_unrelated_passes_are_no_chain():
+    x, y = torch.ones(MIB), torch.ones(MIB)
+    assert "fusable-chain" not in findings(lambda: (x * 2, y + 1))
+
+
+@pytest.mark.parametrize(("tokens", "streamed"), [(1, True), (256, False)])
+def test_weights_streamed_for_one_token(tokens, streamed):
+    layer, x = nn.Linear(2048, 4096), torch.ones(tokens, 2048)
+    assert ("streamed-weights" in findings(lambda: layer(x))) == streamed
+
+
+def test_copies():
+    x = torch.ones(1024, 1024)
+    assert "contiguous [1024,1024]" in findings(lambda: x.t().contiguous())["copies"].detail
+
+
+def test_tiny_ops():
+    x = torch.ones(4)
+    assert "50 ops" in findings(lambda: [x + x for _ in range(50)], time_s=lambda _: 5e-6)["tiny-ops"].detail
+
+
+@pytest.mark.parametrize(("dropout", "unfused"), [(0.1, True), (0.0, False)])
+def test_unfused_attention(dropout, unfused):
+    q = torch.ones(1, 4, 128, 64)
+    found = findings(lambda: F.scaled_dot_product_attention(q, q, q, dropout_p=dropout))
+    assert ("unfused-attention" in found) == unfused
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_batch_norm_folds_only_in_inference(training):
+    model, x = nn.Sequential(nn.Conv2d(4, 32, 1), nn.BatchNorm2d(32)).train(training), torch.ones(2, 4, 64, 64)
+    assert ("foldable-batch-norm" in findings(lambda: model(x))) != training
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_unfused_optimizer(fused):
+    weight = nn.Parameter(torch.ones(MIB))
+    weight.grad = torch.ones(MIB)
+    optimizer = torch.optim.AdamW([weight], fused=fused)
+    optimizer.step()
+    assert ("unfused-optimizer" in findings(optimizer.step)) != fused

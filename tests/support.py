@@ -1,0 +1,56 @@
+"""Helpers that tests in several folders share."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from ridgeline.records import Hardware
+
+FIXTURES = Path(__file__).parent / "fixtures"
+KIB, MIB = 2**10, 2**20
+
+# Round figures, so that a floor can be worked out on paper.
+PAPER_CPU = Hardware(
+    name="Paper CPU",
+    kind="cpu",
+    threads=2,
+    peak_flops={"fp32": 100e9, "bf16": 400e9},
+    bandwidth={"L1": 400e9, "L2": 200e9, "L3": 50e9, "DRAM": 10e9},
+    capacity_bytes={"L1": 32 * KIB, "L2": MIB, "L3": 8 * MIB},
+)
+
+
+def missing(reason):
+    """A user may lack an optional tool. CI may not."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def require(*names):
+    return next(filter(None, map(shutil.which, names)), None) or missing(f"needs {names[0]} on PATH")
+
+
+def calls_of(fn):
+    from ridgeline.trace.calls import find_calls
+    from ridgeline.trace.capture import Capture
+
+    capture = Capture()
+    with capture.running(), capture.step():
+        fn()
+    return find_calls(capture.steps()[0])
+
+
+def paper_profile(fn, hardware=PAPER_CPU, time_s=lambda item: 4 * item.floor.time_s if item.floor else 1e-3):
+    """A profile of real ops with times that the test chooses, so that no assertion depends on a clock."""
+    from collections import defaultdict
+
+    from ridgeline.records import Samples
+    from ridgeline.roofline.assemble import assemble
+    from ridgeline.roofline.attribution import score
+
+    scored = score(calls_of(fn), hardware)
+    for item in scored:
+        item.time_s = time_s(item)
+    wall = Samples([sum(item.time_s for item in scored)])
+    return assemble("paper", scored, defaultdict(lambda: Samples([])), wall, hardware)

@@ -1,0 +1,38 @@
+import pytest
+
+from ridgeline import InputError, RidgelineWarning, store
+
+
+def test_an_interrupted_write_keeps_the_old_file(tmp_path):
+    path = tmp_path / "result.json"
+    path.write_text("old")
+    with pytest.raises(KeyboardInterrupt), store.replacing(path) as scratch:
+        scratch.write_text("half")
+        raise KeyboardInterrupt
+    assert path.read_text() == "old"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_writing_goes_through_a_link(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    store.write(tmp_path / "link", b"new")
+    assert (tmp_path / "real").read_bytes() == b"new"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_any_unicode_encoding_reads_alike(tmp_path, encoding):
+    (tmp_path / "f").write_text('{"µ": 1}', encoding=encoding)
+    assert store.read_text_bytes(tmp_path / "f", 100) == '{"µ": 1}'.encode()
+
+
+def test_a_file_over_the_limit_is_refused(tmp_path):
+    (tmp_path / "f").write_bytes(b" " * (2**20 + 1))
+    with pytest.raises(InputError, match="larger than 1 MiB"):
+        store.read_text_bytes(tmp_path / "f", 2**20)
+
+
+def test_an_unusable_cache_falls_back_to_a_temporary_one(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("RIDGELINE_CACHE", str(tmp_path / "file"))
+    with pytest.warns(RidgelineWarning, match="RIDGELINE_CACHE"):
+        assert store.cache_dir("machine").is_dir()
