@@ -34,8 +34,12 @@ def test_an_absent_level_is_null():
 
 @pytest.mark.parametrize(
     ("sets", "achieved", "native", "peak"),
-    [((), 20e9, False, 100e9), (("bf16",), 150e9, True, 200e9), (("bf16", "AMX"), 900e9, True, 1600e9)]
-    + [(("AMX",), 20e9, False, 100e9)],
+    [
+        ((), 20e9, False, 100e9),
+        (("bf16",), 150e9, True, 200e9),
+        (("bf16", "AMX"), 900e9, True, 1600e9),
+        (("AMX",), 20e9, False, 100e9),
+    ],
 )
 def test_a_dtype_is_native_only_if_its_instructions_work(sets, achieved, native, peak):
     measured = hardware(sets=sets, bf16=achieved)
