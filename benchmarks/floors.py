@@ -1,4 +1,4 @@
-"""How close well-run ops come to their floors. Target: within 1.5x."""
+"""How close well-run ops come to their floors. Target: within 1.5x, with ceilings and ops measured in turn."""
 
 import statistics
 
@@ -6,8 +6,9 @@ import torch
 from harness import Scorecard, ratio_text
 
 import ridgeline
+from ridgeline.hardware.machine import measure_cpu
 
-ROUNDS = 3
+ROUNDS = 5
 
 
 def main() -> None:
@@ -24,6 +25,7 @@ def main() -> None:
     ratios = {name: [] for name in cases}
     for _ in range(ROUNDS):
         for name, fn in cases.items():
+            measure_cpu(torch.get_num_threads(), refresh=True)  # a shared machine's ceilings move by the minute
             row = max(ridgeline.profile(fn).rows, key=lambda row: row.time_s)
             ratios[name].append(row.time_s / row.floor_s)
     for name, measured in ratios.items():

@@ -19,6 +19,13 @@ def once(fn: Step) -> float:
     return clock() - start
 
 
+def rate(job: Callable[[], int]) -> float:
+    """A second's worth of whatever `job` counts and returns."""
+    start = clock()
+    done = job()
+    return done / (clock() - start)
+
+
 def repeat(fn: Step, *, budget_s: float, least: int = 1, most: int = 1000) -> Samples:
     """Times single calls until the budget is spent."""
     times_s: list[float] = []

@@ -149,3 +149,14 @@ def test_what_cannot_be_timed_is_refused():
         ridgeline.profile(torch.ones(2))
     with pytest.raises(ridgeline.InputError, match=r"ridgeline\.count"):
         ridgeline.profile(torch.ones(4, device="meta").exp)
+
+
+def test_onednn_tensors_are_real():
+    x, weight = torch.randn(8, 32).to_mkldnn(), torch.randn(16, 32).to_mkldnn()
+    assert ridgeline.profile(lambda: nn.functional.linear(x, weight)).matmul_flops == 2 * 8 * 32 * 16
+
+
+def test_tensors_without_data_are_refused():
+    x = torch.empty(8, 8, device="meta")
+    with pytest.raises(ridgeline.InputError, match="fake or meta"):
+        ridgeline.profile(lambda: x @ x)

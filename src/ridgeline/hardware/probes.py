@@ -32,15 +32,21 @@ def load(system: System) -> list[native.Library]:
     return libraries
 
 
+def touched_buffer(library: native.Library, nbytes: int, threads: int) -> tuple[object, int]:
+    """What keeps the memory alive, and a page-aligned address in it."""
+    buffer = np.empty(nbytes + PAGE, np.uint8)
+    address = -(-buffer.ctypes.data // PAGE) * PAGE
+    library.c.probe_touch(threads, address, nbytes // threads)
+    return buffer, address
+
+
 def measure(
     libraries: list[native.Library], system: System, threads: int, budget_s: float
 ) -> tuple[float, list[SweepPoint]]:
     """Peak fp32 FLOP/s and the bandwidth sweep."""
     sizes = sweep_sizes(system, threads)
     stride = sizes[-1] // threads
-    buffer = np.empty(sizes[-1] + PAGE, np.uint8)
-    address = -(-buffer.ctypes.data // PAGE) * PAGE
-    libraries[0].c.probe_touch(threads, address, stride)
+    _buffer, address = touched_buffer(libraries[0], sizes[-1], threads)
 
     def trial(library: native.Library, size: int, kind: int, streams: int) -> Trial:
         share = size // threads

@@ -79,9 +79,7 @@ class Race:
 def _rate(trial: Trial) -> float:
     if trial.prepare:
         trial.prepare()
-    done: list[int] = []
-    time_s = timing.once(lambda: done.append(trial.run()))
-    return done[0] / time_s
+    return timing.rate(trial.run)
 
 
 def sweep_points(rates: Mapping[tuple[str, int], float], sizes: Sequence[int]) -> list[SweepPoint]:

@@ -10,7 +10,7 @@ import msgspec
 
 from ridgeline import store, units
 from ridgeline.errors import InputError
-from ridgeline.records.hardware import Hardware
+from ridgeline.records.hardware import Hardware, Rate
 from ridgeline.records.samples import Samples
 
 BETWEEN_OPS = "(between ops)"
@@ -96,6 +96,7 @@ class Profile(msgspec.Struct, kw_only=True):
     peak_memory_bytes: int | None = None
     cores_busy: float | None = None
     samples: Samples
+    gauges: dict[str, list[Rate]] = {}  # the speed of fixed jobs that ran between the calls
     findings: list[Finding]
     notes: list[str] = []
     rows: list[Row]

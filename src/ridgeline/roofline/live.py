@@ -9,6 +9,7 @@ import torch
 from ridgeline import timing, units
 from ridgeline.errors import InputError
 from ridgeline.hardware import interference
+from ridgeline.hardware.gauges import Gauges
 from ridgeline.hardware.gpu import measure_gpu
 from ridgeline.hardware.machine import measure_cpu
 from ridgeline.progress import stage
@@ -40,6 +41,7 @@ class _Measurement:
     times_s: list[float] = field(default_factory=list)
     meter: Meter = field(default_factory=Meter)
     notes: list[str] = field(default_factory=list)
+    gauges: dict[str, list[float]] = field(default_factory=dict)
 
 
 def profile(fn: timing.Step, *, name: str | None = None) -> Profile:
@@ -91,15 +93,18 @@ def _alternate(runner: Runner, run: _Measurement) -> list[Capture]:
     step_s = timing.warm_up(runner.step)
     rounds = max(LEAST_ROUNDS, min(MOST_ROUNDS, int(BUDGET_S / (4 * step_s))))
     steps = max(1, min(3, int(2 * BLOCK_S / step_s)))
-    captures, watch = [], interference.Watch()
+    captures, watch, gauges = [], interference.Watch(), Gauges(run.hardware)
     for done in range(rounds):
         stage(f"Timing, round {done + 1} of {rounds}")
-        if done:
-            runner.step()  # untimed: it pays for the state in which the profiler left the heap
+        gauges.read()
+        runner.step()  # untimed: it pays for the state in which the profiler and the gauges left the heap and caches
         with run.meter.running():
             least = 2 if step_s < BUDGET_S / 2 else 1
             run.times_s += timing.repeat(runner.step, budget_s=BLOCK_S, least=least, most=200).times_s
         captures.append(runner.capture(detailed=run.detailed, steps=steps, lead_in=step_s < BLOCK_S / 10))
+    gauges.read()
+    run.gauges = gauges.readings
+    run.notes += gauges.caveats()
     if watch.busy(torch.get_num_threads()):
         run.notes.append("Other programs were using the cores during this run, so its times may be too high.")
     return captures
@@ -170,6 +175,7 @@ def _finish(name: str, run: _Measurement, *, subtract_overhead: bool = True) -> 
     usage = run.meter.usage(len(run.times_s), torch.get_num_threads())
     result = assemble(name, scored, layer_samples, samples, run.hardware, usage=usage, notes=run.notes)
     result.peak_memory_bytes = peak_memory_bytes(run.calls)
+    result.gauges = run.gauges
     if run.device.startswith("cuda"):
         result.kernel_s = sum(item.time_s for item in scored[:-1])
     return result

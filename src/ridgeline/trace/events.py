@@ -48,8 +48,11 @@ def _argument(value: Any, concrete: Any = None) -> Arg:
     if isinstance(value, _TensorMetadata):
         if value.layout not in (torch.strided, torch._mkldnn):  # type: ignore[attr-defined]
             return None  # a sparse tensor's cost depends on its values
-        strides = tuple(value.strides) or None
-        return Tensor(tuple(value.sizes), dtype_name(value.dtype), strides, value.storage_data_ptr, value.impl_ptr)
+        # A oneDNN tensor hides its buffer, but has it to itself.
+        storage = value.storage_data_ptr if value.layout == torch.strided else value.impl_ptr
+        return Tensor(
+            tuple(value.sizes), dtype_name(value.dtype), tuple(value.strides) or None, storage, value.impl_ptr
+        )
     if isinstance(value, list):
         return [_argument(item) for item in value]
     value = concrete if value is None else value
