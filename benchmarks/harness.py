@@ -36,5 +36,9 @@ class Scorecard:
         self._missed |= not met
         print(f"{'met   ' if met else 'MISSED'}  {name}: {measured}", flush=True)
 
+    def inform(self, name: str, measured: str) -> None:
+        """A figure that has no target."""
+        print(f"        {name}: {measured}", flush=True)
+
     def finish(self) -> None:
         sys.exit(self._missed)
