@@ -8,7 +8,7 @@ from harness import Scorecard, ratio_text
 import ridgeline
 from ridgeline.hardware.machine import measure_cpu
 
-ROUNDS = 5
+ROUNDS = 7
 ONEDNN = "2048-cubed matmul, oneDNN"
 
 
@@ -23,16 +23,21 @@ def main() -> None:
         "x += 1, 512 MiB": lambda: x.add_(1),
         "x += y, 512 MiB each": lambda: x.add_(y),
     }
-    ratios = {name: [] for name in cases}
+    ratios, paces = {name: [] for name in cases}, {name: [] for name in cases}
     for _ in range(ROUNDS):
         for name, fn in cases.items():
-            measure_cpu(torch.get_num_threads(), refresh=True)  # a shared machine's ceilings move by the minute
-            row = max(ridgeline.profile(fn).rows, key=lambda row: row.time_s)
+            machine = measure_cpu(torch.get_num_threads(), refresh=True)  # a shared one moves by the minute
+            profile = ridgeline.profile(fn)
+            row = max(profile.rows, key=lambda row: row.time_s)
+            ceiling = machine.peak_flops["fp32"] if row.bound == "compute" else machine.bandwidth["DRAM"]
             ratios[name].append(row.time_s / row.floor_s)
-    # Where torch's default library is slow on a CPU, its other one tells that from a loose floor.
-    card.inform(ONEDNN, f"{ratio_text(ratios.pop(ONEDNN))} its floor")
+            paces[name].append(statistics.median(profile.gauges[row.bound]) / ceiling)
     for name, measured in ratios.items():
-        card.add(name, f"{ratio_text(measured)} its floor", 1 / 1.1 <= statistics.median(measured) <= 1.5)
+        text = f"{ratio_text(measured)} its floor, while the machine ran at {ratio_text(paces[name])} its ceiling"
+        if name == ONEDNN:  # where torch's default library is slow on a CPU, this tells that from a loose floor
+            card.inform(name, text)
+        else:
+            card.add(name, text, 1 / 1.1 <= statistics.median(measured) <= 1.5)
     card.finish()
 
 
