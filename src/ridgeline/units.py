@@ -59,5 +59,10 @@ def percent(share: float | None) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
+def listing(names: Sequence[str], last: str = "and", *, most: int = 8) -> str:
+    shown = [*names[:most], f"{len(names) - most} more"] if len(names) > most else list(names)
+    return f" {last} ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")

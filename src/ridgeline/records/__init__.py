@@ -4,6 +4,7 @@ from ridgeline.records.hardware import LEVELS, Hardware, MatmulRate, SweepPoint
 from ridgeline.records.ops import Allocation, Arg, Kernel, Op, Tensor
 from ridgeline.records.profile import BETWEEN_OPS, Bound, Finding, Layer, Phase, Profile, Row
 from ridgeline.records.samples import Samples
+from ridgeline.records.timeline import Collective, IdleCause, Split, Timeline
 from ridgeline.records.work import Work
 
 __all__ = [
@@ -12,8 +13,10 @@ __all__ = [
     "Allocation",
     "Arg",
     "Bound",
+    "Collective",
     "Finding",
     "Hardware",
+    "IdleCause",
     "Kernel",
     "Layer",
     "MatmulRate",
@@ -22,7 +25,9 @@ __all__ = [
     "Profile",
     "Row",
     "Samples",
+    "Split",
     "SweepPoint",
     "Tensor",
+    "Timeline",
     "Work",
 ]

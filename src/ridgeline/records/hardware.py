@@ -8,6 +8,7 @@ from ridgeline.store import FORMAT
 from ridgeline.sysinfo import System
 
 LEVELS = ("L1", "L2", "L3", "DRAM")
+FP32_MATRIX = "fp32_matrix"  # a key of peak_flops, where matrix units run true fp32 faster than vector units
 Origin = Literal["measured", "datasheet", "estimated"]
 Rate = Annotated[float, msgspec.Meta(ge=1, le=1e24)]
 
@@ -43,6 +44,9 @@ class Hardware(msgspec.Struct, frozen=True, kw_only=True):
     read_bandwidth: dict[str, Rate | None] = {}
     capacity_bytes: dict[str, int] = {}  # the working set that each cache level holds
     memory_bytes: int | None = None
+    multiprocessors: int | None = None
+    host_bandwidth: Rate | None = None  # to the host, one way
+    link_bandwidth: Rate | None = None  # to the other GPUs, one way
     origin: dict[str, Origin] = {}  # keyed like "peak_flops.fp32"
     method: str = ""
     matmul: dict[str, MatmulRate] = {}

@@ -1,12 +1,15 @@
 """Raw timings. Everything else is derived from them."""
 
 import statistics
+from typing import Annotated
 
 import msgspec
 
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+
 
 class Samples(msgspec.Struct, frozen=True):
-    times_s: list[float]
+    times_s: list[Seconds]
 
     @property
     def median_s(self) -> float:

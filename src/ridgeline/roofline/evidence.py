@@ -54,12 +54,7 @@ class Evidence:
         times_s = Counter[str]()
         for i in rows:
             times_s[self.rows[i].module or self.rows[i].short_op] += self.rows[i].time_s  # type: ignore[assignment]
-        return listing([name for name, _ in times_s.most_common()], most)
-
-
-def listing(names: Sequence[str], most: int) -> str:
-    shown = [*names[:most], f"{len(names) - most} more"] if len(names) > most else list(names)
-    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
+        return units.listing([name for name, _ in times_s.most_common()], most=most)
 
 
 def describe(row: Row) -> str:

@@ -7,7 +7,7 @@ from ridgeline import units
 from ridgeline.cost.rules.attention import MATH_BACKWARD
 from ridgeline.records import Finding, Row
 from ridgeline.records.ops import ITEM_BYTES
-from ridgeline.roofline.evidence import Evidence, describe, listing, pace
+from ridgeline.roofline.evidence import Evidence, describe, pace
 from ridgeline.trace.calls import CONTRACTIONS, MATH_ATTENTION
 
 FEW_ROWS = 16  # fewer rows than this can't pay for loading a weight on any current hardware
@@ -165,5 +165,5 @@ def _contraction_advice(evidence: Evidence, family: str, top: Row, achieved: flo
         for dtype, rate in rates.items()
         if library and rate.native and rate.flops > 1.5 * library.flops
     ]:
-        sentences.append(f"If accuracy allows, this hardware is faster in {listing(faster, 4)}.")
+        sentences.append(f"If accuracy allows, this hardware is faster in {units.listing(faster, most=4)}.")
     return " ".join(sentences)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ridgeline import units
 from ridgeline.records import BETWEEN_OPS, Finding
-from ridgeline.roofline.evidence import Evidence, listing
+from ridgeline.roofline.evidence import Evidence
 
 
 def tiny_ops(evidence: Evidence) -> Iterator[Finding]:
@@ -54,7 +54,7 @@ def uncosted(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             kind="uncosted",
             title="Fused kernels have no floor" if compiled else "Some ops have no cost rule",
-            detail=f"{units.seconds(time_s)} goes on {listing(names, 3)}, whose work is unknown. "
+            detail=f"{units.seconds(time_s)} goes on {units.listing(names, most=3)}, whose work is unknown. "
             "That time is in neither the floor nor the recoverable total.",
             advice="torch.compile records no shapes for them. Profile the eager model to see their floors."
             if compiled

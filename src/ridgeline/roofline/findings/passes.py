@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from ridgeline import units
 from ridgeline.records import BETWEEN_OPS, Finding
-from ridgeline.roofline.evidence import Evidence, describe, listing, pace
+from ridgeline.roofline.evidence import Evidence, describe, pace
 from ridgeline.roofline.rows import Scored, fold
 
 FUSABLE = ("pointwise", "reduction")
@@ -61,7 +61,7 @@ def fusable_chains(evidence: Evidence) -> Iterator[Finding]:
             Finding(
                 kind="fusable-chain",
                 title=f"{len(names)} {backward}elementwise passes{f' in {module}' if module else ''} could be one",
-                detail=f"{listing(names, 8)} each make their own pass over memory, {units.plural(len(chains), 'time')}"
+                detail=f"{units.listing(names, most=8)} each make their own pass over memory, {units.plural(len(chains), 'time')}"
                 f" a step: {units.size(sum(item.call.cost.bytes for item in items if item.call.cost))} in "
                 f"{units.seconds(time_s)}, of which the longest pass is {units.seconds(fused_s)}.",
                 advice="This looks like tanh GELU written out, which F.gelu(x, approximate='tanh') does in one "

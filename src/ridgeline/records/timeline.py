@@ -1,0 +1,43 @@
+"""Where a trace's time went on one device."""
+
+from typing import Literal
+
+import msgspec
+
+from ridgeline.records.samples import Seconds
+
+# Why a GPU had nothing to run. "other" is waits between queued kernels, and whatever the trace can't explain.
+IdleCause = Literal["launch", "sync", "data", "allocation", "other"]
+
+
+class Split(msgspec.Struct, frozen=True):
+    """A span of time in four parts that add up to it. Overlapping work counts as the first part that applies."""
+
+    name: str
+    wall_s: Seconds
+    compute_s: Seconds
+    communication_s: Seconds  # exposed: no compute ran beside it
+    copy_s: Seconds
+    idle_s: Seconds
+
+
+class Collective(msgspec.Struct, frozen=True, kw_only=True):
+    """All calls of one collective at one size. Their time includes waiting for the other ranks."""
+
+    op: str
+    bytes: int | None  # the larger of its input and output
+    ranks: int | None
+    calls: int
+    time_s: Seconds
+    bus_bandwidth: float | None
+    best_bus_bandwidth: float | None  # of the fastest call, which waited least
+
+
+class Timeline(msgspec.Struct, frozen=True, kw_only=True):
+    rank: int | None
+    device: int | None  # the GPU's index; None for a CPU
+    total: Split
+    steps: list[Split] | None
+    idle_causes: dict[IdleCause, Seconds] = {}
+    collective_s: Seconds = 0  # exposed or not
+    collectives: list[Collective] = []
