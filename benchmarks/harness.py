@@ -6,9 +6,12 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from ridgeline import sysinfo
+
+TRACES = Path(__file__).parents[2] / "shared/data/traces"
 
 
 def ridgeline(*arguments: object, env: Mapping[str, str] | None = None) -> Any:
@@ -18,6 +21,25 @@ def ridgeline(*arguments: object, env: Mapping[str, str] | None = None) -> Any:
     if done.returncode > 1:
         sys.exit(done.stderr)
     return json.loads(done.stdout)
+
+
+class Usage(NamedTuple):
+    time_s: float
+    peak_bytes: int
+
+
+def measure(command: Sequence[object]) -> Usage:
+    """Runs it from a small process of its own, because a child starts with its parent's peak memory."""
+    watcher = (
+        "import resource, subprocess, sys, time; start = time.perf_counter(); "
+        "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True); "
+        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    done = subprocess.run([sys.executable, "-c", watcher, *map(str, command)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    time_s, peak = done.stdout.split()
+    return Usage(float(time_s), int(peak) * (1 if sys.platform == "darwin" else 1024))
 
 
 def ratio_text(ratios: Sequence[float]) -> str:

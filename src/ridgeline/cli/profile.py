@@ -9,11 +9,12 @@ import typer
 from ridgeline import sysinfo
 from ridgeline.cli import session
 from ridgeline.errors import InputError
+from ridgeline.hardware import choice
 from ridgeline.progress import stage
 from ridgeline.records import Profile
 from ridgeline.records.profile import check_destination
 from ridgeline.report import profile_text
-from ridgeline.roofline.loading import load
+from ridgeline.roofline import loading
 from ridgeline.workloads import targets
 from ridgeline.workloads.options import Options, parse_dtype, parse_mode
 
@@ -24,7 +25,7 @@ def command(
     target: Annotated[
         str | None,
         typer.Argument(
-            help="A Hugging Face name or folder, file.py:function, or a saved profile.",
+            help="A Hugging Face name or folder, file.py:function, a profiler trace, a folder of them, or a saved profile.",
             show_default="a built-in GPT",
         ),
     ] = None,
@@ -32,6 +33,7 @@ def command(
         list[Path] | None,
         typer.Option("--output", "-o", help="Write a .html report or a .json profile. Repeatable."),
     ] = None,
+    hardware: session.HardwareOption = None,
     mode: Annotated[str | None, typer.Option(help="forward, decode or train.", show_default="forward")] = None,
     batch: Annotated[int | None, typer.Option(min=1, max=LARGEST, metavar="N", help="Batch size.")] = None,
     seq: Annotated[
@@ -64,15 +66,14 @@ def command(
         )
         # Absolute, because the user's script may change directory.
         outputs = {path.expanduser().absolute(): path for path in output or ()}
-        for path in outputs:
-            check_destination(path)
+        session.check_outputs(outputs, check_destination, inputs=[target] if target else [])
         with session.working():
             if target and _is_saved(target):
                 if options != Options() or threads:
                     raise InputError(f"{target} has already run, so options for running it don't apply.")
-                result = load(Path(target).expanduser())
+                result = loading.load(target, hardware=hardware)
             else:
-                result = _run(target, options, threads)
+                result = _run(target, options, threads, hardware)
         if json:
             session.print_json(result)
         else:
@@ -85,10 +86,17 @@ def command(
 
 
 def _is_saved(target: str) -> bool:
-    return target.lower().endswith((".json", ".json.gz")) and Path(target).name != "config.json"
+    path = Path(target).expanduser()
+    if os.path.isdir(path):  # noqa: PTH112  # never raises
+        names = [file.name for file in loading.candidates(path)]
+        return bool(names) and "config.json" not in names
+    is_data = target.lower().endswith(loading.SUFFIXES) or (os.path.exists(path) and path.suffix != ".py")  # noqa: PTH110
+    return is_data and path.name != "config.json"
 
 
-def _run(target: str | None, options: Options, threads: int | None) -> Profile:
+def _run(target: str | None, options: Options, threads: int | None, hardware: str | None) -> Profile:
+    if hardware is not None and hardware.strip().lower() != choice.LOCAL:
+        choice.resolve(hardware)  # a mistake shows now, not after the model has loaded
     stage("Importing torch")
     from dataclasses import replace
 
@@ -109,7 +117,7 @@ def _run(target: str | None, options: Options, threads: int | None) -> Profile:
         torch.set_num_threads(threads)
     with memory.guarded(limit=not torch.cuda.is_available()):
         workload = targets.build(target, options)
-        result = profile(workload.step, name=workload.name)
+        result = profile(workload.step, name=workload.name, hardware=hardware)
     result.settings = workload.settings | ({"compile": "inductor"} if options.compile else {})
     result.notes += workload.notes
     return result

@@ -4,7 +4,7 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import TracebackType
@@ -22,6 +22,14 @@ BAD_INPUT, USER_CODE_RAISED, INTERRUPTED = 2, 3, 130
 PACKAGE = Path(__file__).parent.parent
 PIPE_WIDTH = 120
 
+HardwareOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME|FILE",
+        help="Whose roofs apply: a name from `ridgeline hardware`, a TOML or JSON file, or local.",
+        show_default="the device that ran it",
+    ),
+]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 
 
@@ -35,6 +43,14 @@ def console(*, stderr: bool = False) -> Console:
 
 def say(label: str, message: str, style: str = "") -> None:
     console(stderr=True).print(Text.assemble((label, style), plain(message)), soft_wrap=True)
+
+
+def check_outputs(outputs: Iterable[Path], check: Callable[[Path], None], *, inputs: Sequence[str]) -> None:
+    """Fails before the long work, and before an input is lost."""
+    for path in outputs:
+        check(path)
+        if any(path.resolve() == Path(source).expanduser().resolve() for source in inputs):
+            raise InputError(f"Writing {path.name} would replace the input. Choose another name.")
 
 
 def print_json(record: object) -> None:

@@ -81,7 +81,8 @@ RULES: dict[str, Rule] = {}
 
 
 def lookup(name: str) -> Rule | None:
-    return RULES.get(name)
+    """torch.compile names each Triton kernel afresh, so those go by their kind: triton_poi_... is triton::poi."""
+    return RULES.get(name) or (RULES.get(f"triton::{name[7:10]}") if name.startswith("triton_") else None)
 
 
 def qualified(names: str) -> list[str]:

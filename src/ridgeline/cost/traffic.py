@@ -18,6 +18,10 @@ class Cost(Work):
     writes: tuple[Tensor, ...] = ()
     dtype: str | None = None  # that of the arithmetic
 
+    @staticmethod
+    def of_bytes(read: int, written: int) -> "Cost":
+        return moves((Tensor((read,), "uint8"),), (Tensor((written,), "uint8"),))
+
 
 FREE = Cost()
 

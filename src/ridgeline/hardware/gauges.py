@@ -26,11 +26,12 @@ def _python() -> int:
 
 
 class Gauges:
-    def __init__(self, hardware: Hardware) -> None:
+    def __init__(self, hardware: Hardware | None) -> None:
+        """Without this CPU's own ceilings, only Python is gauged."""
         self._jobs: dict[str, Callable[[], int]] = {"python": _python}
         self._best_bandwidth = 0.0
         self.readings: dict[str, list[float]] = {}  # turns, FLOPs or bytes a second
-        if hardware.threads and hardware.system:
+        if hardware and hardware.threads and hardware.system:
             with suppress(native.BuildError, MemoryError):
                 self._add_probes(hardware, hardware.system, hardware.threads)
 

@@ -2,13 +2,14 @@
 
 from ridgeline.records.hardware import LEVELS, Hardware, MatmulRate, SweepPoint
 from ridgeline.records.ops import Allocation, Arg, Kernel, Op, Tensor
-from ridgeline.records.profile import BETWEEN_OPS, Bound, Finding, Layer, Phase, Profile, Row
+from ridgeline.records.profile import BETWEEN_OPS, COLLECTIVE, Bound, Finding, Layer, Phase, Profile, Row
 from ridgeline.records.samples import Samples
-from ridgeline.records.timeline import Collective, IdleCause, Split, Timeline
+from ridgeline.records.timeline import Collective, IdleCause, Split, Straggler, Timeline
 from ridgeline.records.work import Work
 
 __all__ = [
     "BETWEEN_OPS",
+    "COLLECTIVE",
     "LEVELS",
     "Allocation",
     "Arg",
@@ -26,6 +27,7 @@ __all__ = [
     "Row",
     "Samples",
     "Split",
+    "Straggler",
     "SweepPoint",
     "Tensor",
     "Timeline",

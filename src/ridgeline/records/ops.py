@@ -110,6 +110,7 @@ class Op:
     sequence: tuple[int, int] | None = None  # (thread, autograd number): joins backward to forward
     allocations: Sequence[Allocation] = ()
     kernels: Sequence[Kernel] = ()
+    output: Tensor | None = None  # where the ops that follow show it, and the arguments don't
 
     @property
     def time_s(self) -> float:

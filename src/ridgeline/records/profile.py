@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 import msgspec
 
 from ridgeline import store, units
 from ridgeline.errors import InputError
 from ridgeline.records.hardware import Hardware, Rate
-from ridgeline.records.samples import Samples
+from ridgeline.records.samples import Samples, Seconds
+from ridgeline.records.timeline import Straggler, Timeline
 
 BETWEEN_OPS = "(between ops)"
+COLLECTIVE = "collective"  # the family of rows that are communication, which has no floor
+LONGEST_LABEL = 90
 Bound = Literal["compute", "memory", "overhead"]
 Phase = Literal["forward", "backward", "optimizer"]
-Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+
+
+def short_name(name: str) -> str:
+    """A C++ kernel's name without its namespaces and parameters, and as much of the rest as fits a line."""
+    if name.endswith(")") and ("::" in name or name.startswith(("void ", "nccl"))):
+        name = re.sub(r"^.*?(?:void|::type) |\(anonymous namespace\)::|\b\w+::", "", name[:2000])
+        name = re.sub(r"(?<=[\w>])\(.*", "", name)
+    return name if len(name) <= LONGEST_LABEL else name[: LONGEST_LABEL - 1] + "…"
 
 
 class Layer(msgspec.Struct, frozen=True):
@@ -46,6 +57,7 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     bytes: int | None
     bound: Bound | None
     level: str | None = None  # the memory level that limits it most
+    kernels: list[str] = []  # the names of the first few that it launches
     layers: list[Layer] = []
 
     @property
@@ -54,7 +66,7 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str:
-        name = self.short_op.replace("scaled_dot_product_", "").lstrip("_")
+        name = short_name(self.short_op).replace("scaled_dot_product_", "").lstrip("_")
         return f"{name} (backward)" if self.phase == "backward" and "backward" not in name else name
 
     @property
@@ -63,6 +75,10 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
         shapes = [shape for shape in self.shapes or () if shape]
         main = sorted(sorted(range(len(shapes)), key=lambda i: -len(shapes[i]))[:2])
         return "x".join("[" + ",".join(map(str, shapes[i])) + "]" for i in main)
+
+    @property
+    def is_uncosted(self) -> bool:
+        return self.flops is None and self.family != COLLECTIVE
 
     @property
     def efficiency(self) -> float | None:
@@ -80,7 +96,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Profile(msgspec.Struct, kw_only=True):
-    """Times and work are for one call. Totals of work and floor leave out the rows that have none."""
+    """Times and work are for one call, or the whole of a trace. Totals of work and floor leave out the rows that have none."""
 
     format: int = store.FORMAT
     name: str
@@ -97,6 +113,9 @@ class Profile(msgspec.Struct, kw_only=True):
     cores_busy: float | None = None
     samples: Samples
     gauges: dict[str, list[Rate]] = {}  # the speed of fixed jobs that ran between the calls
+    steps: int | None = None  # in a trace that marks them; `samples` then has their times
+    timelines: list[Timeline] = []  # a trace has one for each device
+    straggler: Straggler | None = None
     findings: list[Finding]
     notes: list[str] = []
     rows: list[Row]
@@ -104,6 +123,26 @@ class Profile(msgspec.Struct, kw_only=True):
 
     @property
     def verdict(self) -> str:
+        text = self._trace_verdict() if self.timelines else self._live_verdict()
+        if self.floor_s and self.uncosted_s > 0.01 * self.wall_s:
+            text += f" {units.seconds(self.uncosted_s)} is uncosted."
+        return text
+
+    def _trace_verdict(self) -> str:
+        text = units.seconds(self.wall_s) + (f" for {units.plural(self.steps, 'step')}" if self.steps else " traced")
+        if self.timelines[0].device is not None and (wall_s := sum(each.total.wall_s for each in self.timelines)):
+            share = units.percent(sum(each.total.compute_s for each in self.timelines) / wall_s)
+            text += f", with the GPU{'s' * (len(self.timelines) > 1)} computing for {share} of it"
+        time_s = sum(row.time_s for row in self.rows if row.floor_s is not None)
+        if not (self.floor_s and time_s):
+            return f"{text}. No floor is known."
+        return (
+            f"{text}. Ops take {units.seconds(time_s)} against a floor of {units.seconds(self.floor_s)}:"
+            f" {units.percent(self.floor_s / time_s)} of the hardware's limit,"
+            f" with up to {units.seconds(self.recoverable_s)} to win back."
+        )
+
+    def _live_verdict(self) -> str:
         text = f"{units.seconds(self.wall_s)} a step"
         if self.floor_s and self.wall_s:
             text += (
@@ -113,8 +152,6 @@ class Profile(msgspec.Struct, kw_only=True):
             )
         else:
             text += ", with no work that could be set against a floor."
-        if self.uncosted_s > 0.01 * self.wall_s:
-            text += f" {units.seconds(self.uncosted_s)} of it is uncosted."
         return text
 
     def save(self, path: str | os.PathLike[str]) -> None:

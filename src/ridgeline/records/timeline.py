@@ -33,11 +33,20 @@ class Collective(msgspec.Struct, frozen=True, kw_only=True):
     best_bus_bandwidth: float | None  # of the fastest call, which waited least
 
 
+class Straggler(msgspec.Struct, frozen=True):
+    """The rank that the others wait for."""
+
+    rank: int
+    lag_s: Seconds  # behind the median of the others
+    sign: Literal["collectives", "work"]  # it spends the least time in the one, or the most on the other
+
+
 class Timeline(msgspec.Struct, frozen=True, kw_only=True):
     rank: int | None
     device: int | None  # the GPU's index; None for a CPU
     total: Split
     steps: list[Split] | None
     idle_causes: dict[IdleCause, Seconds] = {}
+    waits_in: list[str] = []  # the ops in which the host waited longest for the GPU
     collective_s: Seconds = 0  # exposed or not
     collectives: list[Collective] = []

@@ -3,22 +3,23 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import altair as alt
 
 from ridgeline import units
-from ridgeline.records import BETWEEN_OPS, Hardware, Profile, Row
-from ridgeline.report import text
+from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Hardware, Profile, Row
+from ridgeline.report import text, timeline
 from ridgeline.roofline.floors import peak_flops
 from ridgeline.roofline.rows import INDEX, fold
 
 Spec = dict[str, Any]
 # Mid tones, which read on both a light and a dark page and differ in more than red and green.
 BOUND_COLOURS = {"compute": "#3b82d6", "memory": "#e08a1e", "overhead": "#a66bc9"}
-PART_COLOURS = {"floor": "#3b82d6", "recoverable": "#e08a1e", "uncosted": "#98a2ad"}
+PART_COLOURS = {"floor": "#3b82d6", "recoverable": "#e08a1e", "collectives": "#a66bc9", "uncosted": "#98a2ad"}
+SPLIT_COLOURS = ("#3b82d6", "#a66bc9", "#e08a1e", "#98a2ad")
 ROOF = "#7d8894"
-MOST_POINTS, MOST_MODULES = 400, 14
+MOST_POINTS, MOST_MODULES, MOST_STEPS = 400, 14, 20
 
 
 def _chart(values: Iterable[dict[str, Any]]) -> Any:
@@ -76,7 +77,8 @@ def roofline(profile: Profile) -> Spec | None:
     """None if there is nothing to draw. Rows with no FLOPs have no place on a log axis."""
     hardware = profile.hardware
     drawn = [(i, row) for i, row in enumerate(profile.rows) if row.flops and row.bytes and row.time_s and row.bound]
-    drawn = [(i, row) for i, row in drawn if row.time_s > 5e-4 * profile.wall_s]
+    total_s = sum(row.time_s for row in profile.rows)
+    drawn = [(i, row) for i, row in drawn if row.time_s > 5e-4 * total_s]
     drawn = sorted(drawn, key=lambda pair: pair[1].time_s, reverse=True)[:MOST_POINTS]  # small ones on top
     if not (hardware and drawn and hardware.levels() and (peaks := _peaks([row for _, row in drawn], hardware))):
         return None
@@ -147,15 +149,17 @@ def roofline(profile: Profile) -> Spec | None:
 def _by_module(profile: Profile) -> list[tuple[str, list[Row]]]:
     groups: dict[str, list[Row]] = defaultdict(list)
     for row in profile.rows:
-        groups[INDEX.sub("*", row.module) if row.module else row.op if row.op == BETWEEN_OPS else ""].append(row)
+        bare = row.op if row.op == BETWEEN_OPS else "(collectives)" if row.family == COLLECTIVE else ""
+        groups[INDEX.sub("*", row.module) if row.module else bare].append(row)
     named = [(fold(row.module for row in rows) or key or "(no module)", rows) for key, rows in groups.items()]
-    if not any(row.module for row in profile.rows):  # plain functions: the op is all there is to go by
+    if not text.has_modules(profile):  # plain functions: the op is all there is to go by
         by_op: dict[str, list[Row]] = defaultdict(list)
         for row in profile.rows:
             by_op[row.label].append(row)
         named = list(by_op.items())
     named.sort(key=lambda pair: sum(row.time_s for row in pair[1]), reverse=True)
-    visible = sum(sum(row.time_s for row in rows) > 0.003 * profile.wall_s for _, rows in named[:MOST_MODULES])
+    total_s = sum(row.time_s for row in profile.rows)
+    visible = sum(sum(row.time_s for row in rows) > 0.003 * total_s for _, rows in named[:MOST_MODULES])
     rest = named[visible:]
     if len(rest) > 1:
         named[visible:] = [(f"({len(rest)} others)", [row for _, rows in rest for row in rows])]
@@ -163,27 +167,50 @@ def _by_module(profile: Profile) -> list[tuple[str, list[Row]]]:
 
 
 def time_by_module(profile: Profile) -> Spec | None:
-    """A bar for each module: its floor, then what lies above it. Names sit over the bars, so they fit a phone."""
-    bars, labels = [], []
-    scale, unit = (1, "s") if profile.wall_s >= 10 else (1e3, "ms") if profile.wall_s >= 1e-3 else (1e6, "µs")
-    for order, (name, rows) in enumerate(_by_module(profile)):
+    """A bar for each module: its floor, then what lies above it."""
+    stacks = []
+    for name, rows in _by_module(profile):
         time_s = sum(row.time_s for row in rows)
-        recoverable_s = sum(row.recoverable_s or 0 for row in rows)
-        uncosted_s = sum(row.time_s for row in rows if row.floor_s is None)
-        floor_s = sum(row.floor_s or 0 for row in rows)
-        shared = {"order": order, "module": name, "time": units.seconds(time_s)}
-        shared |= {"floor": units.seconds(floor_s), "recoverable": units.seconds(recoverable_s)}
-        labels.append(shared | {"label": name if len(name) < 64 else "…" + name[-62:]})
+        stacks.append(Stack(name, units.seconds(time_s), text.parts(rows)))
+    return stacked_bars(stacks, PART_COLOURS, "Time in the trace" if profile.timelines else "Time a step")
+
+
+def time_by_step(profile: Profile) -> Spec | None:
+    """A bar for each step. Totals are drawn only where there are no steps, or too many: they would dwarf them."""
+    lines, _ = timeline.lines(profile, MOST_STEPS)
+    lines = [line for line in lines if not line.is_total] or lines
+    stacks = [
+        Stack(name, units.seconds(split.wall_s), {label: getattr(split, key) for key, label in timeline.PARTS.items()})
+        for name, split, _ in lines
+    ]
+    return stacked_bars(stacks, dict(zip(timeline.PARTS.values(), SPLIT_COLOURS, strict=True)), "Time")
+
+
+class Stack(NamedTuple):
+    name: str
+    total: str
+    parts_s: dict[str, float]
+
+
+def stacked_bars(stacks: Sequence[Stack], colours: dict[str, str], title: str) -> Spec | None:
+    """Names sit over the bars, so they fit a phone."""
+    longest_s = max((sum(stack.parts_s.values()) for stack in stacks), default=0)
+    scale, unit = (1, "s") if longest_s >= 10 else (1e3, "ms") if longest_s >= 1e-3 else (1e6, "µs")
+    bars, labels = [], []
+    for order, (name, total, parts_s) in enumerate(stacks):
+        labels.append({"order": order, "time": total, "label": name})
         start_s = 0.0
-        parts = (time_s - recoverable_s - uncosted_s, recoverable_s, uncosted_s)
-        for part, part_s in zip(PART_COLOURS, parts, strict=True):
-            if part_s > 1e-9 * time_s:
-                bars.append(shared | {"part": part, "start": start_s * scale, "end": (start_s + part_s) * scale})
+        for part, part_s in parts_s.items():
+            if part_s > 1e-9 * longest_s:
+                ends = {"start": start_s * scale, "end": (start_s + part_s) * scale}
+                bars.append(
+                    {"order": order, "name": name, "part": part, "time": units.seconds(part_s), "of": total} | ends
+                )
                 start_s += part_s
     if not bars:
         return None
     y = alt.Y("order:O", axis=None)
-    x = alt.X("start:Q", title=f"Time a step ({unit})", axis=alt.Axis(tickCount=6, grid=False))
+    x = alt.X("start:Q", title=f"{title} ({unit})", axis=alt.Axis(tickCount=6, grid=False))
     drawn = (
         _chart(bars)
         .mark_bar(height=11, yOffset=7)
@@ -191,13 +218,14 @@ def time_by_module(profile: Profile) -> Spec | None:
             x,
             y,
             x2="end:Q",
-            color=_colour("part", PART_COLOURS, [str(bar["part"]) for bar in bars]),
-            tooltip=[f"{key}:N" for key in ("module", "time", "floor", "recoverable")],
+            color=_colour("part", colours, [str(bar["part"]) for bar in bars]),
+            tooltip=[f"{key}:N" for key in ("name", "part", "time", "of")],
         )
     )
     names = (
         _chart(labels)
-        .mark_text(align="left", dy=-7, fontSize=12, limit=alt.expr("width - 64"))
+        # Right to left, so that a path too long for the width loses its start and not its end.
+        .mark_text(align="left", dy=-7, fontSize=12, limit=alt.expr("width - 64"), dir="rtl")
         .encode(y, x=alt.value(0), text="label:N")
     )
     times = _chart(labels).mark_text(align="right", dy=-7, fontSize=12).encode(y, x=alt.value("width"), text="time:N")

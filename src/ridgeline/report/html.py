@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from ridgeline import units
 from ridgeline.records import Profile
-from ridgeline.report import charts, text
+from ridgeline.report import charts, text, timeline
 
 
 @cache
@@ -20,7 +20,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(units=units, text=text)
+    environment.globals.update(units=units, text=text, timeline=timeline)
     return environment
 
 
@@ -31,6 +31,7 @@ def _vega() -> Markup:
 
 def profile_page(profile: Profile) -> str:
     specs = {"roofline": charts.roofline(profile), "modules": charts.time_by_module(profile)}
+    specs["timeline"] = charts.time_by_step(profile)
     drawn = {name: spec for name, spec in specs.items() if spec}
     return _environment().get_template("profile.html").render(p=profile, charts=drawn, vega=_vega())
 

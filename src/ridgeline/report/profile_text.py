@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich import box
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
 from ridgeline import units
 from ridgeline.records import Profile, Row
-from ridgeline.report import text
+from ridgeline.report import terminal, text, timeline_text
 from ridgeline.report.text import plain
 
 BOUND_STYLES = {"compute": "blue", "memory": "yellow", "overhead": "magenta"}
@@ -24,16 +23,20 @@ def _parts(profile: Profile, top: int) -> Iterator[RenderableType]:
     yield Text.assemble((plain(profile.name), "bold"), "  ", (plain(text.subtitle(profile)), "dim"))
     yield Text(profile.verdict, "bold")
     yield Text(" ".join(_facts(profile)), "dim")
+    if profile.timelines:
+        yield from timeline_text.parts(profile)
     if top:
+        # Rows with no floor rank last, however long they take.
+        unranked = [r for r in profile.rows[top:] if r.floor_s is None and r.time_s > 0.02 * profile.wall_s][:4]
         yield Text()
-        yield _Rows(profile.rows[:top])
-        if rest := profile.rows[top:]:
-            time_s, recoverable_s = sum(r.time_s for r in rest), sum(r.recoverable_s or 0 for r in rest)
-            more = f"{units.seconds(time_s)}, of which {units.seconds(recoverable_s)} is recoverable"
+        yield _Rows([*profile.rows[:top], *unranked])
+        if rest := [row for row in profile.rows[top:] if not any(row is shown for shown in unranked)]:
+            more = units.seconds(sum(row.time_s for row in rest))
+            if profile.floor_s is not None:
+                more += f", of which {units.seconds(sum(row.recoverable_s or 0 for row in rest))} is recoverable"
             yield Text(f"and {units.plural(len(rest), 'more row')}: {more}", "dim")
     if profile.findings:
-        yield Text()
-        yield Text.assemble(("Findings", "bold"), ("  by time at stake", "dim"))
+        yield terminal.heading("Findings", "by time at stake")
         findings = Table.grid(padding=(0, 2))
         findings.add_column(justify="right", no_wrap=True, style="bold")
         findings.add_column(overflow="fold")
@@ -46,8 +49,7 @@ def _parts(profile: Profile, top: int) -> Iterator[RenderableType]:
             findings.add_row(units.seconds(finding.at_stake_s), body)
         yield findings
         yield Text(text.UNTRIED, "dim")
-    for note in profile.notes:
-        yield Text.assemble(("Note: ", "yellow"), plain(note))
+    yield from map(terminal.note, profile.notes)
 
 
 def _facts(profile: Profile) -> Iterator[str]:
@@ -72,9 +74,8 @@ class _Rows:
         self._rows = rows
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        wide = options.max_width >= WIDE
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="dim")
-        table.add_column("op and module" if not wide else "op", overflow="fold")
+        wide = options.max_width >= WIDE and any(row.module for row in self._rows)
+        table = terminal.table(left=["op" if wide else "op and module"])
         if wide:
             table.add_column("module", no_wrap=True)
         for header in ("calls", "time", "floor", "recoverable"):
@@ -82,7 +83,7 @@ class _Rows:
         table.add_column("bound", no_wrap=True)
         room = max(12, (options.max_width - 54) // (2 if wide else 1) - 3)
         for row in self._rows:
-            op = Text.assemble(plain(row.label)[:200], " ", (row.shape_text, "dim"))
+            op = Text.assemble(plain(row.label), " ", (row.shape_text, "dim"))
             module = Text(_tail(plain(row.module or ""), room), "cyan")
             table.add_row(
                 *((op, module) if wide else (Text("\n").join([op, module] if row.module else [op]),)),

@@ -1,9 +1,10 @@
 """Wording that the terminal and the HTML report share."""
 
 import re
+from collections.abc import Sequence
 
 from ridgeline import units
-from ridgeline.records import Hardware, Profile, Row
+from ridgeline.records import COLLECTIVE, Hardware, Profile, Row
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 UNTRIED = "None of this advice was tried here. Each time at stake is an estimate, and they can overlap."
@@ -36,6 +37,10 @@ def ceilings(hardware: Hardware) -> str:
 
 
 def timing_basis(profile: Profile) -> str:
+    if profile.timelines:
+        return "measured under the profiler" + (
+            f", {units.seconds(profile.samples.median_s)} a step" if profile.steps else ""
+        )
     count, spread = len(profile.samples.times_s), profile.samples.spread
     if count < 2:
         return "measured once"
@@ -49,10 +54,14 @@ def cores(profile: Profile) -> str | None:
     return f"{profile.cores_busy:.1f}" + (f" of {threads}" if threads else "")
 
 
+def has_modules(profile: Profile) -> bool:
+    return any(row.module and row.phase != "optimizer" for row in profile.rows)
+
+
 def bound_label(row: Row) -> str:
     if row.bound == "memory" and row.level:
         return f"memory {row.level}"
-    return row.bound or units.UNKNOWN
+    return row.bound or ("network" if row.family == COLLECTIVE else units.UNKNOWN)
 
 
 def speed(row: Row) -> tuple[float | None, str]:
@@ -65,13 +74,12 @@ def speed(row: Row) -> tuple[float | None, str]:
     return amount / row.time_s, shown(amount / row.time_s)
 
 
-def shares(profile: Profile) -> dict[str, float]:
-    """The step's time, split three ways."""
-    if not profile.wall_s:
-        return {}
-    costed = [row for row in profile.rows if row.floor_s is not None]
+def parts(rows: Sequence[Row]) -> dict[str, float]:
+    """These rows' time, in parts that add up to it."""
+    costed = [row for row in rows if row.floor_s is not None]
     return {
         "floor": sum(min(row.time_s, row.floor_s or 0) for row in costed),
         "recoverable": sum(row.recoverable_s or 0 for row in costed),
-        "uncosted": sum(row.time_s for row in profile.rows if row.floor_s is None),
+        "collectives": sum(row.time_s for row in rows if row.family == COLLECTIVE),
+        "uncosted": sum(row.time_s for row in rows if row.floor_s is None and row.family != COLLECTIVE),
     }

@@ -1,10 +1,11 @@
 """Puts scored calls, rows, findings and totals together into a Profile."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from ridgeline import units
-from ridgeline.records import BETWEEN_OPS, Hardware, Profile, Row, Samples
+from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Hardware, Profile, Row, Samples, Straggler, Timeline
 from ridgeline.roofline.evidence import Evidence, Usage
 from ridgeline.roofline.findings import find
 from ridgeline.roofline.rows import LayerKey, Scored, build_rows
@@ -13,11 +14,17 @@ N = TypeVar("N", int, float)
 BEATS_FLOOR = 1.1
 
 
+def _works(row: Row) -> bool:
+    """A bare copy's size is known even in a trace with no shapes, and mustn't pass for the total."""
+    is_bare_copy = row.shapes is None and row.flops is not None
+    return row.op != BETWEEN_OPS and row.family not in ("view", COLLECTIVE) and not is_bare_copy
+
+
 def _known_total(rows: Sequence[Row], values: Iterable[N | None]) -> N | None:
     """Unknown, not zero, if every row that does any work is unknown."""
     listed = list(values)
     known = [value for value in listed if value is not None]
-    working = [v for row, v in zip(rows, listed, strict=True) if row.op != BETWEEN_OPS and row.family != "view"]
+    working = [value for row, value in zip(rows, listed, strict=True) if _works(row)]
     return None if working and all(value is None for value in working) else sum(known)
 
 
@@ -26,9 +33,15 @@ def _beaten_floors(rows: Sequence[Row], wall_s: float) -> list[str]:
     if not beaten:
         return []
     worst = max(beaten, key=lambda row: row.efficiency or 0)
+    shortcut = next((name for name in worst.kernels if re.search("(?i)winograd|fft", name)), None)
     return [
         f"{units.plural(len(beaten), 'row')} ran faster than the floor, {worst.short_op} by "
-        f"{worst.efficiency:.2f}x. Either the ceilings are too low, or the op skips work that its rule counts."
+        f"{worst.efficiency:.2f}x. "
+        + (
+            f"Its kernel, {shortcut}, needs fewer FLOPs than the direct convolution that is counted."
+            if shortcut
+            else "Either the ceilings are too low, or the op skips work that its rule counts."
+        )
     ]
 
 
@@ -41,23 +54,28 @@ def assemble(
     *,
     usage: Usage | None = None,
     notes: Sequence[str] = (),
+    timelines: Sequence[Timeline] = (),
+    straggler: Straggler | None = None,
 ) -> Profile:
     keyed = build_rows(scored, layer_samples)
-    rows, wall_s = list(keyed.values()), samples.median_s
-    evidence = Evidence(rows, {key: i for i, key in enumerate(keyed)}, scored, wall_s, hardware, usage)
+    rows, positions = list(keyed.values()), {key: i for i, key in enumerate(keyed)}
+    walls_s = [timeline.total.wall_s for timeline in timelines] or [samples.median_s]
+    evidence = Evidence(rows, positions, scored, sum(walls_s), hardware, usage, timelines, straggler)
     return Profile(
         name=name,
-        wall_s=wall_s,
-        floor_s=_known_total(rows, (row.floor_s for row in rows)),
-        recoverable_s=_known_total(rows, (row.recoverable_s for row in rows)),
-        uncosted_s=sum(row.time_s for row in rows if row.flops is None),
+        wall_s=max(walls_s),
+        floor_s=_known_total(rows, (row.floor_s for row in rows)) if hardware else None,
+        recoverable_s=_known_total(rows, (row.recoverable_s for row in rows)) if hardware else None,
+        uncosted_s=sum(row.time_s for row in rows if row.is_uncosted),
         flops=_known_total(rows, (row.flops for row in rows)),
         matmul_flops=_known_total(rows, (row.matmul_flops for row in rows)),
         bytes=_known_total(rows, (row.bytes for row in rows)),
         cores_busy=usage.cores_busy if usage else None,
         samples=samples,
-        findings=find(evidence),
-        notes=[*(hardware.notes if hardware else ()), *notes, *_beaten_floors(rows, wall_s)],
+        timelines=list(timelines),
+        straggler=straggler,
+        findings=find(evidence) if evidence.wall_s else [],
+        notes=[*(hardware.notes if hardware else ()), *notes, *_beaten_floors(rows, evidence.wall_s)],
         rows=rows,
         hardware=hardware,
     )

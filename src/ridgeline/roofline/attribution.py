@@ -12,7 +12,7 @@ from ridgeline.records import BETWEEN_OPS, Hardware, Op, Samples
 from ridgeline.roofline.floors import floor
 from ridgeline.roofline.residency import accesses
 from ridgeline.roofline.rows import LayerKey, Scored, layer_key
-from ridgeline.trace.calls import Call
+from ridgeline.trace.calls import Call, on_tensor_cores
 
 
 class TimedStep(NamedTuple):
@@ -26,20 +26,10 @@ class Attribution(NamedTuple):
     scale: float  # what the calls' times were multiplied by to add up to the unprofiled time
 
 
-def contraction_dtype(call: Call, hardware: Hardware) -> str | None:
-    """fp32 gets the tensor-core roof only where a kernel's name shows that it used them."""
-    dtype = call.cost.dtype if call.cost else None
-    if dtype == "fp32" and hardware.peak_flops.get("tf32"):
-        names = (kernel.name.lower() for event in call.events() for kernel in event.kernels)
-        if any(mark in name for name in names for mark in ("tf32", "s1688", "tensorop", "xf32")):
-            return "tf32"
-    return dtype
-
-
 def score(calls: Sequence[Call], hardware: Hardware) -> list[Scored]:
     scored = []
     for call, touched in zip(calls, accesses(calls), strict=True):
-        least = floor(call.cost, contraction_dtype(call, hardware), touched, hardware) if call.cost else None
+        least = floor(call.cost, call.cost.dtype, touched, hardware) if call.cost else None
         scored.append(Scored(call, layer_key(call), least))
     return scored
 
@@ -102,7 +92,7 @@ def device_step(calls: Sequence[Call], wall_s: float) -> TimedStep:
                 step.calls.append(Call(kernel.name, call.module, call.phase, None, None, op, whole=[op]))
                 step.times_s.append(kernel.time_s)
         if kernels and call.name != BETWEEN_OPS:
-            step.calls.append(call)
+            step.calls.append(on_tensor_cores(call, (kernel.name for kernel in kernels)))
             step.times_s.append(sum(kernel.time_s for kernel in kernels))
     step.times_s.append(max(0.0, wall_s - sum(step.times_s)))
     step.calls.append(next(call for call in calls if call.name == BETWEEN_OPS))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ridgeline import units
-from ridgeline.records import Finding, Hardware, Row
+from ridgeline.records import Finding, Hardware, Row, Straggler, Timeline
 from ridgeline.roofline.rows import RowKey, Scored
 
 WORTH_SAYING = 0.02  # of the step's time
@@ -29,11 +29,19 @@ class Evidence:
     wall_s: float
     hardware: Hardware | None
     usage: Usage | None
+    timelines: Sequence[Timeline] = ()  # of a trace, whose `wall_s` here adds up all its devices
+    straggler: Straggler | None = None
     explained: set[int] = field(default_factory=set)
 
     @property
     def on_cpu(self) -> bool:
+        if self.timelines:
+            return self.timelines[0].device is None
         return self.hardware is not None and self.hardware.kind == "cpu"
+
+    @property
+    def period(self) -> str:
+        return "in the trace" if self.timelines else "a step"
 
     def select(self, test: Callable[[Row], object]) -> list[int]:
         """Rows that pass the test and that no finding has explained yet, most recoverable first."""
@@ -53,7 +61,7 @@ class Evidence:
         """The modules that hold most of these rows' time."""
         times_s = Counter[str]()
         for i in rows:
-            times_s[self.rows[i].module or self.rows[i].short_op] += self.rows[i].time_s  # type: ignore[assignment]
+            times_s[self.rows[i].module or self.rows[i].label] += self.rows[i].time_s  # type: ignore[assignment]
         return units.listing([name for name, _ in times_s.most_common()], most=most)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ridgeline.records import LEVELS, Hardware, Work
+from ridgeline.records.hardware import FP32_MATRIX
 from ridgeline.roofline.residency import Access
 
 
@@ -16,11 +17,15 @@ class Floor(NamedTuple):
     def time_s(self) -> float:
         return max(self.compute_s, self.memory_s)
 
+    def times(self, calls: int) -> "Floor":
+        return Floor(self.compute_s * calls, self.memory_s * calls, self.level)
+
 
 def peak_flops(hardware: Hardware, dtype: str | None) -> float | None:
     """The ceiling for contractions in a dtype. One that the hardware lacks runs widened, as fp32."""
-    alias = {"uint8": "int8", "complex128": "fp64"}.get(dtype or "", dtype or "fp32")
-    return hardware.peak_flops.get(alias) or hardware.peak_flops.get("fp32")
+    alias = {"uint8": "int8", "complex128": "fp64", "fp4x2": "fp4", "fp32": FP32_MATRIX}.get(dtype or "fp32", dtype)
+    peaks = hardware.peak_flops
+    return peaks.get(alias or "") or peaks.get(FP32_MATRIX) or peaks.get("fp32")
 
 
 def compute_floor_s(work: Work, dtype: str | None, hardware: Hardware) -> float | None:

@@ -8,7 +8,7 @@ import torch
 
 from ridgeline import timing, units
 from ridgeline.errors import InputError
-from ridgeline.hardware import interference
+from ridgeline.hardware import choice, interference
 from ridgeline.hardware.gauges import Gauges
 from ridgeline.hardware.gpu import measure_gpu
 from ridgeline.hardware.machine import measure_cpu
@@ -44,17 +44,20 @@ class _Measurement:
     gauges: dict[str, list[float]] = field(default_factory=dict)
 
 
-def profile(fn: timing.Step, *, name: str | None = None) -> Profile:
+def profile(fn: timing.Step, *, name: str | None = None, hardware: choice.Choice | None = None) -> Profile:
     """Warms `fn` up, times it, and sets each of its ops against this machine's ceilings.
 
-    `fn` takes no arguments and is called many times. `name` is the report's title.
+    `fn` takes no arguments and is called many times. `name` is the report's title. `hardware` puts another
+    device's roofs, by catalogue name or file, in place of this machine's.
     """
+    roofs = None if hardware is None or str(hardware).strip().lower() == choice.LOCAL else choice.resolve(hardware)
     runner = Runner(fn)
     stage("Warming up")
     runner.step()
     early = runner.capture(detailed=True)
     early_calls = calls_of(early, early.steps()[0])
-    device, hardware = early.device, _hardware(early.device)
+    device = early.device
+    ceilings = roofs or _hardware(device)
     if device == "mps":
         runner.wait_after_each_op(device, early_calls)
 
@@ -67,8 +70,10 @@ def profile(fn: timing.Step, *, name: str | None = None) -> Profile:
     varies = not (same_shapes and retime(reference, light.steps()[0]))
     del early, early_calls, light
 
-    run = _Measurement(device, hardware, calls, detailed=varies)
-    captures = _alternate(runner, run)
+    run = _Measurement(device, ceilings, calls, detailed=varies)
+    if roofs:
+        run.notes.append(f"The times are this machine's, but the floors are those of {roofs.name}.")
+    captures = _alternate(runner, run, Gauges(None if roofs else ceilings))
     stage("Costing the ops")
     for capture in captures:
         for step in capture.steps():
@@ -88,12 +93,12 @@ def profile(fn: timing.Step, *, name: str | None = None) -> Profile:
     return _finish(name or default.strip("<>"), run)
 
 
-def _alternate(runner: Runner, run: _Measurement) -> list[Capture]:
+def _alternate(runner: Runner, run: _Measurement, gauges: Gauges) -> list[Capture]:
     """Plain and profiled calls take turns, so that both see the same drift in the machine's speed."""
     step_s = timing.warm_up(runner.step)
     rounds = max(LEAST_ROUNDS, min(MOST_ROUNDS, int(BUDGET_S / (4 * step_s))))
     steps = max(1, min(3, int(2 * BLOCK_S / step_s)))
-    captures, watch, gauges = [], interference.Watch(), Gauges(run.hardware)
+    captures, watch = [], interference.Watch()
     for done in range(rounds):
         stage(f"Timing, round {done + 1} of {rounds}")
         gauges.read()

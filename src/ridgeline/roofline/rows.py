@@ -4,15 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
-from ridgeline.records import BETWEEN_OPS, Bound, Layer, Phase, Row, Samples, Work
+from ridgeline.records import BETWEEN_OPS, Bound, Layer, Phase, Row, Samples
+from ridgeline.records.profile import short_name
 from ridgeline.roofline.floors import Floor
 from ridgeline.trace.calls import Call
 
 # What it costs merely to issue an op. One whose floor is lower is bound by that, whatever it computes.
 ISSUE_S = 2e-6
 MOST_SHAPES = 8  # an optimizer's op can take a thousand tensors
+MOST_KERNELS = 4
 INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
@@ -23,6 +26,7 @@ class RowKey(NamedTuple):
     shapes: tuple[tuple[int, ...], ...] | None
     dtype: str | None
     costed: bool
+    timed: bool = True
 
 
 class LayerKey(NamedTuple):
@@ -32,12 +36,13 @@ class LayerKey(NamedTuple):
 
 @dataclass(slots=True)
 class Scored:
-    """A call, with its time and its floor."""
+    """A call with its floor, and the total time of `count` such calls."""
 
     call: Call
     key: LayerKey
     floor: Floor | None
     time_s: float = 0.0
+    count: int = 1
 
 
 def layer_key(call: Call) -> LayerKey:
@@ -47,7 +52,9 @@ def layer_key(call: Call) -> LayerKey:
     shapes = None if call.op.args is None else tuple(t.shape for t in tensors[:MOST_SHAPES])
     dtype = (call.cost and call.cost.dtype) or (tensors[0].dtype if tensors else None)
     pattern = call.module and INDEX.sub("*", call.module)
-    return LayerKey(RowKey(call.name, pattern, call.phase, shapes, dtype, call.cost is not None), call.module)
+    return LayerKey(
+        RowKey(call.name, pattern, call.phase, shapes, dtype, call.cost is not None, call.timed), call.module
+    )
 
 
 def fold(modules: Iterable[str | None]) -> str | None:
@@ -71,37 +78,47 @@ def _rank(row: Row) -> tuple[float, float]:
 
 
 def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Samples]) -> Row:
-    layers: dict[LayerKey, list[float]] = defaultdict(list)
+    layers: dict[LayerKey, list[Scored]] = defaultdict(list)
     for item in group:
-        layers[item.key].append(item.time_s)
+        layers[item.key].append(item)
     between = key.op == BETWEEN_OPS
-    work = sum((item.call.cost for item in group if item.call.cost), Work()) if key.costed else None
-    floors = [item.floor for item in group if item.floor]
+    costs = [(item.call.cost, item.count) for item in group if item.call.cost]
+    floors = [item.floor.times(item.count) for item in group if item.floor]
+    calls, longest = sum(item.count for item in group), max(group, key=lambda item: item.time_s).call
     time_s = sum(item.time_s for item in group)
     floor_s = sum(floor.time_s for floor in floors) if len(floors) == len(group) else None
     return Row(
         op=key.op,
         module=None if between else fold(layer.module for layer in layers),
         phase=key.phase,
-        family=max(group, key=lambda item: item.time_s).call.family,
+        family=longest.family,
         shapes=None if key.shapes is None else [list(shape) for shape in key.shapes],
         dtype=key.dtype,
-        calls=1 if between else len(group),
+        calls=1 if between else calls,
         time_s=time_s,
         floor_s=floor_s,
         recoverable_s=None if floor_s is None else max(0.0, time_s - floor_s),
-        flops=work.flops if work else None,
-        matmul_flops=work.matmul_flops if work else None,
-        bytes=work.bytes if work else None,
-        bound=None if floor_s is None else _bound(floors),
+        flops=sum(cost.flops * n for cost, n in costs) if costs else None,
+        matmul_flops=sum(cost.matmul_flops * n for cost, n in costs) if costs else None,
+        bytes=sum(cost.bytes * n for cost, n in costs) if costs else None,
+        bound=None if floor_s is None else _bound(floors, calls),
         level=max(floors, key=lambda floor: floor.memory_s).level if floors else None,
-        layers=[Layer(layer.module, len(times), sum(times), samples[layer]) for layer, times in layers.items()],
+        kernels=_kernel_names(longest),
+        layers=[
+            Layer(layer.module, sum(item.count for item in items), sum(item.time_s for item in items), samples[layer])
+            for layer, items in layers.items()
+        ],
     )
 
 
-def _bound(floors: Sequence[Floor]) -> Bound:
+def _kernel_names(call: Call) -> list[str]:
+    names = dict.fromkeys(kernel.name for event in call.events() for kernel in event.kernels)
+    return [short_name(name) for name in islice(names, MOST_KERNELS)]
+
+
+def _bound(floors: Sequence[Floor], calls: int) -> Bound:
     limits: dict[Bound, float] = {
-        "overhead": ISSUE_S * len(floors),
+        "overhead": ISSUE_S * calls,
         "compute": sum(floor.compute_s for floor in floors),
         "memory": sum(floor.memory_s for floor in floors),
     }

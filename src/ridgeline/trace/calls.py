@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ COMPILED_GRAPH = "## Call CompiledFxGraph"
 FUSED_KERNEL = re.compile(r"(?:graph_\d+_)?((?:cpp|triton)_\w*?)(?:_\d+)?")
 # What a fake tensor does inside an op is bookkeeping, not the op's work.
 PYTHON_DISPATCH = ("PythonDispatchMode", "PythonSubclass")
+TF32_KERNEL = re.compile(r"[tx]f32|s1688|s16816|tensorop|fmha_cutlass|_S_MX_", re.IGNORECASE)
 SCOPE_NAMESPACES = ("autograd::", "torch::", "nn.Module", "Optimizer.")
 
 
@@ -33,6 +34,7 @@ class Call:
     op: Op  # whose arguments describe the call
     whole: list[Op] = field(default_factory=list)  # events that belong to it with all below them
     own: list[Op] = field(default_factory=list)  # events that belong to it without their children
+    timed: bool = True  # False for an op in a GPU's trace that launched no kernel
 
     def events(self) -> list[Op]:
         return [*self.own, *(event for op in self.whole for event in op.walk())]
@@ -64,21 +66,28 @@ def find_calls(step: Op, owners: Mapping[int, str] | None = None) -> list[Call]:
     return walk.calls
 
 
-def _is_operator(op: Op) -> bool:
-    return "::" in op.name and " " not in op.name and not op.name.startswith(SCOPE_NAMESPACES)
+def is_operator(name: str) -> bool:
+    return "::" in name and " " not in name and not name.startswith(SCOPE_NAMESPACES)
 
 
-def _shows_contraction(op: Op) -> bool:
+def on_tensor_cores(call: Call, kernels: Iterable[str]) -> Call:
+    """An fp32 contraction is scored as tf32 only where a kernel's name shows that it ran so."""
+    if call.cost and call.cost.matmul_flops and call.cost.dtype == "fp32" and any(map(TF32_KERNEL.search, kernels)):
+        return replace(call, cost=replace(call.cost, dtype="tf32"))
+    return call
+
+
+def shows_contraction(op: Op) -> bool:
     for child in op.children:
         rule = lookup(child.name)
         if rule and rule.family in CONTRACTIONS and not rule.last_resort:
             return True
-        if child.name not in PYTHON_DISPATCH and _shows_contraction(child):
+        if child.name not in PYTHON_DISPATCH and shows_contraction(child):
             return True
     return False
 
 
-def _is_autocast(op: Op) -> bool:
+def is_autocast(op: Op) -> bool:
     """Autocast converts the arguments and calls the same op again, with the dtype that really runs."""
     inner = next((child for child in op.children if child.name == op.name), None)
     if inner is None:
@@ -100,11 +109,11 @@ class _Walk:
     def visit(self, op: Op, place: Place) -> None:
         place = self._enter(op, place)
         rule = lookup(op.name)
-        if place.attention and op.sequence is None and _is_operator(op):
+        if place.attention and op.sequence is None and is_operator(op.name):
             self._add_attention_backward(op, place.attention, place)
-        elif rule and not (rule.last_resort and _shows_contraction(op)) and not _is_autocast(op):
+        elif rule and not (rule.last_resort and shows_contraction(op)) and not is_autocast(op):
             self._add_ruled(op, rule, place)
-        elif rule or op.composite or not _is_operator(op):
+        elif rule or op.composite or not is_operator(op.name):
             self._add_scope(op, place)
         else:
             self._add_unknown(op, op.name, None, place)
@@ -126,7 +135,7 @@ class _Walk:
                 unfused = op.name.endswith(("attention", "attention_math")) and (
                     op.name == MATH_ATTENTION or op.find(MATH_ATTENTION)
                 )
-                if place.phase != "backward" or _is_operator(op):
+                if place.phase != "backward" or is_operator(op.name):
                     numbers.append(number)
                     self._origins[thread].append((place.module, op if unfused else None))
         return place
@@ -157,7 +166,7 @@ class _Walk:
     def _add_unknown(self, op: Op, name: str, family: str | None, place: Place) -> None:
         call = Call(name, place.module, place.phase, family, None, op)
         self.calls.append(call)
-        if _shows_contraction(op):  # count what can be seen, and leave only the rest unknown
+        if shows_contraction(op):  # count what can be seen, and leave only the rest unknown
             call.own.append(op)
             self._visit_children(op, place)
         else:

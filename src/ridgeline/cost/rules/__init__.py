@@ -2,7 +2,9 @@
 
 from ridgeline.cost.rules import (
     attention,
+    compiled,
     convolution,
+    extensions,
     indexing,
     matmul,
     movement,
@@ -16,7 +18,9 @@ from ridgeline.cost.rules import (
 
 __all__ = [
     "attention",
+    "compiled",
     "convolution",
+    "extensions",
     "indexing",
     "matmul",
     "movement",

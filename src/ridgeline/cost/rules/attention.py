@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ridgeline.cost.registry import builtin
-from ridgeline.cost.traffic import Cost, broadcast, leading, moves
+from ridgeline.cost.traffic import Cost, Unknown, broadcast, leading, moves
 from ridgeline.records import Arg, Op, Tensor
 
 SOFTMAX_FLOPS = 5  # a score: maximum, subtract, exp, sum, scale
@@ -12,6 +12,8 @@ MATH_BACKWARD = "aten::_scaled_dot_product_attention_math_backward"  # our name 
 
 def _scores(q: Tensor, k: Tensor, causal: Arg) -> int:
     """Query-key pairs that aren't masked. A causal mask is aligned top left, as torch's is."""
+    if causal is None:
+        raise Unknown
     queries, keys = q.shape[-2], k.shape[-2]
     pairs = queries * keys
     if causal:

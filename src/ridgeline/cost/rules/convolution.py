@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ridgeline.cost.registry import builtin
 from ridgeline.cost.traffic import Cost, Unknown, moves, per_axis
-from ridgeline.records import Arg, Tensor
+from ridgeline.records import Arg, Op, Tensor
 
 Ints = Sequence[int]
 
@@ -36,7 +36,11 @@ def convolution(
     transposed: bool = False,
     output_padding: Ints = (0,),
     groups: int = 1,
+    *,
+    op: Op | None = None,
 ) -> Cost:
+    if op and op.output:
+        return _forward(x, weight, bias, op.output.like(dtype=x.dtype), transposed=False)
     axes = weight.ndim - 2
     settings = (per_axis(values, axes) for values in (stride, padding, dilation, output_padding))
     lengths = []
@@ -45,6 +49,10 @@ def convolution(
         grown = (length - 1) * step - 2 * pad + span + extra
         lengths.append(grown if transposed else (length + 2 * pad - span) // step + 1)
     out = x.like((x.shape[0], weight.shape[1] * groups if transposed else weight.shape[0], *lengths))
+    return _forward(x, weight, bias, out, transposed)
+
+
+def _forward(x: Tensor, weight: Tensor, bias: Arg, out: Tensor, transposed: bool) -> Cost:
     return moves(
         (x if transposed else _touched(x, weight, out), weight, bias),
         (out,),
@@ -89,3 +97,10 @@ def convolution_backward(
         flops=grad.numel() if for_bias else 0,
         dtype=x.dtype,
     )
+
+
+@builtin("convolution", "cudnn_convolution_backward miopen_convolution_backward")
+def legacy_backward(x: Tensor, grad: Tensor, weight: Tensor, *, op: Op) -> Cost:
+    """Up to torch 1.10. It calls an op for each gradient that was asked for."""
+    wanted = [bool(op.find(f"{op.name}_{part}")) for part in ("input", "weight", "bias")]
+    return convolution_backward(grad, x, weight, None, None, None, None, False, None, None, wanted)

@@ -5,9 +5,15 @@ Detectors run from the most specific cause to the least, and a row is explained 
 
 from ridgeline.records import Finding
 from ridgeline.roofline.evidence import Evidence
-from ridgeline.roofline.findings import arithmetic, host, passes
+from ridgeline.roofline.findings import arithmetic, gpu, host, passes
 
 DETECTORS = (
+    gpu.starved,
+    gpu.straggler,
+    gpu.exposed_communication,
+    gpu.transfers,
+    gpu.nameless_kernels,
+    gpu.fp32_off_tensor_cores,
     arithmetic.emulated_dtype,
     arithmetic.unfused_attention,
     arithmetic.streamed_weights,
@@ -15,6 +21,7 @@ DETECTORS = (
     passes.fusable_chains,
     passes.foldable_batch_norm,
     passes.copies,
+    gpu.tiny_kernels,
     host.tiny_ops,
     host.uncosted,
     arithmetic.slow_contractions,

@@ -4,11 +4,13 @@ import mmap
 from collections.abc import Iterator
 
 from ridgeline import units
-from ridgeline.records import BETWEEN_OPS, Finding
+from ridgeline.records import BETWEEN_OPS, Finding, Row
 from ridgeline.roofline.evidence import Evidence
 
 
 def tiny_ops(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.timelines and not evidence.on_cpu:  # there the rows are kernels, and the host is in the timeline
+        return
     rows = evidence.select(lambda row: row.bound == "overhead")
     ops = [i for i in rows if evidence.rows[i].op != BETWEEN_OPS]
     between = next((evidence.rows[i] for i in rows if i not in ops), None)
@@ -36,7 +38,7 @@ def tiny_ops(evidence: Evidence) -> Iterator[Finding]:
             )
         yield Finding(
             kind="tiny-ops",
-            title=f"Python and dispatch take {units.percent((ops_s + between_s) / evidence.wall_s)} of the step",
+            title=f"Python and dispatch take {units.percent((ops_s + between_s) / evidence.wall_s)} of the time",
             detail=" ".join(parts),
             advice="Give each op more to do with a larger batch, or issue fewer with torch.compile.",
             at_stake_s=evidence.total(rows, "recoverable_s"),
@@ -44,9 +46,15 @@ def tiny_ops(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
+def _lacks_a_rule(row: Row, evidence: Evidence) -> bool:
+    """Where a trace lacks the shapes or the scalars that a rule needs, its notes say so."""
+    lacks_facts = evidence.timelines and (row.shapes is None or row.family) and row.family != "compiled"
+    return row.is_uncosted and not lacks_facts
+
+
 def uncosted(evidence: Evidence) -> Iterator[Finding]:
     for compiled in (False, True):
-        rows = evidence.select(lambda row: row.flops is None and (row.family == "compiled") == compiled)  # noqa: B023
+        rows = evidence.select(lambda row: _lacks_a_rule(row, evidence) and (row.family == "compiled") == compiled)  # noqa: B023
         if not rows:
             continue
         names = list(dict.fromkeys(evidence.rows[i].op for i in rows))

@@ -61,8 +61,8 @@ def fusable_chains(evidence: Evidence) -> Iterator[Finding]:
             Finding(
                 kind="fusable-chain",
                 title=f"{len(names)} {backward}elementwise passes{f' in {module}' if module else ''} could be one",
-                detail=f"{units.listing(names, most=8)} each make their own pass over memory, {units.plural(len(chains), 'time')}"
-                f" a step: {units.size(sum(item.call.cost.bytes for item in items if item.call.cost))} in "
+                detail=f"{units.listing(names, most=8)} each make their own pass over memory, {units.plural(sum(chain[0].count for chain in chains), 'time')}"
+                f" {evidence.period}: {units.size(sum(i.call.cost.bytes * i.count for i in items if i.call.cost))} in "
                 f"{units.seconds(time_s)}, of which the longest pass is {units.seconds(fused_s)}.",
                 advice="This looks like tanh GELU written out, which F.gelu(x, approximate='tanh') does in one "
                 "pass. torch.compile would fuse it too."
@@ -105,7 +105,7 @@ def foldable_batch_norm(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             kind="foldable-batch-norm",
             title="Batch norms could be folded into their convolutions",
-            detail=f"{units.plural(len(norms), 'batch norm')} with fixed statistics follow a convolution and "
+            detail=f"{units.plural(sum(item.count for item in norms), 'batch norm')} with fixed statistics follow a convolution and "
             f"take {units.seconds(time_s)}. Each is only a scale and a shift of the convolution's weights.",
             advice="For inference, fold each pair with torch.nn.utils.fuse_conv_bn_eval.",
             at_stake_s=time_s,

@@ -1,0 +1,73 @@
+"""What the terminal and the HTML report show of a trace's timelines."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from ridgeline import units
+from ridgeline.records import Collective, Profile, Split, Timeline
+
+PARTS = {"compute_s": "compute", "communication_s": "exposed communication", "copy_s": "copies", "idle_s": "idle"}
+CAUSES = {
+    "launch": "launches",
+    "sync": "synchronisation",
+    "data": "the data loader",
+    "allocation": "the allocator",
+    "other": "gaps between queued kernels or unexplained",
+}
+
+
+class Line(NamedTuple):
+    name: str
+    split: Split
+    is_total: bool
+
+
+def _device(profile: Profile, timeline: Timeline) -> str:
+    """As much as it takes to tell this timeline from the others."""
+    names = [f"rank {timeline.rank}"] if len({each.rank for each in profile.timelines}) > 1 else []
+    if sum(each.rank == timeline.rank for each in profile.timelines) > 1:
+        names.append(f"GPU {timeline.device}")
+    return " ".join(names)
+
+
+def _is_late(profile: Profile, timeline: Timeline) -> bool:
+    return profile.straggler is not None and profile.straggler.rank == timeline.rank
+
+
+def lines(profile: Profile, most: int) -> tuple[list[Line], int]:
+    """Each device's total and as many of its steps as fit, and how many lines didn't."""
+    shown = sorted(profile.timelines, key=lambda timeline: not _is_late(profile, timeline))[:most]
+    room = most // max(1, len(shown)) - 1
+    found = []
+    for timeline in (timeline for timeline in profile.timelines if any(timeline is each for each in shown)):
+        device = _device(profile, timeline)
+        found.append(
+            Line((device or "whole trace") + " (straggler)" * _is_late(profile, timeline), timeline.total, True)
+        )
+        found += [Line(f"{device} {step.name}".strip(), step, False) for step in (timeline.steps or [])[:room]]
+    return found, sum(1 + len(timeline.steps or ()) for timeline in profile.timelines) - len(found)
+
+
+def share(time_s: float, wall_s: float) -> str:
+    return units.percent(time_s / wall_s) if wall_s else ""
+
+
+def idle_causes(profile: Profile) -> str:
+    totals_s = Counter[str]()
+    for timeline in profile.timelines:
+        totals_s.update(timeline.idle_causes)  # type: ignore[arg-type]
+    parts = [
+        f"{units.seconds(time_s)} {CAUSES[cause]}"
+        for cause, time_s in totals_s.most_common()
+        if time_s > 0.005 * totals_s.total()
+    ]
+    return f"Idle time by cause: {', '.join(parts)}." if parts else ""
+
+
+def collectives(profile: Profile) -> list[tuple[str, Collective]]:
+    named = [
+        (f"{_device(profile, timeline)} {each.op}".strip(), each)
+        for timeline in profile.timelines
+        for each in timeline.collectives
+    ]
+    return sorted(named, key=lambda pair: pair[1].time_s, reverse=True)

@@ -1,0 +1,1 @@
+"""Turns exported profiler traces into a Profile."""
