@@ -1,6 +1,6 @@
 """`ridgeline profile TRACE --json` against `json.load` alone, each in a process of its own, in alternating runs.
 
-The traces are real ones repeated to 250 MB, with fresh times and ids. Targets: less time and less peak memory than
+The traces are real ones repeated to about 250 MB, with fresh times and ids. Targets: less time and less peak memory than
 `json.load`, and at most twelve times the time for ten times the events.
 """
 
@@ -28,24 +28,23 @@ IDS = ("External id", "external id", "correlation", "Sequence number")
 
 
 def repeat(source: str, copies: int | None, path: Path) -> int:
-    """Writes that many copies, or enough to reach the size, and returns their number."""
+    """Writes that many copies, or the multiple of ten that comes nearest the size, and returns their number."""
     trace = json.loads(gzip.decompress((TRACES / f"{source}.json.gz").read_bytes()))
     events = trace.pop("traceEvents")
     timed = [event for event in events if event["ph"] == "X"]
     length = max(event["ts"] + event["dur"] for event in timed) - min(event["ts"] for event in timed) + 100
-    done = 0
+    copies = copies or 10 * max(1, round(SIZE_BYTES / len(json.dumps(events)) / 10))
     with path.open("w") as file:
         file.write(json.dumps(trace)[:-1] + ', "traceEvents": [')
-        while done < copies if copies else file.tell() < SIZE_BYTES or done % 10:
+        for done in range(copies):
             file.write("," * bool(done) + json.dumps(events)[1:-1])
-            done += 1
             for event in events:
                 event["ts"] = round(event["ts"] + length, 3)
                 for key in IDS:
                     if event.get("args", {}).get(key):
                         event["args"][key] += 10**7
         file.write("]}")
-    return done
+    return copies
 
 
 def main() -> None:

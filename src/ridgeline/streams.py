@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ridgeline.errors import InputError
 
-CHUNK_BYTES = 2**21
+CHUNK_BYTES = 2**18  # what is decoded from one stays in cache while it is used
 GZIP = b"\x1f\x8b"
 # Real traces expand 10 to 25 times.
 MOST_EXPANSION, ANY_EXPANSION_BYTES = 200, 16 * 2**20

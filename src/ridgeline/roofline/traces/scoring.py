@@ -21,10 +21,8 @@ MOST_SAMPLES = 32
 
 
 def _persistent(call: Call) -> Sequence[Tensor]:
-    """The operands that come round only once a step: weights, a KV cache, and the optimizer's state."""
+    """The operands that come round only once a step: weights, and a KV cache."""
     reads = call.cost.reads if call.cost else ()
-    if call.phase == "optimizer":
-        return reads
     if call.family == "attention":
         return reads[1:3] if len(reads) > 2 and reads[0].numel() < reads[1].numel() // 4 else ()
     return reads[1:2] if call.family in CONTRACTIONS and "bmm" not in call.name else ()
@@ -38,7 +36,8 @@ def _floor(call: Call, hardware: Hardware | None, step_bytes: int) -> Floor | No
     if call.family == TRANSFER:
         level, rate = ("link", hardware.link_bandwidth) if "PtoP" in call.name else ("PCIe", hardware.host_bandwidth)
         return Floor(0.0, cost.bytes / rate, level) if rate and "HtoH" not in call.name else None
-    near, far = 2 * cost.bytes, {id(t) for t in _persistent(call)}
+    distinct = {id(t): t.nbytes for t in (*cost.reads, *cost.writes)}  # in place, a tensor is in both
+    near, far = 2 * sum(distinct.values()), {id(t) for t in _persistent(call)}
     accesses = [Access(t.nbytes, max(near, step_bytes if id(t) in far else 0), True) for t in cost.reads]
     return floor(cost, cost.dtype, accesses + [Access(t.nbytes, near, False) for t in cost.writes], hardware)
 

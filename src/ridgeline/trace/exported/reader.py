@@ -17,7 +17,7 @@ T = TypeVar("T")
 SCHEMA_VERSION = 1
 LARGEST_EVENT_BYTES = 32 * 2**20
 EVENTS_START = re.compile(rb'"traceEvents"\s{0,99}:\s{0,99}\[')
-BARE_START = re.compile(rb"\s*\[")  # the older profiler wrote only the list
+BARE_START = re.compile(rb"\s{0,999}\[")  # the older profiler wrote only the list
 BETWEEN = re.compile(rb'(?<=\})\s*,\s*(?=\{\s*"(?:ph|name|cat|args|pid|tid|ts|dur|bp)")')
 EVENTS_END = re.compile(rb"(?:\A|(?<=\}))\s*(?:,\s*)?\]")
 UNREADABLE = (msgspec.DecodeError, UnicodeError)
