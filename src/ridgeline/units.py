@@ -59,6 +59,11 @@ def percent(share: float | None) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
+def change(share: float) -> str:
+    """Signed, and as a factor once a percentage stops being easy to read."""
+    return f"{share + 1:.3g}x" if share >= 1 else f"{round(share, 3) or 0:+.1%}"
+
+
 def listing(names: Sequence[str], last: str = "and", *, most: int = 8) -> str:
     shown = [*names[:most], f"{len(names) - most} more"] if len(names) > most else list(names)
     return f" {last} ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))

@@ -18,7 +18,7 @@ from ridgeline import progress, store
 from ridgeline.errors import InputError, RidgelineWarning, UserCodeError
 from ridgeline.report.text import plain
 
-BAD_INPUT, USER_CODE_RAISED, INTERRUPTED = 2, 3, 130
+CHECK_FAILED, BAD_INPUT, USER_CODE_RAISED, INTERRUPTED = 1, 2, 3, 130
 PACKAGE = Path(__file__).parent.parent
 PIPE_WIDTH = 120
 
@@ -54,8 +54,12 @@ def check_outputs(outputs: Iterable[Path], check: Callable[[Path], None], *, inp
 
 
 def print_json(record: object) -> None:
+    print_bytes(store.to_json(record))
+
+
+def print_bytes(data: bytes) -> None:
     sys.stdout.flush()
-    sys.stdout.buffer.write(store.to_json(record))
+    sys.stdout.buffer.write(data)
     sys.stdout.flush()
 
 

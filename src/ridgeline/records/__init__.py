@@ -1,5 +1,6 @@
 """The records that every other package speaks in."""
 
+from ridgeline.records.diff import Change, Diff
 from ridgeline.records.hardware import LEVELS, Hardware, MatmulRate, SweepPoint
 from ridgeline.records.ops import Allocation, Arg, Kernel, Op, Tensor
 from ridgeline.records.profile import BETWEEN_OPS, COLLECTIVE, Bound, Finding, Layer, Phase, Profile, Row
@@ -14,7 +15,9 @@ __all__ = [
     "Allocation",
     "Arg",
     "Bound",
+    "Change",
     "Collective",
+    "Diff",
     "Finding",
     "Hardware",
     "IdleCause",

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import altair as alt
 
 from ridgeline import units
-from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Hardware, Profile, Row
+from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Change, Hardware, Profile, Row
 from ridgeline.report import text, timeline
 from ridgeline.roofline.floors import peak_flops
 from ridgeline.roofline.rows import INDEX, fold
@@ -17,6 +17,7 @@ Spec = dict[str, Any]
 # Mid tones, which read on both a light and a dark page and differ in more than red and green.
 BOUND_COLOURS = {"compute": "#3b82d6", "memory": "#e08a1e", "overhead": "#a66bc9"}
 PART_COLOURS = {"floor": "#3b82d6", "recoverable": "#e08a1e", "collectives": "#a66bc9", "uncosted": "#98a2ad"}
+CHANGE_COLOURS = {"in both": "#98a2ad", "added": "#e08a1e", "saved": "#3b82d6"}
 SPLIT_COLOURS = ("#3b82d6", "#a66bc9", "#e08a1e", "#98a2ad")
 ROOF = "#7d8894"
 MOST_POINTS, MOST_MODULES, MOST_STEPS = 400, 14, 20
@@ -186,6 +187,17 @@ def time_by_step(profile: Profile) -> Spec | None:
     return stacked_bars(stacks, dict(zip(timeline.PARTS.values(), SPLIT_COLOURS, strict=True)), "Time")
 
 
+def changes(found: Sequence[Change]) -> Spec | None:
+    """A bar for each change: the time that both runs have, then what was added or saved."""
+    stacks = []
+    for change in [change for change in found if change.status != "unchanged"][:MOST_MODULES]:
+        added_s, saved_s = max(0.0, change.excess_s), max(0.0, -change.excess_s)
+        parts_s = {"in both": (change.new_s or 0) - added_s, "added": added_s, "saved": saved_s}
+        name = " in ".join(filter(None, (change.label, change.module)))
+        stacks.append(Stack(name, ("+" if added_s else "") + units.seconds(change.excess_s), parts_s))
+    return stacked_bars(stacks, CHANGE_COLOURS, "Time a step")
+
+
 class Stack(NamedTuple):
     name: str
     total: str
@@ -203,9 +215,7 @@ def stacked_bars(stacks: Sequence[Stack], colours: dict[str, str], title: str) -
         for part, part_s in parts_s.items():
             if part_s > 1e-9 * longest_s:
                 ends = {"start": start_s * scale, "end": (start_s + part_s) * scale}
-                bars.append(
-                    {"order": order, "name": name, "part": part, "time": units.seconds(part_s), "of": total} | ends
-                )
+                bars.append({"order": order, "name": name, "part": part, "time": units.seconds(part_s)} | ends)
                 start_s += part_s
     if not bars:
         return None
@@ -219,7 +229,7 @@ def stacked_bars(stacks: Sequence[Stack], colours: dict[str, str], title: str) -
             y,
             x2="end:Q",
             color=_colour("part", colours, [str(bar["part"]) for bar in bars]),
-            tooltip=[f"{key}:N" for key in ("name", "part", "time", "of")],
+            tooltip=[f"{key}:N" for key in ("name", "part", "time")],
         )
     )
     names = (

@@ -1,4 +1,4 @@
-"""A profile as one HTML file that needs no network."""
+"""A profile or a diff as one HTML file that needs no network."""
 
 from functools import cache
 
@@ -7,8 +7,8 @@ import vl_convert
 from markupsafe import Markup
 
 from ridgeline import units
-from ridgeline.records import Profile
-from ridgeline.report import charts, text, timeline
+from ridgeline.records import Diff, Profile
+from ridgeline.report import charts, diff_text, text, timeline
 
 
 @cache
@@ -34,6 +34,12 @@ def profile_page(profile: Profile) -> str:
     specs["timeline"] = charts.time_by_step(profile)
     drawn = {name: spec for name, spec in specs.items() if spec}
     return _environment().get_template("profile.html").render(p=profile, charts=drawn, vega=_vega())
+
+
+def diff_page(diff: Diff) -> str:
+    specs = {"modules": charts.changes(diff.modules), "rows": charts.changes(diff.rows)}
+    drawn = {name: spec for name, spec in specs.items() if spec}
+    return _environment().get_template("diff.html").render(d=diff, charts=drawn, vega=_vega(), diff_text=diff_text)
 
 
 def framed(page: str) -> str:

@@ -38,14 +38,18 @@ def load(path: str | os.PathLike[str], *, hardware: choice.Choice | None = None)
     roofs = None if hardware is None else choice.resolve(hardware)
     with _reading(path):
         if path.is_dir():
-            return importing.combine(path.resolve().name, list(_ranks(path, roofs)))
+            return importing.combine(title(path), list(_ranks(path, roofs)))
         opened = _open(path)
         if isinstance(opened, Reader):
-            return importing.combine(HOST_IN_NAME.sub("trace", path.name), [importing.analyse(opened, roofs)])
+            return importing.combine(title(path), [importing.analyse(opened, roofs)])
         profile = _saved_profile(opened, path)
     if roofs:
         raise InputError(f"{path} is a saved profile, whose floors are set. Give --hardware with the trace or the run.")
     return profile
+
+
+def title(path: Path) -> str:
+    return HOST_IN_NAME.sub("trace", path.name or path.resolve().name)
 
 
 def candidates(folder: Path) -> list[Path]:

@@ -14,12 +14,12 @@
 
   function filter() {
     const words = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
-    const bound = byId("bound").value;
+    const kind = byId("kind").value;
     for (const row of rows) {
       const text = (row.cells[0].textContent + row.cells[0].title).replaceAll("\u200b", "").toLowerCase();
       row.hidden = Boolean(
         (picked && !picked.has(row.dataset.row)) ||
-          (bound && row.dataset.bound !== bound) ||
+          (kind && row.dataset.kind !== kind) ||
           !words.every((word) => text.includes(word)),
       );
     }
@@ -31,7 +31,7 @@
 
   function pick(positions) {
     picked = positions && new Set(positions.map(String));
-    byId("filter").value = byId("bound").value = "";
+    byId("filter").value = byId("kind").value = "";
     filter();
     if (positions) byId("rows").scrollIntoView();
   }
@@ -52,7 +52,7 @@
   }
 
   byId("filter").addEventListener("input", filter);
-  byId("bound").addEventListener("change", filter);
+  byId("kind").addEventListener("change", filter);
   byId("reset").addEventListener("click", () => pick(null));
   for (const header of document.querySelectorAll("#rows th")) header.addEventListener("click", () => sort(header));
   for (const link of document.querySelectorAll("[data-rows]"))

@@ -1,0 +1,123 @@
+"""The verdict: whether the samples support a slowdown."""
+
+import math
+import statistics
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ridgeline import units
+from ridgeline.arrays import Floats
+from ridgeline.diffing import drift, noise
+from ridgeline.diffing.changes import Changes
+from ridgeline.diffing.pairing import Pair, pair
+from ridgeline.errors import InputError
+from ridgeline.records import Diff, Profile
+from ridgeline.records.diff import Run, Verdict
+
+BETWEEN_PROCESSES = 0.02  # what is left between two runs of the same code, once drift is taken out
+
+
+class _Estimate(NamedTuple):
+    expected_s: Floats  # each layer's old time at the machine's new speed
+    drift: float
+    margin: float  # relative
+
+
+def _estimate(layers: Pair, band: drift.Band, steady_margin: float) -> _Estimate:
+    old, new = layers.old, layers.new
+    common = drift.common(old.time_s, new.time_s * np.isclose(old.calls, new.calls), layers.kind)
+    believed = common.clip(band.low, band.high)
+    expected_s, total_s = old.time_s * believed[layers.kind], float(old.time_s.sum())
+    if not total_s:
+        return _Estimate(expected_s, 1.0, steady_margin)
+    # Where the bulk of the layers is no longer the yardstick, the steps' own noise counts in full.
+    unanchored = float(old.time_s[((believed != common) | (band.low == band.high))[layers.kind]].sum()) / total_s
+    raw_margin = math.hypot(*(noise.relative_margin(side.totals_s) for side in (old, new)))
+    return _Estimate(expected_s, float(expected_s.sum()) / total_s, math.hypot(steady_margin, unanchored * raw_margin))
+
+
+def _verdict(adjusted: float, low: float | None, high: float | None, threshold: float) -> Verdict:
+    if low is None or high is None:
+        return "too noisy"
+    if adjusted > 1 + threshold and low > 1:
+        return "slower"
+    if adjusted < 1 / (1 + threshold) and high < 1:
+        return "faster"
+    return "unchanged" if high <= 1 + threshold or low > 1 else "too noisy"
+
+
+def compare(old: Profile, new: Profile, threshold: float, names: tuple[str, str]) -> Diff:
+    for profile, name in zip((old, new), names, strict=True):
+        if not (profile.samples.times_s and profile.samples.median_s):
+            raise InputError(f"{name} took no time, so there is nothing to compare.")
+    layers = pair(old, new)
+    steady_s, steady_margins = [], []
+    for side in (layers.old, layers.new):
+        steady_s.append(side.samples_s / noise.pace(side, layers))
+        sums_s = side.samples_s.sum(axis=0)
+        scale = np.divide(steady_s[-1].sum(axis=0), sums_s, out=np.ones(len(sums_s)), where=sums_s > 0)
+        steady_margins.append(noise.relative_margin(side.totals_s * scale))
+    unseen = BETWEEN_PROCESSES if drift.device(old) == drift.device(new) else float(drift.allowance(new).min() - 1)
+    shown, allowed = (_estimate(layers, band, math.hypot(unseen, *steady_margins)) for band in drift.bands(old, new))
+
+    ratio = new.samples.median_s / old.samples.median_s
+    own = layers.new.step_s / layers.old.step_s
+    adjusted, low, high = own / allowed.drift, None, None
+    if min(len(old.samples.times_s), len(new.samples.times_s)) > 1:
+        low = adjusted / (1 + allowed.margin)
+        high = max(own / each.drift * (1 + each.margin) for each in (shown, allowed))
+        # A slowdown of only some steps leaves the bests alone, but must not be called no change.
+        wobble = math.hypot(*(noise.relative_margin(np.array(each.samples.times_s)) for each in (old, new)))
+        high = max(high, ratio / max([1.0, *drift.gauged(old, new, statistics.median).values()]) / (1 + wobble))
+    changes = Changes(layers, allowed.expected_s, steady_s)
+    verdict = _verdict(adjusted, low, high, threshold)
+    return Diff(
+        verdict=verdict,
+        ratio=ratio,
+        drift=ratio / adjusted,
+        adjusted_ratio=adjusted,
+        low=low,
+        high=high,
+        threshold=threshold,
+        old=_run(old, names[0]),
+        new=_run(new, names[1]),
+        modules=changes.modules(),
+        rows=changes.rows(),
+        notes=list(_notes(old, new, verdict)),
+    )
+
+
+def _hardware(profile: Profile) -> str | None:
+    if not (hardware := profile.hardware):
+        return None
+    return hardware.name + (f", {units.plural(hardware.threads, 'thread')}" if hardware.threads else "")
+
+
+def _run(profile: Profile, name: str) -> Run:
+    return Run(name, _hardware(profile), profile.samples.median_s, len(profile.samples.times_s))
+
+
+def _notes(old: Profile, new: Profile, verdict: Verdict) -> Iterator[str]:
+    if min(len(old.samples.times_s), len(new.samples.times_s)) < 2:
+        yield (
+            "One sample proves nothing, so the changes are listed untested. Record several steps: in a trace, with the "
+            "profiler's schedule and prof.step(); in Python, with ridgeline.profile in place of record."
+        )
+    elif verdict == "too noisy":
+        yield "For a firmer answer, profile both on one idle machine, one straight after the other, or trace more steps."
+    if drift.device(old) != drift.device(new):
+        yield "The hardware differs, so the change includes the hardware's own, and none of it is put down to drift."
+    if sum(bool(each.timelines and not each.steps) for each in (old, new)) == 1:
+        yield "One side is a trace with no step markers. The whole of it is taken for one step."
+    if bool(old.timelines) != bool(new.timelines):
+        yield "One side is a trace, whose times include the profiler's, and whose ops and modules are named otherwise."
+    if differing := [key for key in old.settings | new.settings if old.settings.get(key) != new.settings.get(key)]:
+        pairs = (f"{key} {old.settings.get(key, 'unset')} became {new.settings.get(key, 'unset')}" for key in differing)
+        yield f"The settings differ: {', '.join(pairs)}."
+    versions = [each.hardware.system.versions for each in (old, new) if each.hardware and each.hardware.system]
+    if len(versions) == 2 and (
+        moved := [n for n in versions[0] if versions[1].get(n, versions[0][n]) != versions[0][n]]
+    ):
+        yield f"The versions differ: {', '.join(f'{n} {versions[0][n]} became {versions[1][n]}' for n in moved)}."

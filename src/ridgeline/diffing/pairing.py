@@ -1,0 +1,108 @@
+"""Lines two profiles up, a layer at a time."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from ridgeline.arrays import Flags, Floats, Ints
+from ridgeline.records import BETWEEN_OPS, Layer, Profile, Row, Samples
+from ridgeline.roofline.rows import INDEX
+from ridgeline.roofline.traces.scoring import sampled_steps
+
+GROUPS = 5  # of steps. How their bests differ shows how far a best can be trusted.
+IDLE = "(GPU idle)"
+# Rows that lean on the same part of the machine drift together.
+KINDS = ("compute", "cache", "memory", "overhead")
+
+
+class Key(NamedTuple):
+    row: tuple[object, ...]
+    module: str | None
+
+
+@dataclass
+class Side:
+    """One profile's layers, in the pair's order. A layer that it lacks has no time."""
+
+    present: Flags
+    calls: Floats
+    time_s: Floats
+    samples_s: Floats  # a layer by a sample
+    totals_s: Floats  # the step's time in each sample
+    step_s: float
+
+
+@dataclass
+class Pair:
+    keys: list[Key]
+    rows: list[Row]  # for each key, the row that it is in
+    kind: Ints
+    old: Side
+    new: Side
+
+
+def is_gpu(profile: Profile) -> bool:
+    return bool(profile.kernel_s)
+
+
+def _idle_row(profile: Profile) -> Row:
+    """A trace's rows are only GPU work, and a slowdown can as well lie between them."""
+    spans = [timeline.steps if profile.steps and timeline.steps else [timeline.total] for timeline in profile.timelines]
+    idle_s = np.array([np.mean([span.idle_s for span in alike]) for alike in zip(*spans, strict=False)])
+    layer = Layer(None, 1, 0.0, Samples(idle_s[sampled_steps(len(idle_s))].tolist()))
+    unknown = dict.fromkeys(("module", "shapes", "floor_s", "recoverable_s", "flops", "matmul_flops", "bytes"))
+    return msgspec.structs.replace(
+        msgspec.convert({"op": IDLE, "calls": 1, "time_s": 0, "bound": "overhead"} | unknown, Row), layers=[layer]
+    )
+
+
+def _layers(profile: Profile) -> dict[Key, tuple[Row, Layer]]:
+    found = {}
+    for row in [*profile.rows, *([_idle_row(profile)] if profile.timelines and is_gpu(profile) else [])]:
+        shapes = row.shapes and tuple(map(tuple, row.shapes))
+        # tf32 is how an fp32 op ran, not what was asked for.
+        dtype = "fp32" if row.dtype == "tf32" else row.dtype
+        identity = (row.op, row.phase, shapes or None, dtype, row.module and INDEX.sub("*", row.module))
+        for layer in row.layers or [Layer(row.module, row.calls, row.time_s, Samples([]))]:
+            if layer.time_s or row.op == IDLE:
+                key = Key(identity, layer.module)
+                found[Key((*identity, row.flops is None), layer.module) if key in found else key] = row, layer
+    return found
+
+
+def _side(profile: Profile, layers: dict[Key, tuple[Row, Layer]], keys: list[Key]) -> Side:
+    count = max((len(layer.samples.times_s) for _, layer in layers.values()), default=0) or 1
+    calls, time_s, samples_s = np.zeros(len(keys)), np.zeros(len(keys)), np.zeros((len(keys), count))
+    steps = (profile.steps or 1) * max(1, len(profile.timelines))
+    for at, key in enumerate(keys):
+        if key in layers:
+            layer = layers[key][1]
+            calls[at], time_s[at] = layer.calls / steps, layer.time_s / steps
+            samples_s[at] = layer.samples.times_s if len(layer.samples.times_s) == count else time_s[at]
+    present = np.array([key in layers for key in keys], bool)
+    if is_gpu(profile) and profile.timelines:  # streams overlap, so the rows don't add up to the step
+        walls_s = np.array(profile.samples.times_s)[sampled_steps(len(profile.samples.times_s))]
+        totals_s = walls_s if len(walls_s) == count else samples_s.sum(axis=0)
+        return Side(present, calls, np.median(samples_s, axis=1), samples_s, totals_s, profile.samples.median_s)
+    # Neighbours and page faults come and go, and only ever add time. A layer's best is what its code decides.
+    bests_s = np.stack([samples_s[:, first::GROUPS].min(axis=1) for first in range(min(count, GROUPS))], axis=1)
+    time_s = bests_s.min(axis=1)
+    return Side(present, calls, time_s, bests_s, bests_s.sum(axis=0), float(time_s.sum()) or profile.samples.median_s)
+
+
+def _kind(row: Row) -> str:
+    if row.op == BETWEEN_OPS:
+        return "overhead"
+    if row.bound == "memory" and row.level in ("L1", "L2"):
+        return "cache"
+    return row.bound or ("compute" if row.matmul_flops else "memory")
+
+
+def pair(old: Profile, new: Profile) -> Pair:
+    before, after = _layers(old), _layers(new)
+    keys = list(before | after)
+    rows = [(before.get(key) or after[key])[0] for key in keys]
+    kinds = [KINDS.index(_kind(row)) for row in rows]
+    return Pair(keys, rows, np.array(kinds, int), _side(old, before, keys), _side(new, after, keys))
