@@ -9,6 +9,7 @@ import pytest
 from ridgeline.records import Hardware
 
 FIXTURES = Path(__file__).parent / "fixtures"
+SHARED = Path(__file__).parents[2] / "shared/data"
 KIB, MIB = 2**10, 2**20
 
 # Round figures, so that a floor can be worked out on paper.
@@ -29,6 +30,13 @@ def missing(reason):
 
 def require(*names):
     return next(filter(None, map(shutil.which, names)), None) or missing(f"needs {names[0]} on PATH")
+
+
+def shared(name):
+    """Real data, which isn't ours to commit."""
+    if not (SHARED / name).exists():
+        pytest.skip(f"needs {name} in ../shared/data")
+    return SHARED / name
 
 
 def calls_of(fn):

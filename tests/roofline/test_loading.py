@@ -6,8 +6,6 @@ from support import FIXTURES
 
 import ridgeline
 
-SAMPLE = FIXTURES / "profile-1.json"
-
 
 def contains(whole, part):
     if isinstance(part, dict):
@@ -17,9 +15,10 @@ def contains(whole, part):
     return whole == part
 
 
-def test_format_1_opens_whole(tmp_path):
-    profile = ridgeline.load(SAMPLE)
-    assert contains(msgspec.to_builtins(profile), json.loads(SAMPLE.read_text()))
+@pytest.mark.parametrize("name", ["profile-1.json", "profile-1-trace.json"])
+def test_format_1_opens_whole(tmp_path, name):
+    profile = ridgeline.load(FIXTURES / name)
+    assert contains(msgspec.to_builtins(profile), json.loads((FIXTURES / name).read_text()))
     profile.save(tmp_path / "again.json")
     assert ridgeline.load(str(tmp_path / "again.json")) == profile
 
@@ -31,7 +30,7 @@ def test_format_1_opens_whole(tmp_path):
         ('{"name": "left-pad"}', "not a profile"),
         ('{"format": 2, "rows": []}', "Upgrade Ridgeline"),
         ('{"format": 1, "rows": [{}]}', "isn't a readable profile"),
-        ('{"a":' * 100_000, "isn't a readable profile"),
+        ('{"a":' * 100_000, "nested too deeply"),
     ],
     ids=["empty", "foreign", "newer", "incomplete", "deep"],
 )

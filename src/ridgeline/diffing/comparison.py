@@ -17,6 +17,7 @@ from ridgeline.records import Diff, Profile
 from ridgeline.records.diff import Run, Verdict
 
 BETWEEN_PROCESSES = 0.02  # what is left between two runs of the same code, once drift is taken out
+DRIFT_DOUBT = 0.25  # of a slowdown that is put down to the machine, the part that might not be its doing
 
 
 class _Estimate(NamedTuple):
@@ -67,7 +68,11 @@ def compare(old: Profile, new: Profile, threshold: float, names: tuple[str, str]
     adjusted, low, high = own / allowed.drift, None, None
     if min(len(old.samples.times_s), len(new.samples.times_s)) > 1:
         low = adjusted / (1 + allowed.margin)
-        high = max(own / each.drift * (1 + each.margin) for each in (shown, allowed))
+        # The profiler can itself slow a layer for a whole run, so the unprofiled calls mustn't say the opposite.
+        plain = new.samples.best_s / (old.samples.best_s or math.inf) / allowed.drift
+        low = low if old.timelines or new.timelines else min(low, plain)
+        doubt = DRIFT_DOUBT * max(0.0, shown.drift - 1)
+        high = max(own / each.drift * (1 + math.hypot(each.margin, doubt)) for each in (shown, allowed))
         # A slowdown of only some steps leaves the bests alone, but must not be called no change.
         wobble = math.hypot(*(noise.relative_margin(np.array(each.samples.times_s)) for each in (old, new)))
         high = max(high, ratio / max([1.0, *drift.gauged(old, new, statistics.median).values()]) / (1 + wobble))

@@ -4,6 +4,7 @@ Drift moves all layers of a kind together, and a regression usually moves a few,
 the rest. A slowdown of them all would pass for drift, so it is believed only as far as the gauges moved too.
 """
 
+import statistics
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,6 +16,13 @@ from ridgeline.records import Profile
 
 # What the gauges can miss. A GPU's clocks are steadier than a shared CPU's speed.
 CPU_ALLOWANCE, GPU_ALLOWANCE = 1.10, 1.03
+# The power to which each kind of row follows each gauge, at most. A neighbour on the core halves Python's speed.
+BEARING = {
+    "compute": {"compute": 1, "python": 0.5},
+    "cache": {"compute": 1, "python": 1},
+    "memory": {"memory": 1, "compute": 1, "python": 0.5},
+    "overhead": {"compute": 1, "python": 1.2},
+}
 STANDS_OUT = 1.2  # a layer that far from its peers is no witness
 
 
@@ -39,14 +47,21 @@ def gauged(old: Profile, new: Profile, pace: Callable[[list[float]], float]) -> 
     return {name: pace(old.gauges[name]) / pace(new.gauges[name]) for name in shared}
 
 
+def _band(*readings: dict[str, float]) -> Band:
+    bearing = [
+        [1.0, *(x ** BEARING[kind].get(name, 0) for each in readings for name, x in each.items())] for kind in KINDS
+    ]
+    return Band(np.array([min(each) for each in bearing]), np.array([max(each) for each in bearing]))
+
+
 def bands(old: Profile, new: Profile) -> tuple[Band, Band]:
-    """What the gauges show, and that with the allowance. Between two devices, nothing is put down to drift."""
-    slowdowns = gauged(old, new, max)  # the best readings, since it is the best times that are compared
-    # Memory's speed swings the most, and bears only on rows that leave the core's own caches.
-    bearing = [[1.0, *(x for name, x in slowdowns.items() if name != "memory" or kind == "memory")] for kind in KINDS]
-    shown = Band(np.array([min(each) for each in bearing]), np.array([max(each) for each in bearing]))
-    slack = allowance(old) if device(old) == device(new) else 1.0
-    return shown, Band(shown.low / slack, shown.high * slack)
+    """The drift that the gauges show, and the most that they leave possible. Between two devices there is none."""
+    best = gauged(old, new, max)  # as it is the best times that are compared
+    possible = _band(best, gauged(old, new, statistics.median))
+    # Bandwidth jumps when threads land on other cores, and then sharing data between them can go the other way.
+    moved = max(best.get("memory", 1), 1 / best.get("memory", 1)) ** 0.5
+    slack = allowance(old) * moved if device(old) == device(new) else 1.0
+    return _band(best), Band(possible.low / slack, possible.high * slack)
 
 
 def common(before_s: Floats, after_s: Floats, kind: Ints) -> Floats:

@@ -44,7 +44,7 @@ class Pair:
 
 
 def is_gpu(profile: Profile) -> bool:
-    return bool(profile.kernel_s)
+    return profile.timelines[0].device is not None if profile.timelines else bool(profile.kernel_s)
 
 
 def _idle_row(profile: Profile) -> Row:

@@ -31,6 +31,6 @@ def resolve(choice: Choice) -> Hardware:
     close = catalogue.nearest(text)
     raise InputError(
         f"No hardware is named {text!r:.80}. "
-        + (f"The nearest are {units.listing(close)}. " if close else "")
+        + (f"The nearest: {units.listing(close)}. " if close else "")
         + "`ridgeline hardware` lists them all, and a TOML or JSON file can describe any other."
     )

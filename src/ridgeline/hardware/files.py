@@ -23,11 +23,11 @@ EXAMPLE = "The least that it needs is fp32_tflops and mem_bw_gbs."
 
 def read(path: Path) -> Hardware:
     document = _parse(path)
+    store.check_format(document.pop("format", store.FORMAT), path)  # first: a newer one may have new keys
     try:
         if any(_plain(key) in ("peak_flops", "bandwidth") for key in document):
             return _record(document, path)
-        fields = {"name": path.stem} | _by_known_key(document, [*Datasheet.__struct_fields__, "format"], path)
-        store.check_format(fields.pop("format", store.FORMAT), path)
+        fields = {"name": path.stem} | _by_known_key(document, Datasheet.__struct_fields__, path)
         return msgspec.convert(fields, Datasheet, strict=False).hardware("your file of datasheet figures")
     except msgspec.ValidationError as error:
         raise InputError(f"{path} doesn't describe a device: {first_line(error)}. {EXAMPLE}") from None
@@ -67,7 +67,6 @@ def _by_known_key(table: dict[str, Any], known: Iterable[str], path: Path) -> di
 
 
 def _record(document: dict[str, Any], path: Path) -> Hardware:
-    store.check_format(document.get("format", store.FORMAT), path)  # first: a newer one may have new keys
     fields = _by_known_key(document, [*Hardware.__struct_fields__, *DERIVED], path)
     for key, known in (("peak_flops", PEAKS), ("bandwidth", LEVELS), ("read_bandwidth", LEVELS)):
         if isinstance(fields.get(key), dict):

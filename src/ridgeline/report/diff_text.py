@@ -14,7 +14,9 @@ from ridgeline.report.text import plain
 
 STYLES = {"slower": "red", "appeared": "red", "faster": "green", "vanished": "green", "too noisy": "yellow"}
 FIGURES = ("old", "new", "change", "")
-DRIFT_IS_OUT = "Times are measured, for one step. Changes leave out the machine's drift."
+DRIFT_IS_OUT = (
+    "Times are each layer's best step, or in a GPU's trace its median. Changes leave out the machine's drift."
+)
 
 
 def describe(run: Run) -> str:

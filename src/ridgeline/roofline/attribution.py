@@ -18,6 +18,7 @@ from ridgeline.trace.calls import Call, on_tensor_cores
 class TimedStep(NamedTuple):
     calls: list[Call]
     times_s: list[float]
+    raw_s: list[float] | None = None  # with the profiler's cost still in, whose estimate varies between processes
 
 
 class Attribution(NamedTuple):
@@ -39,12 +40,12 @@ def attribute(steps: Sequence[TimedStep], hardware: Hardware, wall_s: float) -> 
     typical = sorted(steps, key=lambda step: sum(step.times_s))[(len(steps) - 1) // 2]
     scored = score(typical.calls, hardware)
     columns = {key: at for at, key in enumerate(_numbered([item.key for item in scored]))}
-    table = np.full((len(steps), len(scored)), np.nan)
-    for row, step in zip(table, steps, strict=True):
+    table, raw = np.full((2, len(steps), len(scored)), np.nan)
+    for row, raw_row, step in zip(table, raw, steps, strict=True):
         numbered = columns if step.calls is typical.calls else _numbered(list(map(layer_key, step.calls)))
-        for key, time_s in zip(numbered, step.times_s, strict=True):
+        for key, time_s, raw_s in zip(numbered, step.times_s, step.raw_s or step.times_s, strict=True):
             if key in columns:
-                row[columns[key]] = time_s
+                row[columns[key]], raw_row[columns[key]] = time_s, raw_s
     times_s = _fit_quantile(table, wall_s)
     scale = wall_s / (float(times_s.sum()) or wall_s)
     layers: dict[LayerKey, list[int]] = defaultdict(list)
@@ -52,7 +53,7 @@ def attribute(steps: Sequence[TimedStep], hardware: Hardware, wall_s: float) -> 
         item.time_s = float(times_s[at]) * scale
         layers[item.key].append(at)
     samples = {
-        key: Samples([float(f"{t:.4g}") for t in table[:, at].sum(axis=1) if not np.isnan(t)])
+        key: Samples([float(f"{t:.4g}") for t in raw[:, at].sum(axis=1) if not np.isnan(t)])
         for key, at in layers.items()
     }
     return Attribution(scored, samples, scale)

@@ -159,7 +159,11 @@ def _timed_steps(run: _Measurement, wall_s: float, subtract_overhead: bool) -> S
     overhead = measure_overhead(detailed=run.detailed)
     # A light run has times but no allocations, so its times go with the calls that do have them.
     return [
-        TimedStep(calls if run.detailed else run.calls, [overhead.net_s(call) for call in calls])
+        TimedStep(
+            calls if run.detailed else run.calls,
+            [overhead.net_s(call) for call in calls],
+            [call.host_s for call in calls],
+        )
         for calls in run.profiled
     ]
 

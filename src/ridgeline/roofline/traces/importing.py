@@ -115,6 +115,6 @@ def combine(name: str, found: Sequence[Rank]) -> Profile:
         straggler=ranks.straggler(timelines),
     )
     profile.steps = len(steps_s) or None
-    profile.kernel_s = sum(rank.kernel_s for rank in found)
+    profile.kernel_s = sum(rank.kernel_s for rank in found)  # 0 in a CPU's trace
     profile.peak_memory_bytes = max(filter(None, (rank.peak_memory_bytes for rank in found)), default=None)
     return profile

@@ -20,6 +20,7 @@ EVENTS_START = re.compile(rb'"traceEvents"\s{0,99}:\s{0,99}\[')
 BARE_START = re.compile(rb"\s{0,999}\[")  # the older profiler wrote only the list
 BETWEEN = re.compile(rb'(?<=\})\s*,\s*(?=\{\s*"(?:ph|name|cat|args|pid|tid|ts|dur|bp)")')
 EVENTS_END = re.compile(rb"(?:\A|(?<=\}))\s*(?:,\s*)?\]")
+NEXT_BEGUN = re.compile(rb'(?<=\})\s*,\s*(?:\{\s*(?:"\w*)?)?\Z')  # too little of it for BETWEEN to see
 UNREADABLE = (msgspec.DecodeError, UnicodeError)
 
 _batch = msgspec.json.Decoder(list[Event], strict=False)
@@ -87,7 +88,8 @@ class Reader:
             elif event := (
                 self._decode(_event, text, mend=False)
                 or self._final(text)
-                or self._decode(_event, text.rstrip(b", \t\r\n\0"))
+                or self._decode(_event, text)
+                or self._decode(_event, NEXT_BEGUN.sub(b"", text.rstrip(b"\0")))
             ):
                 events.append(event)
             elif not is_last:  # else it is the half-written one
