@@ -1,7 +1,7 @@
 """`ridgeline profile TRACE --json` against `json.load` alone, each in a process of its own, in alternating runs.
 
-The traces are real ones repeated to about 250 MB, with fresh times and ids. Targets: less time and less peak memory than
-`json.load`, and at most twelve times the time for ten times the events.
+The traces are real ones repeated to about 250 MB, with fresh times and ids. Targets: less time and less peak memory
+than `json.load`, and at most twelve times the time for ten times the events.
 """
 
 import gzip

@@ -47,7 +47,9 @@ def test_contractions_agree_with_tracelens(entry, tmp_path):
         for line in csv.DictReader(file):
             if line["op category"].startswith(("GEMM", "CONV", "SDPA")):
                 key = line["name"], tuple(shape for shape in ast.literal_eval(line["Input Dims"]) if shape)
-                theirs[key][0] += float(line["GFLOPS"]) * int(line["operation_count"]) * 1e9
+                # It counts both of a convolution's gradients, even where the input's isn't asked for.
+                asked = 0.5 if "[False, True" in line["Concrete Inputs"] else 1
+                theirs[key][0] += float(line["GFLOPS"]) * int(line["operation_count"]) * 1e9 * asked
                 theirs[key][1] += float(line["Kernel Time (µs)_sum"]) / 1e6
     for row in profile.rows:
         if row.matmul_flops:

@@ -25,7 +25,7 @@ def command(
     target: Annotated[
         str | None,
         typer.Argument(
-            help="A Hugging Face name or folder, file.py:function, a profiler trace, a folder of them, or a saved profile.",
+            help="A Hugging Face name or folder, file.py:function, a trace, a folder of traces, or a saved profile.",
             show_default="a built-in GPT",
         ),
     ] = None,
@@ -90,8 +90,7 @@ def _is_saved(target: str) -> bool:
     if os.path.isdir(path):  # noqa: PTH112  # never raises
         names = [file.name for file in loading.candidates(path)]
         return bool(names) and "config.json" not in names
-    is_data = target.lower().endswith(loading.SUFFIXES) or (os.path.exists(path) and path.suffix != ".py")  # noqa: PTH110
-    return is_data and path.name != "config.json"
+    return target.lower().endswith((*loading.SUFFIXES, ".gz", ".trace")) and path.name != "config.json"
 
 
 def _run(target: str | None, options: Options, threads: int | None, hardware: str | None) -> Profile:

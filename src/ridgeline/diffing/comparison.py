@@ -111,7 +111,7 @@ def _notes(old: Profile, new: Profile, verdict: Verdict) -> Iterator[str]:
             "profiler's schedule and prof.step(); in Python, with ridgeline.profile in place of record."
         )
     elif verdict == "too noisy":
-        yield "For a firmer answer, profile both on one idle machine, one straight after the other, or trace more steps."
+        yield "For a firmer answer, profile both on one idle machine, one after the other, or trace more steps."
     if drift.device(old) != drift.device(new):
         yield "The hardware differs, so the change includes the hardware's own, and none of it is put down to drift."
     if sum(bool(each.timelines and not each.steps) for each in (old, new)) == 1:

@@ -17,7 +17,7 @@ from ridgeline.records import Profile
 # What the gauges can miss. A GPU's clocks are steadier than a shared CPU's speed.
 CPU_ALLOWANCE, GPU_ALLOWANCE = 1.10, 1.03
 # The power to which each kind of row follows each gauge, at most. A neighbour on the core halves Python's speed.
-BEARING = {
+BEARING: dict[str, dict[str, float]] = {
     "compute": {"compute": 1, "python": 0.5},
     "cache": {"compute": 1, "python": 1},
     "memory": {"memory": 1, "compute": 1, "python": 0.5},

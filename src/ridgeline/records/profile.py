@@ -96,7 +96,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Profile(msgspec.Struct, kw_only=True):
-    """Times and work are for one call, or the whole of a trace. Totals of work and floor leave out the rows that have none."""
+    """Times and work are for one call, or the whole of a trace. Totals leave out the rows that have no figure."""
 
     format: int = store.FORMAT
     name: str
@@ -129,7 +129,9 @@ class Profile(msgspec.Struct, kw_only=True):
         return text
 
     def _trace_verdict(self) -> str:
-        text = units.seconds(self.wall_s) + (f" for {units.plural(self.steps, 'step')}" if self.steps else " traced")
+        text = f"{units.seconds(self.wall_s)} traced"
+        if self.steps:
+            text += f" ({units.plural(self.steps, 'step')} of {units.seconds(self.samples.median_s)})"
         if self.timelines[0].device is not None and (wall_s := sum(each.total.wall_s for each in self.timelines)):
             share = units.percent(sum(each.total.compute_s for each in self.timelines) / wall_s)
             text += f", with the GPU{'s' * (len(self.timelines) > 1)} computing for {share} of it"

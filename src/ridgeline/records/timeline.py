@@ -48,5 +48,5 @@ class Timeline(msgspec.Struct, frozen=True, kw_only=True):
     steps: list[Split] | None
     idle_causes: dict[IdleCause, Seconds] = {}
     waits_in: list[str] = []  # the ops in which the host waited longest for the GPU
-    collective_s: Seconds = 0  # exposed or not
+    collective_s: Seconds = 0  # while any is running, exposed or not
     collectives: list[Collective] = []

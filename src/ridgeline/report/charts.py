@@ -79,7 +79,8 @@ def roofline(profile: Profile) -> Spec | None:
     hardware = profile.hardware
     drawn = [(i, row) for i, row in enumerate(profile.rows) if row.flops and row.bytes and row.time_s and row.bound]
     total_s = sum(row.time_s for row in profile.rows)
-    drawn = [(i, row) for i, row in drawn if row.time_s > 5e-4 * total_s]
+    # A small row that does next to nothing would stretch the axis by decades.
+    drawn = [(i, r) for i, r in drawn if r.time_s > total_s * (5e-4 if (r.efficiency or 0) > 1e-3 else 0.02)]
     drawn = sorted(drawn, key=lambda pair: pair[1].time_s, reverse=True)[:MOST_POINTS]  # small ones on top
     if not (hardware and drawn and hardware.levels() and (peaks := _peaks([row for _, row in drawn], hardware))):
         return None

@@ -67,7 +67,7 @@ def _code(text: str | None) -> str:
 
 
 def markdown(diff: Diff, top: int) -> str:
-    lines = [f"### Ridgeline: {diff.verdict}", "", diff.summary, ""]
+    lines = ["### Ridgeline diff", "", diff.summary, ""]
     lines += [f"- Old: {_code(describe(diff.old))}", f"- New: {_code(describe(diff.new))}", ""]
     sections = list(_sections(diff, top))
     for noun, changes, rest in sections:

@@ -38,9 +38,7 @@ def ceilings(hardware: Hardware) -> str:
 
 def timing_basis(profile: Profile) -> str:
     if profile.timelines:
-        return "measured under the profiler" + (
-            f", {units.seconds(profile.samples.median_s)} a step" if profile.steps else ""
-        )
+        return "measured under the profiler"
     count, spread = len(profile.samples.times_s), profile.samples.spread
     if count < 2:
         return "measured once"

@@ -55,7 +55,7 @@ def share(time_s: float, wall_s: float) -> str:
 def idle_causes(profile: Profile) -> str:
     totals_s = Counter[str]()
     for timeline in profile.timelines:
-        totals_s.update(timeline.idle_causes)  # type: ignore[arg-type]
+        totals_s.update(timeline.idle_causes)
     parts = [
         f"{units.seconds(time_s)} {CAUSES[cause]}"
         for cause, time_s in totals_s.most_common()

@@ -29,7 +29,9 @@ def _known_total(rows: Sequence[Row], values: Iterable[N | None]) -> N | None:
 
 
 def _beaten_floors(rows: Sequence[Row], wall_s: float) -> list[str]:
-    beaten = [row for row in rows if row.time_s > 0.01 * wall_s and (row.efficiency or 0) > BEATS_FLOOR]
+    total_s = sum(row.floor_s or 0 for row in rows)
+    large = [row for row in rows if row.time_s > 0.01 * wall_s or (row.floor_s or 0) > 0.05 * total_s]
+    beaten = [row for row in large if (row.efficiency or 0) > BEATS_FLOOR]
     if not beaten:
         return []
     worst = max(beaten, key=lambda row: row.efficiency or 0)
@@ -40,7 +42,7 @@ def _beaten_floors(rows: Sequence[Row], wall_s: float) -> list[str]:
         + (
             f"Its kernel, {shortcut}, needs fewer FLOPs than the direct convolution that is counted."
             if shortcut
-            else "Either the ceilings are too low, or the op skips work that its rule counts."
+            else "Either the ceilings are too low, the op skips work that its rule counts, or some of it went untimed."
         )
     ]
 

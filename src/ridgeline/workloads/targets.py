@@ -23,7 +23,7 @@ def build(target: str | None, options: Options) -> Workload:
     elif path.is_file():
         raise InputError(
             f"Can't profile the file {target}. Give a Hugging Face name or folder, file.py:function, or a "
-            "saved .json profile."
+            "trace or saved profile whose name ends in .json or .json.gz."
         )
     elif not path.is_dir() and (target.startswith((".", "/", "~")) or not target.strip()):
         raise InputError(f"There is no folder {target!r}.")

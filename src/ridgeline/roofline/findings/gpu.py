@@ -7,7 +7,7 @@ from ridgeline.records import COLLECTIVE, Finding, IdleCause
 from ridgeline.roofline.evidence import Evidence, describe
 from ridgeline.trace.exported.ledger import DIRECT, REPLAYED, TRANSFER, UNLINKED
 
-STARVED = 0.05  # of the time
+STARVED, UNEXPLAINED = 0.05, 0.25  # of the time
 LONG_GAP_S = 200e-6  # far more than dispatching one op takes
 NAMELESS = {
     REPLAYED: (
@@ -23,7 +23,7 @@ NAMELESS = {
     DIRECT: (
         "Kernels launched outside any op have no floor",
         "were launched by no op that the trace holds",
-        "Record with ProfilerActivity.CPU too. Wrap your own kernels in torch.library.custom_op and give them a rule.",
+        "To cost your own kernels, wrap them in torch.library.custom_op and give that a rule.",
     ),
 }
 
@@ -52,7 +52,7 @@ def starved(evidence: Evidence) -> Iterator[Finding]:
             "profiler slows the host too, most of all with with_stack=True, so an unprofiled run idles less.",
         )
     if idle_s("sync"):
-        ops = list(dict.fromkeys(op.removeprefix("aten::") for each in evidence.timelines for op in each.waits_in))
+        ops = list(dict.fromkeys(op for each in evidence.timelines for op in each.waits_in))
         yield finding(
             "sync",
             "synchronisation",
@@ -65,10 +65,19 @@ def starved(evidence: Evidence) -> Iterator[Finding]:
         yield finding("data", "the data loader", "while the host waits for the next batch", advice)
     if idle_s("allocation"):
         advice = (
-            "If this is warm-up, skip it with the profiler's schedule. Otherwise drop any torch.cuda.empty_cache(), and "
-            "try PYTORCH_ALLOC_CONF=expandable_segments:True."
+            "If this is warm-up, skip it with the profiler's schedule. Otherwise drop any torch.cuda.empty_cache(), "
+            "and try PYTORCH_ALLOC_CONF=expandable_segments:True."
         )
         yield finding("allocation", "the allocator", "while the driver allocates or frees memory", advice)
+    if idle_s("other") > UNEXPLAINED * evidence.wall_s:
+        yield Finding(
+            kind="unexplained-idle",
+            title="The GPU idles although the host isn't late",
+            detail=f"For {units.seconds(idle_s('other'))} its next kernel was already queued, or has no launch event.",
+            advice="Another process may share the GPU, or the trace may lack kernels: the profiler drops them once "
+            "its buffers fill, so record fewer steps.",
+            at_stake_s=idle_s("other"),
+        )
 
 
 def exposed_communication(evidence: Evidence) -> Iterator[Finding]:
@@ -78,7 +87,7 @@ def exposed_communication(evidence: Evidence) -> Iterator[Finding]:
         return
     top = max(collectives, key=lambda collective: collective.time_s)
     detail = (
-        f"Collectives take {units.seconds(sum(each.time_s for each in collectives))}, and no compute runs during "
+        f"Collectives take {units.seconds(sum(each.collective_s for each in evidence.timelines))}, and no compute runs during "
         f"{units.seconds(exposed_s)} of it. The most goes on {top.op}"
     )
     detail += f" of {units.size(top.bytes)}" if top.bytes else ""
@@ -89,7 +98,7 @@ def exposed_communication(evidence: Evidence) -> Iterator[Finding]:
         "Overlap them with compute, or send less: larger buckets, 16-bit gradients, or accumulation under no_sync()."
     )
     if len(evidence.timelines) == 1:
-        advice = f"Their time includes waiting for other ranks: give the folder of all ranks' traces to find a late one. {advice}"
+        advice = f"They include waiting for other ranks: a folder of all ranks' traces shows a late one. {advice}"
     yield Finding(
         kind="exposed-communication",
         title=f"Communication is exposed for {units.percent(exposed_s / evidence.wall_s)} of the time",
@@ -114,11 +123,11 @@ def straggler(evidence: Evidence) -> Iterator[Finding]:
         detail=f"The others spend {lag} longer in collectives than it does, waiting for it to join."
         if late.sign == "collectives"
         else f"It spends {lag} longer on compute and copies than the others, which then have to wait for it.",
-        advice=f"It idles more than the others, so look at its host: data loading, logging or checkpoints on rank {late.rank}."
+        advice="It idles more than the others, so look at its host: data loading, logging or checkpoints."
         if more_idle_s > more_work_s
         else "It computes for longer. Balance the shards or sequence lengths, check its GPU for throttling, and run "
         "`ridgeline diff` on its trace and another rank's.",
-        at_stake_s=late.lag_s * len(evidence.timelines),
+        at_stake_s=late.lag_s * len(others),
     )
 
 

@@ -56,12 +56,13 @@ def fusable_chains(evidence: Evidence) -> Iterator[Finding]:
         names = [item.call.name.removeprefix("aten::") for item in chains[0]]
         module = fold(item.key.module for item in items)
         backward = "backward " if items[0].call.phase == "backward" else ""
+        times = units.plural(sum(chain[0].count for chain in chains), "time")
         gelu = {"pow", "tanh"} <= set(names) and not backward
         findings.append(
             Finding(
                 kind="fusable-chain",
                 title=f"{len(names)} {backward}elementwise passes{f' in {module}' if module else ''} could be one",
-                detail=f"{units.listing(names, most=8)} each make their own pass over memory, {units.plural(sum(chain[0].count for chain in chains), 'time')}"
+                detail=f"{units.listing(names, most=8)} each make their own pass over memory, {times}"
                 f" {evidence.period}: {units.size(sum(i.call.cost.bytes * i.count for i in items if i.call.cost))} in "
                 f"{units.seconds(time_s)}, of which the longest pass is {units.seconds(fused_s)}.",
                 advice="This looks like tanh GELU written out, which F.gelu(x, approximate='tanh') does in one "
@@ -105,8 +106,8 @@ def foldable_batch_norm(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             kind="foldable-batch-norm",
             title="Batch norms could be folded into their convolutions",
-            detail=f"{units.plural(sum(item.count for item in norms), 'batch norm')} with fixed statistics follow a convolution and "
-            f"take {units.seconds(time_s)}. Each is only a scale and a shift of the convolution's weights.",
+            detail=f"{units.plural(sum(item.count for item in norms), 'batch norm')} with fixed statistics follow a "
+            f"convolution and take {units.seconds(time_s)}. Each is only a scale and a shift of its weights.",
             advice="For inference, fold each pair with torch.nn.utils.fuse_conv_bn_eval.",
             at_stake_s=time_s,
             rows=sorted({evidence.positions[item.key.row] for item in norms}),

@@ -95,7 +95,7 @@ def combine(name: str, found: Sequence[Rank]) -> Profile:
     found = sorted(found, key=lambda rank: rank.number or 0)
     timelines = [each for rank in found for each in rank.timelines]
     if len(timelines) > 1:
-        notes.append(f"Rows, work and findings add up all {len(timelines)} devices. The time is the longest one's.")
+        notes.append(f"Rows, work and findings add up the {len(timelines)} devices. The time is the longest one's.")
     if 1 < len(found) < (world := found[0].world_size or 0):
         notes.append(f"These are {len(found)} of the job's {world} ranks, so a slower one may be missing.")
     if len({rank.hardware and rank.hardware.name for rank in found}) > 1:

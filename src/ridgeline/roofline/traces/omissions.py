@@ -11,6 +11,8 @@ from ridgeline.trace.exported.ledger import Ledger
 from ridgeline.trace.exported.schema import Device
 from ridgeline.trace.exported.table import FILL, Table
 
+ACTIVITIES = "activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]"
+
 
 def choose_hardware(table: Table, asked: Hardware | None) -> tuple[Hardware | None, list[str]]:
     """The roofs that apply, and what the user should know of the choice."""
@@ -18,7 +20,7 @@ def choose_hardware(table: Table, asked: Hardware | None) -> tuple[Hardware | No
         return asked, [] if asked else [
             "The trace has no GPU work and doesn't say which CPU ran it, so there are no floors. Pass --hardware "
             "local if it was this one, or the output of `ridgeline machine --json` from the one that did. If a GPU "
-            "was in use, record with activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]."
+            f"was in use, record with {ACTIVITIES}."
         ]
     listed = table.header.devices or []
     used = [device for device in listed if device.id in table.devices] or listed[:1] or [Device()]
@@ -50,7 +52,7 @@ def notes(ledger: Ledger, scored: Sequence[Scored], *, has_steps: bool) -> Itera
     ops = [signature for signature in table.signatures if signature.name.startswith("aten::")]
     unknown = [item.call for item in scored if item.call.cost is None and item.call.op.args is not None]
     if not len(table.host):
-        yield "The trace has no ops, only kernels. Record with activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA] and record_shapes=True."
+        yield f"The trace has no ops, only kernels. Record with {ACTIVITIES} and record_shapes=True."
     elif ops and not any(arguments.has_shapes(signature.fields) for signature in ops):
         yield "The trace has no shapes, so its FLOPs, bytes and floors are unknown. Record with record_shapes=True."
     elif ops and not any(arguments.has_scalars(signature.fields) for signature in ops):
@@ -61,8 +63,8 @@ def notes(ledger: Ledger, scored: Sequence[Scored], *, has_steps: bool) -> Itera
             )
     elif any(call.name.startswith(("aten::_foreach", "aten::_fused", "aten::cat", "aten::stack")) for call in unknown):
         yield (
-            "Some ops on lists of tensors are uncosted: a trace drops the shapes of lists longer than 30, and the dtypes "
-            "of all. No option keeps them, but ridgeline.profile on the live model does."
+            "Some ops on lists of tensors are uncosted: a trace drops the shapes of lists longer than 30, and the "
+            "dtypes of all. No option keeps them, but ridgeline.profile on the live model does."
         )
     if len(table.host) and not any(item.call.module and item.call.phase != "optimizer" for item in scored):
         yield "The trace has no module names. Record with with_stack=True, or with_modules=True for TorchScript."
@@ -73,17 +75,17 @@ def notes(ledger: Ledger, scored: Sequence[Scored], *, has_steps: bool) -> Itera
         )
     if table.peak_memory_bytes is None:
         yield "The trace has no allocations, so peak memory is unknown. Record with profile_memory=True."
-    if any(exchange.assumed for exchange in ledger.exchanges):
+    if any(exchange.assumed and exchange.bytes for exchange in ledger.exchanges):
         yield (
-            "The trace doesn't give every collective's group, so bus bandwidths assume the whole world where its size is "
-            "known. record_shapes=True supplies sizes and groups for torch.distributed from torch 2.2 on."
+            "The trace doesn't give every collective's group, so bus bandwidths assume the whole world where its "
+            "size is known. record_shapes=True supplies sizes and groups for torch.distributed from torch 2.2 on."
         )
     if ledger.exchanges and not (table.header.distributed and table.header.distributed.rank is not None):
         yield "The trace has no rank. Start the profiler after torch.distributed.init_process_group."
     if any("Memset" in name for name in table.api_names) and not any(job.category == FILL for job in table.jobs):
         yield "The trace has no memset events although the host issued some, so their time counts as idle."
-    if untimed := [item for item in scored if not item.call.timed]:
+    if not all(item.call.timed for item in scored):
         yield (
-            f"{units.plural(sum(item.count for item in untimed), 'matmul, convolution or attention call')} launched no kernel that the trace "
-            "holds: they ran on the CPU, or after recording stopped. Their FLOPs count, in rows with no time."
+            "Some contractions launched no kernel that the trace holds, "
+            "having run on the CPU or after recording stopped. Their FLOPs count, in rows with no floor."
         )

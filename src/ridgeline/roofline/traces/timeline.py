@@ -50,7 +50,8 @@ def device_steps(steps: Steps, spans: Spans) -> Steps:
     start = np.maximum(steps.start, np.append(0, end)[:-1])
     if len(start) and first[0] < np.inf:
         backlog = spans.end[~own & (spans.start < first[0])].max(initial=0)
-        start[0] = max(start[0], min(backlog, first[0]))
+        earlier = spans.end[spans.issued < steps.start[0]].max(initial=0)
+        start[0] = max(start[0], min(backlog, first[0]), earlier if earlier < end[0] else 0)
     return Steps(steps.names, start, end)
 
 
@@ -109,7 +110,7 @@ def timelines(ledger: Ledger, steps: Steps, rank: int | None) -> list[Timeline]:
         spans = Spans(*(column[here] for column in vars(ledger.spans).values()))
         index = table.devices[device] if len(table.gpu) else None
         causes, waits_in = idle.explain(ledger, here, end) if len(table.gpu) else ({}, [])
-        collectives = _collectives(ledger, spans)
+        talking = Cover.of(spans.start[spans.sort == COMMUNICATION], spans.end[spans.sort == COMMUNICATION])
         found.append(
             Timeline(
                 rank=rank,
@@ -118,8 +119,8 @@ def timelines(ledger: Ledger, steps: Steps, rank: int | None) -> list[Timeline]:
                 steps=_splits(spans, device_steps(steps, spans)) or None,
                 idle_causes={cause: round(time, 3) * US for cause, time in causes.items()},
                 waits_in=waits_in,
-                collective_s=sum(collective.time_s for collective in collectives),
-                collectives=collectives,
+                collective_s=float((talking.end - talking.start).sum()) * US,
+                collectives=_collectives(ledger, spans),
             )
         )
     return found

@@ -17,6 +17,7 @@ KERNEL = re.compile(
     re.IGNORECASE,
 )
 BACKEND_SCOPE = re.compile(r"(?:nccl|gloo|xccl|ucc|mpi):(?!:)")
+CPU_SCOPES = ("gloo:", "mpi:", "ucc:")  # NCCL's scope lasts only as long as it takes to queue a kernel
 # The more specific first. NCCL runs an all-to-all as SendRecv, so its kernel's name is the last thing to go by.
 KINDS = {
     "all_reduce": "allreduce|crossdevicereduce|quickreduce",
@@ -66,7 +67,7 @@ def _from_operands(scopes: list[Signature], kernel: str, world: int | None) -> E
         return Exchange(op, max(sizes), max(sizes) // min(sizes), False)
     if op == "all_gather" and len(sizes) == 1:  # only this rank's part is shown
         return Exchange(op, sizes[0] * world if world else None, world, True)
-    return Exchange(op, max(sizes, default=None), world, True)
+    return Exchange(op, max(sizes, default=None), world if sizes else None, True)
 
 
 def describe(tree: Tree, events: Ints, jobs: Ints) -> tuple[list[Exchange], Ints]:

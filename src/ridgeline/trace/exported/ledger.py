@@ -44,7 +44,7 @@ class Spans:
     device: Ints
     start: Floats
     end: Floats
-    issued: Floats  # when the host began to ask for it; NaN if unknown
+    issued: Floats  # when the host began to ask for it; negative if before the trace, NaN if unknown
     exchange: Ints  # for communication, a position in Ledger.exchanges
 
 
@@ -127,6 +127,9 @@ def _on_gpu(tree: Tree) -> Ledger:
     issued = np.where(
         tree.launch >= 0, pick(table.api.start, tree.launch, np.nan), pick(host.start, tree.launcher, np.nan)
     )
+    # Correlation ids only rise, so work with a lower one than any launch was issued before recording began.
+    if (numbered := table.api.link[table.api.link > 0]).size:
+        issued[(gpu.link > 0) & (gpu.link < numbered.min())] = -1
     spans = Spans(sort, gpu.thread, gpu.start, gpu.end, issued, np.full(len(gpu), -1))
     spans.exchange[talks] = exchange
     entries = Entries.join(by_op, by_exchange, by_name)
@@ -141,7 +144,7 @@ def _on_cpu(tree: Tree) -> Ledger:
     heads = np.flatnonzero(ops.head == np.arange(len(host)))
     by_op = Entries(ops.kind[heads], heads, totals(ops.head[inside], own[inside], len(host))[heads], host.start[heads])
 
-    talks = flags(collectives.BACKEND_SCOPE.match(s.name) for s in signatures)[host.kind] & ~inside
+    talks = flags(s.name.startswith(collectives.CPU_SCOPES) for s in signatures)[host.kind] & ~inside
     events = np.flatnonzero(talks)
     exchanges, exchange = collectives.describe(tree, events, np.full(len(events), -1))
     by_exchange = Entries(len(ops.calls) + exchange, events, own[events], host.start[events])

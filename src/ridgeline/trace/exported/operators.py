@@ -81,6 +81,13 @@ def _only_dispatches(op: Op) -> bool:
     )
 
 
+def _has_its_kernel(call: Call, kernels: Sequence[str]) -> bool:
+    """Where events were dropped, a contraction can be left with only a fill of its workspace, or its bias."""
+    if call.name in WRAPPERS and call.cost:
+        return bool(call.op.kernels)
+    return any(call.family not in CONTRACTIONS or not name.startswith("Memset") for name in kernels)
+
+
 class _Walk:
     def __init__(self, tree: Tree, rules: Sequence[Rule | None], launchers: Ints, jobs: Ints) -> None:
         self.calls: list[Call] = []
@@ -142,7 +149,7 @@ class _Walk:
     def _kind(self, call: Call, at: int) -> int:
         kernels = tuple(kernel.name for event in call.events() for kernel in event.kernels)
         call = on_tensor_cores(call, kernels)
-        call.timed = bool(kernels) or not self._tree.table.jobs
+        call.timed = not self._tree.table.jobs or _has_its_kernel(call, kernels)
         kind = self._known.setdefault((self._kinds[at], call.name, call.cost, kernels), len(self.calls))
         if kind == len(self.calls):
             self.calls.append(call)
