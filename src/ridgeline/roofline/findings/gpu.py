@@ -86,8 +86,9 @@ def exposed_communication(evidence: Evidence) -> Iterator[Finding]:
     if not (exposed_s and collectives):
         return
     top = max(collectives, key=lambda collective: collective.time_s)
+    total_s = sum(timeline.collective_s for timeline in evidence.timelines)
     detail = (
-        f"Collectives take {units.seconds(sum(each.collective_s for each in evidence.timelines))}, and no compute runs during "
+        f"Collectives take {units.seconds(total_s)}, and no compute runs during "
         f"{units.seconds(exposed_s)} of it. The most goes on {top.op}"
     )
     detail += f" of {units.size(top.bytes)}" if top.bytes else ""
