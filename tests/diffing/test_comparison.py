@@ -111,3 +111,14 @@ def test_traces_compare_time_a_step(tmp_path):
     assert result.ratio == pytest.approx(1173 / 1048)
     assert diff(old, training(jitter=lambda step: 1.2).load(tmp_path)).verdict == "slower"
     assert diff(old, training(jitter=lambda step: (0.6, 1.9, 0.8, 1.6)[step]).load(tmp_path)).verdict == "too noisy"
+
+
+def test_a_trace_with_a_few_slow_steps_is_not_called_unchanged(tmp_path):
+    stalls = training(steps=10, jitter=lambda step: 5 if step in (3, 7) else 1)
+    assert diff(training(steps=10).load(tmp_path), stalls.load(tmp_path)).verdict == "too noisy"
+
+
+def test_without_gauges_a_step_that_is_no_slower_raises_no_alarm():
+    old, new = run(1, noise=0), run(2, lambda op, module: 1.25 if module.startswith("h.0") else 0.9, noise=0)
+    old.gauges = new.gauges = {}
+    assert diff(old, new).verdict == "too noisy"

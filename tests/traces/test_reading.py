@@ -28,10 +28,11 @@ def load(tmp_path, data, name="trace.json"):
         lambda t: t.text(separators=(",", ":"), sort_keys=True),
         lambda t: json.dumps({"traceEvents": t.events} | t.header | {"more": [{"name": 1}, {"name": 2}]}),
         lambda t: json.dumps(t.header | {"traceEvents": t.events[::-1]}),
+        lambda t: json.dumps(t.header | {"traceEvents": [{"unusual": 1} | event for event in t.events]}),
         lambda t: t.text().replace("}}]}", "}},]}"),
         lambda t: gzip.compress(t.text().encode()),
     ],
-    ids=["windows", "utf-16", "sorted keys", "header last", "reversed", "trailing comma", "gzip"],
+    ids=["windows", "utf-16", "sorted keys", "header last", "reversed", "other keys first", "trailing comma", "gzip"],
 )
 @pytest.mark.parametrize("chunk_bytes", [97, 2**18])
 @pytest.mark.filterwarnings("error")
@@ -112,6 +113,7 @@ def nested_ops():
         (lambda: "[1, 2, 3]", "no PyTorch ops"),
         (lambda: '{"nodes": [{"id": 1}]}', "not a profile or a trace"),
         (lambda: training(schemaVersion=2).text(), "Upgrade Ridgeline"),
+        (lambda: training(schemaVersion="2.1", distributedInfo=[]).text(), "Upgrade Ridgeline"),
         (lambda: gzip.compress(b" " * 2**26), "expands more than"),
         (lambda: gzip.compress(b'{"traceEvents": [' + b'{"ph": "X"},' * 2**22), "expands more than"),
         (lambda: b"\x1f\x8b" + bytes(99), "damaged gzip"),

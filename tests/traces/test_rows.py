@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from kineto import H100, MM_FLOPS, N, Trace, kinds, noted, row, rows, training
+from kineto import BF16, H100, MM_FLOPS, N, Trace, kinds, noted, row, rows, training
 from pytest import approx
 from torch import nn
 
@@ -258,3 +258,42 @@ def test_a_real_cpu_trace_counts_as_the_live_run_does(tmp_path):
     assert profile.peak_memory_bytes > 0
     assert (profile.hardware, profile.floor_s, profile.kernel_s) == (None, None, 0)
     assert ridgeline.load(tmp_path / "cpu.json", hardware="local").floor_s > 0
+
+
+@pytest.mark.parametrize("dtype", ["float", BF16])
+def test_kernels_that_took_no_time_upset_no_finding(tmp_path, dtype):
+    trace = Trace()
+    trace.mm(0, time=0, dtype=dtype)
+    trace.run("aten::add", 20, [N, N], [N, N], time=0)
+    trace.kernel("Memcpy DtoH (Device -> Pinned)", 40, 0, cat="gpu_memcpy", bytes=10**9)
+    trace.kernel("k", 50, 100)
+    assert trace.load(tmp_path).kernel_s == approx(100e-6)
+
+
+@pytest.mark.parametrize("ids", ["zero", "external only", "no launches"])
+def test_whichever_ids_there_are_link(tmp_path, ids):
+    trace = Trace()
+    trace.mm(0)
+    op, launch, kernel = trace.events
+    launch["args"] = kernel["args"] = (
+        {"correlation": 0} if ids == "zero" else {"External id": op["args"]["External id"]}
+    )
+    if ids == "no launches":
+        trace.events.remove(launch)
+    assert row(trace.load(tmp_path), "aten::mm").time_s == approx(200e-6)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "talks"),
+    [
+        ("small_gather_kernel", False),
+        ("triton_poi_fused_all_reduce_div_1", False),
+        ("void reduce_kernel<AllReduceOp>(int)", False),
+        ("void tensorrt_llm::oneShotAllReduceKernel<half>(Params)", True),
+        ("void (anonymous namespace)::multimem_all_reduce_kernel<float>(float*)", True),
+    ],
+)
+def test_which_kernels_communicate(tmp_path, kernel, talks):
+    trace = Trace()
+    trace.kernel(kernel, 0, 10)
+    assert bool(trace.load(tmp_path).timelines[0].collectives) == talks

@@ -149,3 +149,29 @@ def test_each_gpu_of_one_process_has_its_own_timeline(tmp_path):
         (0, 1000),
         (1, 300),
     ]
+
+
+def test_a_long_copy_in_the_background_stretches_no_step(tmp_path):
+    trace = training(steps=5)
+    launch = trace.api("cudaMemcpyAsync", 45, tid=9)
+    trace.kernel("Memcpy DtoH (Device -> Pinned)", 50, 4500, launch, cat="gpu_memcpy", stream=30)
+    assert trace.load(tmp_path).samples.times_s == approx([1048e-6] * 5, rel=0.02)
+
+
+def test_ranks_that_recorded_different_steps_line_up_by_number(tmp_path):
+    training(steps=5, distributedInfo={"rank": 0}).write(tmp_path / "a.json")
+    late = training(steps=5, distributedInfo={"rank": 1})
+    late.events = [event for event in late.events if event["ts"] >= late.events[0]["ts"] + 3 * 1048]
+    late.write(tmp_path / "b.json")
+    profile = ridgeline.load(tmp_path)
+    assert (profile.steps, profile.straggler) == (2, None)
+    assert noted(profile, "different steps")
+
+
+def test_of_one_workers_recordings_the_latest_is_read(tmp_path):
+    for steps in (2, 3):
+        training(steps=steps).write(tmp_path / f"host_12.170000000000{steps}.pt.trace.json")
+    (tmp_path / "labels.json").write_text("[1, 2, 3]")
+    with pytest.warns(ridgeline.RidgelineWarning, match=r"latest|labels"):
+        profile = ridgeline.load(tmp_path)
+    assert (profile.steps, len(profile.timelines)) == (3, 1)

@@ -18,7 +18,7 @@ from ridgeline import progress, store
 from ridgeline.errors import InputError, RidgelineWarning, UserCodeError
 from ridgeline.report.text import plain
 
-CHECK_FAILED, BAD_INPUT, USER_CODE_RAISED, INTERRUPTED = 1, 2, 3, 130
+CHECK_FAILED, BAD_INPUT, USER_CODE_RAISED, OUR_FAULT, INTERRUPTED = 1, 2, 3, 70, 130
 PACKAGE = Path(__file__).parent.parent
 PIPE_WIDTH = 120
 
@@ -77,6 +77,11 @@ def handling_errors() -> Iterator[None]:
     except KeyboardInterrupt:
         say("", "Interrupted.")
         raise typer.Exit(INTERRUPTED) from None
+    except BrokenPipeError:
+        raise
+    except Exception:  # Python's own status for this is 1, which CI would read as a failed check
+        traceback.print_exc()
+        raise typer.Exit(OUR_FAULT) from None
 
 
 def _users_frames(frames: TracebackType | None) -> TracebackType | None:

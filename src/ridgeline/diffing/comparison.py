@@ -46,7 +46,7 @@ def _verdict(adjusted: float, low: float | None, high: float | None, threshold: 
         return "slower"
     if adjusted < 1 / (1 + threshold) and high < 1:
         return "faster"
-    return "unchanged" if high <= 1 + threshold or low > 1 else "too noisy"
+    return "unchanged" if high <= 1 + threshold else "too noisy"
 
 
 def compare(old: Profile, new: Profile, threshold: float, names: tuple[str, str]) -> Diff:
@@ -64,6 +64,7 @@ def compare(old: Profile, new: Profile, threshold: float, names: tuple[str, str]
     shown, allowed = (_estimate(layers, band, math.hypot(unseen, *steady_margins)) for band in drift.bands(old, new))
 
     ratio = new.samples.median_s / old.samples.median_s
+    gauges = drift.gauged(old, new, statistics.median)
     own = layers.new.step_s / layers.old.step_s
     adjusted, low, high = own / allowed.drift, None, None
     if min(len(old.samples.times_s), len(new.samples.times_s)) > 1:
@@ -74,10 +75,11 @@ def compare(old: Profile, new: Profile, threshold: float, names: tuple[str, str]
         doubt = DRIFT_DOUBT * max(0.0, shown.drift - 1)
         high = max(own / each.drift * (1 + math.hypot(each.margin, doubt)) for each in (shown, allowed))
         # A slowdown of only some steps leaves the bests alone, but must not be called no change.
-        wobble = math.hypot(*(noise.relative_margin(np.array(each.samples.times_s)) for each in (old, new)))
-        high = max(high, ratio / max([1.0, *drift.gauged(old, new, statistics.median).values()]) / (1 + wobble))
+        high = max(high, noise.least_mean_ratio(old.samples, new.samples) / max([1.0, *gauges.values()]))
     changes = Changes(layers, allowed.expected_s, steady_s)
     verdict = _verdict(adjusted, low, high, threshold)
+    if verdict == "slower" and not gauges and ratio <= 1 + threshold:
+        verdict = "too noisy"  # nothing shows that it was the machine, and not most of the code, that got faster
     return Diff(
         verdict=verdict,
         ratio=ratio,

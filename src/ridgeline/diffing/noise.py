@@ -6,6 +6,7 @@ from scipy.special import stdtrit
 from ridgeline.arrays import Floats
 from ridgeline.diffing import drift
 from ridgeline.diffing.pairing import Pair, Side
+from ridgeline.records import Samples
 
 MEDIAN_OVER_MEAN = 1.253  # their standard errors, for normal noise
 SIGMA_OVER_MAD = 1.4826
@@ -24,6 +25,15 @@ def margin(samples: Floats) -> float:
 def relative_margin(samples: Floats) -> float:
     middle = float(np.median(samples))
     return margin(samples) / middle if middle else 0.0
+
+
+def least_mean_ratio(old: Samples, new: Samples) -> float:
+    """The ratio of the means, less its standard error."""
+    means = [float(np.mean(side.times_s)) for side in (old, new)]
+    errors = [
+        np.std(side.times_s) / np.sqrt(len(side.times_s)) / mean for side, mean in zip((old, new), means, strict=True)
+    ]
+    return means[1] / means[0] / (1 + float(np.hypot(*errors)))
 
 
 def pace(side: Side, pair: Pair) -> Floats:

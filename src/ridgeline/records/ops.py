@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 # Narrowest first within each kind, so that the order is also that of type promotion.
 ITEM_BYTES = {
@@ -80,6 +82,26 @@ class Tensor(NamedTuple):
 
 # None is an absent optional argument, or one that the profiler didn't record.
 Arg: TypeAlias = "Tensor | bool | int | float | complex | list[Arg] | None"
+
+
+class LazyArgs(Sequence[Arg]):
+    """Most events lie inside an op that has a rule, and their arguments are never looked at."""
+
+    @abstractmethod
+    def _parse(self) -> list[Arg]: ...
+
+    @cached_property
+    def _values(self) -> list[Arg]:
+        return self._parse()
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._values[index]
+
+    def __iter__(self) -> Iterator[Arg]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
 
 
 class Allocation(NamedTuple):

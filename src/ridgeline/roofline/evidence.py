@@ -44,8 +44,8 @@ class Evidence:
         return "in the trace" if self.timelines else "a step"
 
     def select(self, test: Callable[[Row], object]) -> list[int]:
-        """Rows that pass the test and that no finding has explained yet, most recoverable first."""
-        return [i for i, row in enumerate(self.rows) if i not in self.explained and test(row)]
+        """Rows that took time, that pass the test and that no finding has explained yet, most recoverable first."""
+        return [i for i, row in enumerate(self.rows) if row.time_s and i not in self.explained and test(row)]
 
     def total(self, rows: Iterable[int], name: str) -> float:
         return float(sum(getattr(self.rows[i], name) or 0 for i in rows))

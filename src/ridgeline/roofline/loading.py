@@ -4,7 +4,7 @@ import gc
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -16,11 +16,13 @@ from ridgeline.progress import stage
 from ridgeline.records import Hardware, Profile
 from ridgeline.roofline.traces import importing
 from ridgeline.trace.exported.reader import BARE_START, EVENTS_START, Reader
+from ridgeline.trace.exported.table import NoEvents
 
 PROFILE_LIMIT_BYTES, TRACE_LIMIT_BYTES = 256 * 2**20, 64 * 2**30
 SUFFIXES = (".json", ".json.gz")
 # torch's TensorBoard handler names a file for the host and process that wrote it, and reports get shared.
 HOST_IN_NAME = re.compile(r".+_\d+\.\d+(?=\.pt\.trace\.json)")
+RECORDING = re.compile(r"(.+)\.\d{10,}\.pt\.trace\.json")
 
 
 class _Header(msgspec.Struct):
@@ -88,13 +90,19 @@ def _open(path: Path) -> Reader | bytes:
 
 
 def _ranks(folder: Path, roofs: Hardware | None) -> Iterator[importing.Rank]:
+    # A schedule that repeats leaves several files from each worker, whose names end in the time.
+    paths = candidates(folder)
+    newest = {match[1] if (match := RECORDING.match(path.name)) else path.name: path for path in paths}
+    if len(newest) < len(paths):
+        warn(f"{folder.name} holds several recordings from each worker. Only the latest were read.")
     found = False
-    for path in candidates(folder):
-        if isinstance(opened := _open(path), Reader):
-            found = True
-            yield importing.analyse(opened, roofs)
-        else:
-            warn(f"{path.name} isn't a trace, and was left out.")
+    for path in newest.values():
+        with suppress(NoEvents):
+            if isinstance(opened := _open(path), Reader):
+                yield importing.analyse(opened, roofs)
+                found = True
+                continue
+        warn(f"{path.name} isn't a trace, and was left out.")
     if not found:
         raise InputError(f"{folder} holds no profiler trace, as a .json or .json.gz file.")
 

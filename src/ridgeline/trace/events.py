@@ -1,8 +1,8 @@
 """Converts the profiler's live event tree into our own records."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch._C._profiler import RecordScope, _EventType, _TensorMetadata
 from torch.autograd import DeviceType
 
 from ridgeline.records import Allocation, Arg, Kernel, Op, Tensor
-from ridgeline.records.ops import ITEM_BYTES
+from ridgeline.records.ops import ITEM_BYTES, LazyArgs
 
 RENAMED = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64", "qint32": "int32"}
 
@@ -59,26 +59,14 @@ def _argument(value: Any, concrete: Any = None) -> Arg:
     return value if isinstance(value, bool | int | float | complex | list) else None
 
 
-class LazyArgs(Sequence[Arg]):
-    """Most events lie inside an op that has a rule, and their arguments are never looked at."""
-
+class LiveArgs(LazyArgs):
     def __init__(self, fields: Any, flat_event: Any) -> None:
         self._fields, self._flat_event = fields, flat_event
 
-    @cached_property
-    def _values(self) -> list[Arg]:
+    def _parse(self) -> list[Arg]:
         # The tree has tensors and scalars; only the flat list has lists of numbers, such as a stride.
         concrete = self._flat_event.concrete_inputs() if self._flat_event else []
         return [_argument(value, *concrete[i : i + 1]) for i, value in enumerate(self._fields.inputs)]
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._values[index]
-
-    def __iter__(self) -> Iterator[Arg]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
 
 
 class Events:
@@ -111,7 +99,7 @@ class Events:
 
     def _convert(self, event: Any, modules: Mapping[str, str]) -> Op:
         name, fields, flat = event.name, event.extra_fields, self._flat.get(event.correlation_id)
-        op = Op(name, self._seconds(event.start_time_ns), self._seconds(event.end_time_ns), LazyArgs(fields, flat))
+        op = Op(name, self._seconds(event.start_time_ns), self._seconds(event.end_time_ns), LiveArgs(fields, flat))
         op.end_s = max(op.start_s, op.end_s)  # a scope that was still open has no end
         op.composite = fields.scope != RecordScope.FUNCTION or ("::" in name and _is_composite(name))
         op.module = modules.get(name)

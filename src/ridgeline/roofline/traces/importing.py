@@ -101,9 +101,9 @@ def combine(name: str, found: Sequence[Rank]) -> Profile:
     if len({rank.hardware and rank.hardware.name for rank in found}) > 1:
         notes.append("The ranks' hardware differs. Each has its own floors, and the roofs shown are the first one's.")
     wall_s = max(each.total.wall_s for each in timelines)
-    steps_s = [
-        max(step.wall_s for step in alike) for alike in zip(*(each.steps or () for each in timelines), strict=False)
-    ]
+    steps_s = ranks.step_times(timelines)
+    if len({len(each.steps or ()) for each in timelines} | {len(steps_s)}) > 1:
+        notes.append("The devices' traces cover different steps. Only those that they share are counted as steps.")
     profile = assemble(
         name,
         [item for rank in found for item in rank.scored],

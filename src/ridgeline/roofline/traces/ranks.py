@@ -8,6 +8,14 @@ from ridgeline.records import Straggler, Timeline
 WORTH_NAMING = 0.02  # of the trace's length
 
 
+def step_times(timelines: Sequence[Timeline]) -> list[float]:
+    """Each step's time on its slowest device. Steps go by number, or by position if no number is shared."""
+    steps = [timeline.steps or [] for timeline in timelines]
+    shared = set.intersection(*({step.name for step in each} for each in steps))
+    aligned = [[step for step in each if step.name in shared or not shared] for each in steps]
+    return [max(step.wall_s for step in alike) for alike in zip(*aligned, strict=False)]
+
+
 def straggler(timelines: Sequence[Timeline]) -> Straggler | None:
     """A collective ends when the last rank joins it, so the late rank is the one that spends least time in them.
 
@@ -15,10 +23,16 @@ def straggler(timelines: Sequence[Timeline]) -> Straggler | None:
     """
     if len({timeline.rank for timeline in timelines}) < 2:
         return None
-    margin_s = WORTH_NAMING * max(timeline.total.wall_s for timeline in timelines)
+    fewest = min(len(timeline.steps or ()) for timeline in timelines)
+
+    def share(timeline: Timeline) -> float:
+        """Of its trace, so that a rank which recorded more steps is judged on as many as the others."""
+        return fewest / len(timeline.steps) if fewest and timeline.steps else 1.0
+
+    margin_s = WORTH_NAMING * max(timeline.total.wall_s * share(timeline) for timeline in timelines)
     measures: dict[str, Callable[[Timeline], float]] = {
-        "collectives": lambda timeline: -timeline.collective_s,
-        "work": lambda timeline: timeline.total.compute_s + timeline.total.copy_s,
+        "collectives": lambda timeline: -timeline.collective_s * share(timeline),
+        "work": lambda timeline: (timeline.total.compute_s + timeline.total.copy_s) * share(timeline),
     }
     for sign, lateness_s in measures.items():
         if sign == "collectives" and not all(timeline.collectives for timeline in timelines):

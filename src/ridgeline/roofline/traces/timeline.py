@@ -34,18 +34,23 @@ def host_steps(ledger: Ledger) -> Steps:
     marks = host[flags(s.name.startswith(STEP) for s in signatures)[host.kind]]
     marks = marks[np.unique(marks.start, return_index=True)[1]]
     issued = np.where(np.isnan(ledger.spans.issued), ledger.spans.start, ledger.spans.issued)
-    used = np.unique(Steps([], marks.start, marks.end).holding(issued))
-    marks = marks[used[used >= 0]]
+    used = Steps([], marks.start, marks.end).holding(issued)
+    marks = marks[: used.max(initial=-1) + 1]
     return Steps([f"step {signatures[kind].name.removeprefix(STEP)}" for kind in marks.kind], marks.start, marks.end)
 
 
 def device_steps(steps: Steps, spans: Spans) -> Steps:
-    """A GPU lags its host, so there a step runs from when earlier work ends to when its own does."""
+    """A GPU lags its host, so there a step runs from when earlier work ends to when its own does.
+
+    Work on a side stream, such as a checkpoint's copy, counts only until the main stream begins the next step.
+    """
     step = steps.holding(spans.issued)
     own = step >= 0
-    end, first = steps.end.copy(), np.full(len(steps.names), np.inf)
-    np.maximum.at(end, step[own], spans.end[own])
-    np.minimum.at(first, step[own], spans.start[own])
+    main = own & (spans.stream == np.bincount(spans.stream[own], minlength=1).argmax())
+    end, first = steps.end.copy(), np.full(len(steps.names) + 1, np.inf)
+    np.minimum.at(first, step[main], spans.start[main])
+    next_begins = np.minimum.accumulate(first[::-1])[::-1][step + 1]
+    np.maximum.at(end, step[own], np.where(main, spans.end, np.minimum(spans.end, next_begins))[own])
     end = np.maximum.accumulate(end)
     start = np.maximum(steps.start, np.append(0, end)[:-1])
     if len(start) and first[0] < np.inf:

@@ -1,15 +1,14 @@
 """An op's arguments, from the text that a trace holds of them."""
 
 import re
-from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
 
 import msgspec
 
 from ridgeline.records import Arg, Tensor
-from ridgeline.records.ops import ITEM_BYTES
+from ridgeline.records.ops import ITEM_BYTES, LazyArgs
 
 # C++ names as each compiler spells them, and c10::ScalarType's names.
 DTYPES = {
@@ -74,14 +73,13 @@ def _list(text: bytes) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-class Arguments(Sequence[Arg]):
-    """Parsed when first looked at. A trace omits the dtype of a list's tensors, so that has to be given."""
+class Arguments(LazyArgs):
+    """A trace omits the dtype of a list's tensors, so that has to be given."""
 
     def __init__(self, fields: bytes, list_dtype: str | None = None) -> None:
         self._fields, self._list_dtype = fields, list_dtype
 
-    @cached_property
-    def _values(self) -> list[Arg]:
+    def _parse(self) -> list[Arg]:
         values: list[Arg] = []
         for dims, kind, strides, concrete in zip_longest(*map(_list, self._fields.split(b"\0")[:4])):
             if kind == "TensorList":
@@ -93,15 +91,6 @@ class Arguments(Sequence[Arg]):
             else:
                 values.append(_scalar(concrete))
         return values
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._values[index]
-
-    def __iter__(self) -> Iterator[Arg]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
 
 
 def has_shapes(fields: bytes) -> bool:

@@ -8,13 +8,14 @@ import numpy as np
 from ridgeline.arrays import Ints, flags, nearest, pick
 from ridgeline.records import Tensor
 from ridgeline.records.ops import ITEM_BYTES
+from ridgeline.trace.calls import FUSED_KERNEL
 from ridgeline.trace.exported.arguments import Arguments, dtype_name
 from ridgeline.trace.exported.table import Message, Signature
 from ridgeline.trace.exported.tree import Tree
 
 KERNEL = re.compile(
-    r"[nr]ccl|msccl|nvshmem|deep_ep|cross_device_reduce|quickreduce|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all",
-    re.IGNORECASE,
+    r"(?i:[nr]ccl|msccl|nvshmem|deep_ep|cross_device_reduce|quickreduce|reduce_?scatter)"
+    r"|(?:(?<![A-Za-z])all|All)_?(?i:reduce|gather|to_?all)"
 )
 BACKEND_SCOPE = re.compile(r"(?:nccl|gloo|xccl|ucc|mpi):(?!:)")
 CPU_SCOPES = ("gloo:", "mpi:", "ucc:")  # NCCL's scope lasts only as long as it takes to queue a kernel
@@ -42,7 +43,9 @@ class Exchange(NamedTuple):
 
 
 def is_collective(kernel: str) -> bool:
-    """By the function's own name. Its template arguments can mention anything."""
+    """By the function's own name. Its template arguments can mention anything, and a fused kernel's what fed it."""
+    if FUSED_KERNEL.fullmatch(kernel):
+        return False
     return bool(KERNEL.search(re.split(r"[<(]", kernel.replace("(anonymous namespace)", ""), maxsplit=1)[0]))
 
 

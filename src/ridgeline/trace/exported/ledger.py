@@ -42,6 +42,7 @@ class Spans:
 
     sort: Ints  # COMPUTE, COMMUNICATION or COPYING
     device: Ints
+    stream: Ints
     start: Floats
     end: Floats
     issued: Floats  # when the host began to ask for it; negative if before the trace, NaN if unknown
@@ -128,9 +129,9 @@ def _on_gpu(tree: Tree) -> Ledger:
         tree.launch >= 0, pick(table.api.start, tree.launch, np.nan), pick(host.start, tree.launcher, np.nan)
     )
     # Correlation ids only rise, so work with a lower one than any launch was issued before recording began.
-    if (numbered := table.api.link[table.api.link > 0]).size:
+    if (numbered := table.api.link[table.api.link >= 0]).size:
         issued[(gpu.link > 0) & (gpu.link < numbered.min())] = -1
-    spans = Spans(sort, gpu.thread, gpu.start, gpu.end, issued, np.full(len(gpu), -1))
+    spans = Spans(sort, table.device_of[gpu.thread], gpu.thread, gpu.start, gpu.end, issued, np.full(len(gpu), -1))
     spans.exchange[talks] = exchange
     entries = Entries.join(by_op, by_exchange, by_name)
     return Ledger(tree, places.locate(tree), ops.root, calls, entries, spans, exchanges)
@@ -160,7 +161,13 @@ def _on_cpu(tree: Tree) -> Ledger:
     copies = pick(flags(call.family == "copy" for call in ops.calls), ops.kind, False)
     sort = np.where(talks, COMMUNICATION, np.where(copies, COPYING, COMPUTE))[busy]
     spans = Spans(
-        sort, np.zeros(len(busy), int), host.start[busy], host.end[busy], host.start[busy], np.full(len(busy), -1)
+        sort,
+        np.zeros(len(busy), int),
+        host.thread[busy],
+        host.start[busy],
+        host.end[busy],
+        host.start[busy],
+        np.full(len(busy), -1),
     )
     spans.exchange[talks[busy]] = exchange
     covered = Cover.of(host.start, host.end)

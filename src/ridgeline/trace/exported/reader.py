@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -11,21 +12,20 @@ import msgspec
 from ridgeline import units
 from ridgeline.errors import InputError
 from ridgeline.trace.exported import repair
-from ridgeline.trace.exported.schema import Event, Header
+from ridgeline.trace.exported.schema import Device, Distributed, Event, Header, RawHeader
 
 T = TypeVar("T")
 SCHEMA_VERSION = 1
 LARGEST_EVENT_BYTES = 32 * 2**20
 EVENTS_START = re.compile(rb'"traceEvents"\s{0,99}:\s{0,99}\[')
 BARE_START = re.compile(rb"\s{0,999}\[")  # the older profiler wrote only the list
-BETWEEN = re.compile(rb'(?<=\})\s*,\s*(?=\{\s*"(?:ph|name|cat|args|pid|tid|ts|dur|bp)")')
+BETWEEN = re.compile(rb'(?<=\})\s*,\s*(?=\{\s*"(?:ph|name|cat|args|pid|tid|ts|dur|bp|id|s)")')
 EVENTS_END = re.compile(rb"(?:\A|(?<=\}))\s*(?:,\s*)?\]")
 NEXT_BEGUN = re.compile(rb'(?<=\})\s*,\s*(?:\{\s*(?:"\w*)?)?\Z')  # too little of it for BETWEEN to see
 UNREADABLE = (msgspec.DecodeError, UnicodeError)
 
 _batch = msgspec.json.Decoder(list[Event], strict=False)
-_event = msgspec.json.Decoder(Event, strict=False)
-_header = msgspec.json.Decoder(Header, strict=False)
+_header = msgspec.json.Decoder(RawHeader)
 
 
 class Reader:
@@ -85,23 +85,25 @@ class Reader:
         for text in BETWEEN.split(piece):
             if self._tail is not None:
                 self._tail += (b",", text)
-            elif event := (
-                self._decode(_event, text, mend=False)
+            elif found := (
+                self._decode(_batch, b"[%b]" % text, mend=False)
                 or self._final(text)
-                or self._decode(_event, text)
-                or self._decode(_event, NEXT_BEGUN.sub(b"", text.rstrip(b"\0")))
+                or self._decode(_batch, b"[%b]" % NEXT_BEGUN.sub(b"", text.rstrip(b"\0")))
             ):
-                events.append(event)
+                events += found
+            elif is_last and text.rstrip().endswith(b"}") and (ends := list(EVENTS_END.finditer(text))):
+                self._tail = [text[ends[-1].end() :]]
+                self._skipped += 1
             elif not is_last:  # else it is the half-written one
                 self._skipped += 1
         return events
 
-    def _final(self, text: bytes) -> Event | None:
-        """The last event, if this is it and the list's closing bracket."""
+    def _final(self, text: bytes) -> list[Event] | None:
+        """The last events, if the list's closing bracket follows them."""
         for end in islice(EVENTS_END.finditer(text), 20):
-            if event := self._decode(_event, text[: end.start()]) if end.start() else Event():
+            if events := self._decode(_batch, b"[%b]" % text[: end.start()]) if end.start() else [Event()]:
                 self._tail = [text[end.end() :]]
-                return event
+                return events
         return None
 
     def _decode(self, decoder: msgspec.json.Decoder[T], text: bytes, *, mend: bool = True) -> T | None:
@@ -121,13 +123,17 @@ class Reader:
         if (found := self._decode(_header, text)) is None:
             self._skipped += 1
             return
-        if (found.version or 0) > SCHEMA_VERSION:
+        version = re.match(rb'"?(\d{1,9})', found.version)
+        if version and int(version[1]) > SCHEMA_VERSION:
             raise InputError(
-                f"{self.path} has trace format {found.version:g}, and this Ridgeline reads up to {SCHEMA_VERSION}. "
+                f"{self.path} has trace format {int(version[1])}, and this Ridgeline reads up to {SCHEMA_VERSION}. "
                 "Upgrade Ridgeline."
             )
-        self.header.devices = found.devices or self.header.devices
-        self.header.distributed = found.distributed or self.header.distributed
+        # One that is absent or malformed is reported as missing, and doesn't cost the other.
+        with suppress(*UNREADABLE):
+            self.header.devices = msgspec.json.decode(found.devices, type=list[Device], strict=False)
+        with suppress(*UNREADABLE):
+            self.header.distributed = msgspec.json.decode(found.distributed, type=Distributed, strict=False)
 
 
 def _last_boundary(data: bytes, searched: int) -> re.Match[bytes] | None:

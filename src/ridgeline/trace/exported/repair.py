@@ -9,6 +9,7 @@ KEY = r'"[\w .%()/-]{1,60}"\s*:'
 # A value runs to the first quote that is followed by another key, or by the end of its object.
 VALUE = re.compile(rf'({KEY}\s*")(.{{0,20000}}?)(?="\s*(?:,\s*{KEY}|\}}\s*(?:[,\]}}]|\Z)))', re.DOTALL)
 NO_NUMBER = re.compile(rf"({KEY})\s*(?:-?(?:nan|inf|infinity))?(?=\s*[,}}])", re.IGNORECASE)
+NO_ARGS = re.compile(r'"args"\s*:\s*null')
 SCALARS = re.compile(rf'"Concrete Inputs"\s*:\s*\[.{{0,20000}}?\](?=\s*(?:,\s*{KEY}|\}}))', re.DOTALL)
 MOST_KEYS = 2000  # bounds the patterns' backtracking
 
@@ -28,5 +29,5 @@ def attempts(broken: bytes) -> Iterator[bytes]:
     yield text.encode()
     if len(broken) <= LARGEST_BYTES and text.count('":') <= MOST_KEYS:
         yield (text := VALUE.sub(_escaped, text)).encode()
-        yield (text := NO_NUMBER.sub(r"\1null", text)).encode()
+        yield (text := NO_ARGS.sub('"args":{}', NO_NUMBER.sub(r"\1null", text))).encode()
         yield SCALARS.sub('"Concrete Inputs":null', text).encode()

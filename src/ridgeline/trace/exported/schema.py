@@ -13,7 +13,7 @@ Small = Annotated[int, msgspec.Meta(ge=-1, lt=2**62)]
 
 class Args(msgspec.Struct, gc=False, frozen=True):
     external: float = field(default=0.0, name="External id")
-    correlation: float = 0.0
+    correlation: float = -1.0
     sequence: float = field(default=-1.0, name="Sequence number")
     forward_thread: float = field(default=0.0, name="Fwd thread id")
     # Left as text: the same few thousand recur, and each is parsed once.
@@ -57,7 +57,12 @@ class Distributed(msgspec.Struct):
     world_size: Small | None = None
 
 
+class RawHeader(msgspec.Struct):
+    version: Raw = field(default=ABSENT, name="schemaVersion")
+    devices: Raw = field(default=ABSENT, name="deviceProperties")
+    distributed: Raw = field(default=ABSENT, name="distributedInfo")
+
+
 class Header(msgspec.Struct):
-    version: float | None = field(default=None, name="schemaVersion")
-    devices: list[Device] | None = field(default=None, name="deviceProperties")
-    distributed: Distributed | None = field(default=None, name="distributedInfo")
+    devices: list[Device] | None = None
+    distributed: Distributed | None = None

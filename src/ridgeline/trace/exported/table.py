@@ -29,6 +29,10 @@ CATEGORIES = {
 QUERIES = ("Query", "Get", "Peek", "IsCapturing", "Occupancy", "SetAttribute")
 
 
+class NoEvents(InputError):
+    """A list of events, perhaps, but none of the profiler's."""
+
+
 class Message(NamedTuple):
     """What a collective's event says of itself."""
 
@@ -59,7 +63,7 @@ class Job(NamedTuple):
 @dataclass
 class Events:
     kind: Ints  # a position in the table's list of signatures, API names or jobs
-    thread: Ints  # on a GPU, the device
+    thread: Ints  # on a GPU, the stream
     start: Floats
     length: Floats
     external: Floats
@@ -85,7 +89,8 @@ class Table:
     signatures: list[Signature]
     api_names: list[str]
     jobs: list[Job]
-    devices: list[object]  # what `gpu.thread` points into
+    devices: list[object]
+    device_of: Ints  # for each stream
     header: Header
     peak_memory_bytes: int | None
     caveats: list[str]
@@ -141,7 +146,7 @@ class _Columns:
 
 
 def tabulate(reader: Reader) -> Table:
-    routes, wanted, threads, devices = _Routes(), _Wanted(), _numbering(), _numbering()
+    routes, wanted, threads, streams = _Routes(), _Wanted(), _numbering(), _numbering()
     host, api, gpu = _Columns(), _Columns(), _Columns()
     peaks = {False: 0.0, True: 0.0}  # by whether it is a GPU's memory
     lists, join = routes.lists, b"\0".join
@@ -167,16 +172,18 @@ def tabulate(reader: Reader) -> Table:
         for category in (KERNEL, COPY, FILL):
             work = [e for e in lists[category] if e.ph == "X"]
             jobs = [(e.name, category, e.args.bytes, e.args.collective and _message(e.args)) for e in work]
-            gpu.add(work, jobs, [devices[e.pid] for e in work], host=False)
+            gpu.add(work, jobs, [streams[e.pid, e.tid] for e in work], host=False)
         for events in lists.values():
             events.clear()
 
     tables = host.events(), api.events(), gpu.events()
     if not (len(tables[0]) or len(tables[2])):
-        raise InputError(
+        raise NoEvents(
             f"{reader.path} holds no PyTorch ops and no GPU kernels. Export a trace with torch.profiler's "
             "export_chrome_trace."
         )
+    devices = _numbering()
+    device_of = np.array([devices[pid] for pid, _ in streams], int)
     _start_at_zero(tables)
     _unify_threads(tables[:2], threads)
     return Table(
@@ -185,6 +192,7 @@ def tabulate(reader: Reader) -> Table:
         list(api.kinds),
         [Job(name, category, nbytes, message or None) for name, category, nbytes, message in gpu.kinds],
         list(devices),
+        device_of,
         reader.header,
         int(peaks[len(tables[2]) > 0]) or None,
         reader.caveats(),
@@ -193,9 +201,9 @@ def tabulate(reader: Reader) -> Table:
 
 def _start_at_zero(tables: Sequence[Events]) -> None:
     starts = np.concatenate([events.start for events in tables])
-    # An event whose clock reading was lost has the time 0, which would stretch the trace to decades.
-    timed = starts[starts > 0]
-    origin = timed.min() if len(timed) and timed.min() > 1e10 else starts.min()
+    # An event whose clock reading was lost has the time 0, which would stretch the trace by the machine's uptime.
+    timed, longest = starts[starts > 0], max(events.length.max(initial=0) for events in tables)
+    origin = timed.min() if len(timed) and timed.min() > 100 * max(np.ptp(timed), longest, 1e5) else starts.min()
     for events in tables:
         events.start = (events.start - origin).clip(0)
 

@@ -33,22 +33,24 @@ def build(table: Table) -> Tree:
     launch = latest(api.link, api.start, gpu.link, gpu.start)
     if (late := launch < 0).any():
         launch[late] = latest(api.link, -api.start, gpu.link[late], -gpu.start[late])
-    launch[gpu.link == 0] = -1
+    launch[gpu.link < 0] = -1
     launcher = pick(caller, launch, -1)
-    if not len(api):  # with the launches stripped out, the external id is all that there is
-        named = (gpu.external > 0) & (gpu.external != gpu.link)
-        launcher = np.where(named, latest(host.external, host.start, gpu.external, gpu.start), -1)
+    # With no launches or no correlation ids, the external id is all that there is. In some traces it names no op.
+    if (alone := (gpu.external > 0) & ((gpu.link < 0) | (len(api) == 0))).any():
+        named = latest(host.external, host.start, gpu.external[alone], gpu.start[alone])
+        if (named >= 0).mean() > 0.5:
+            launcher[alone] = named
     return Tree(table, host, parent, caller, launch, launcher)
 
 
 def _parents(host: Events) -> Ints:
-    """The last earlier event that is still open at this one's middle, which forgives rounded times."""
-    end, middle = np.append(host.end, np.inf), host.start + host.length / 2
+    """The last earlier event that is still open as this one ends, give or take the rounding of their times."""
+    end, closing = np.append(host.end, np.inf), host.end - np.minimum(host.length / 2, 1.5 + 0.01 * host.length)
     parent = np.arange(len(host)) - 1
     parent[np.diff(host.thread, prepend=-1) != 0] = -1
     pending = np.arange(len(host))
     for _ in range(2 * DEEPEST):
-        if not len(pending := pending[end[parent[pending]] <= middle[pending]]):
+        if not len(pending := pending[end[parent[pending]] <= closing[pending]]):
             break
         parent[pending] = parent[parent[pending]]
     above = parent
