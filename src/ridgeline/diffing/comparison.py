@@ -8,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ridgeline import units
-from ridgeline.arrays import Floats
+from ridgeline.arrays import Floats, flags
 from ridgeline.diffing import drift, noise
 from ridgeline.diffing.changes import Changes
-from ridgeline.diffing.pairing import Pair, pair
+from ridgeline.diffing.pairing import KINDS, Pair, is_gpu, pair
 from ridgeline.errors import InputError
 from ridgeline.records import Diff, Profile
 from ridgeline.records.diff import Run, Verdict
 
 BETWEEN_PROCESSES = 0.02  # what is left between two runs of the same code, once drift is taken out
+OLD_NOISE = 0.5
 DRIFT_DOUBT = 0.25  # of a slowdown that is put down to the machine, the part that might not be its doing
 
 
@@ -26,17 +27,24 @@ class _Estimate(NamedTuple):
     margin: float  # relative
 
 
-def _estimate(layers: Pair, band: drift.Band, steady_margin: float) -> _Estimate:
+def _estimate(layers: Pair, band: drift.Band, steady_margin: float, unseen: float) -> _Estimate:
     old, new = layers.old, layers.new
     common = drift.common(old.time_s, new.time_s * np.isclose(old.calls, new.calls), layers.kind)
     believed = common.clip(band.low, band.high)
     expected_s, total_s = old.time_s * believed[layers.kind], float(old.time_s.sum())
     if not total_s:
         return _Estimate(expected_s, 1.0, steady_margin)
-    # Where the bulk of the layers is no longer the yardstick, the steps' own noise counts in full.
+    # Where the bulk of the layers is no longer the yardstick, the steps' own noise counts, and what gauges can miss.
     unanchored = float(old.time_s[((believed != common) | (band.low == band.high))[layers.kind]].sum()) / total_s
-    raw_margin = math.hypot(*(noise.relative_margin(side.totals_s) for side in (old, new)))
+    raw_margin = math.hypot(unseen, *(noise.relative_margin(side.totals_s) for side in (old, new)))
     return _Estimate(expected_s, float(expected_s.sum()) / total_s, math.hypot(steady_margin, unanchored * raw_margin))
+
+
+def _passes_share(layers: Pair, estimate: _Estimate) -> float:
+    """What the old run's passes over memory gained, as a share of the step."""
+    passes = layers.old.present & np.isin(layers.kind, (KINDS.index("cache"), KINDS.index("memory")))
+    passes &= flags(not row.matmul_flops for row in layers.rows)
+    return float((layers.new.time_s - estimate.expected_s).clip(0)[passes].sum()) / (layers.old.step_s * estimate.drift)
 
 
 def _verdict(adjusted: float, low: float | None, high: float | None, threshold: float) -> Verdict:
@@ -60,8 +68,12 @@ def compare(old: Profile, new: Profile, threshold: float, names: tuple[str, str]
         sums_s = side.samples_s.sum(axis=0)
         scale = np.divide(steady_s[-1].sum(axis=0), sums_s, out=np.ones(len(sums_s)), where=sums_s > 0)
         steady_margins.append(noise.relative_margin(side.totals_s * scale))
-    unseen = BETWEEN_PROCESSES if drift.device(old) == drift.device(new) else float(drift.allowance(new).min() - 1)
-    shown, allowed = (_estimate(layers, band, math.hypot(unseen, *steady_margins)) for band in drift.bands(old, new))
+    tight, loose = drift.bands(old, new)
+    shown = _estimate(layers, tight, math.hypot(BETWEEN_PROCESSES, *steady_margins), 0.0)
+    # Noise can only raise a best time, so the old run's is far likelier to hide a slowdown than to feign one.
+    old_margin = steady_margins[0] * (1 if is_gpu(old) else OLD_NOISE)
+    margin, unseen = math.hypot(BETWEEN_PROCESSES, old_margin, steady_margins[1]), drift.allowance(new).min() - 1
+    allowed = _estimate(layers, loose, margin, float(unseen))
 
     ratio = new.samples.median_s / old.samples.median_s
     gauges = drift.gauged(old, new, statistics.median)
@@ -69,9 +81,11 @@ def compare(old: Profile, new: Profile, threshold: float, names: tuple[str, str]
     adjusted, low, high = own / allowed.drift, None, None
     if min(len(old.samples.times_s), len(new.samples.times_s)) > 1:
         low = adjusted / (1 + allowed.margin)
-        # The profiler can itself slow a layer for a whole run, so the unprofiled calls mustn't say the opposite.
-        plain = new.samples.best_s / (old.samples.best_s or math.inf) / allowed.drift
-        low = low if old.timelines or new.timelines else min(low, plain)
+        if not (old.timelines or new.timelines):
+            # The profiler's allocations can leave a pass over memory with page faults for a whole run. That part
+            # of a slowdown counts only if the unprofiled calls show it too.
+            plain = new.samples.best_s / (old.samples.best_s or math.inf) / allowed.drift
+            low = min(low, max(plain, low - _passes_share(layers, allowed)))
         doubt = DRIFT_DOUBT * max(0.0, shown.drift - 1)
         high = max(own / each.drift * (1 + math.hypot(each.margin, doubt)) for each in (shown, allowed))
         # A slowdown of only some steps leaves the bests alone, but must not be called no change.
