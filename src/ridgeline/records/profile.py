@@ -66,7 +66,8 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str:
-        name = short_name(self.short_op).replace("scaled_dot_product_", "").lstrip("_")
+        name = short_name(self.short_op).replace("scaled_dot_product_", "")
+        name = name.lstrip("_") if self.op.startswith("aten::") else name
         return f"{name} (backward)" if self.phase == "backward" and "backward" not in name else name
 
     @property
