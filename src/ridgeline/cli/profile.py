@@ -94,8 +94,7 @@ def _is_saved(target: str) -> bool:
 
 
 def _run(target: str | None, options: Options, threads: int | None, hardware: str | None) -> Profile:
-    if hardware is not None and hardware.strip().lower() != choice.LOCAL:
-        choice.resolve(hardware)  # a mistake shows now, not after the model has loaded
+    choice.elsewhere(hardware)  # a mistake shows now, not after the model has loaded
     stage("Importing torch")
     from dataclasses import replace
 

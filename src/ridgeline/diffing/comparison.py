@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ridgeline import units
 from ridgeline.arrays import Floats, flags
 from ridgeline.diffing import drift, noise
 from ridgeline.diffing.changes import Changes
@@ -110,14 +109,9 @@ def compare(old: Profile, new: Profile, threshold: float, names: tuple[str, str]
     )
 
 
-def _hardware(profile: Profile) -> str | None:
-    if not (hardware := profile.hardware):
-        return None
-    return hardware.name + (f", {units.plural(hardware.threads, 'thread')}" if hardware.threads else "")
-
-
 def _run(profile: Profile, name: str) -> Run:
-    return Run(name, _hardware(profile), profile.samples.median_s, len(profile.samples.times_s))
+    hardware = profile.hardware.title if profile.hardware else None
+    return Run(name, hardware, profile.samples.median_s, len(profile.samples.times_s))
 
 
 def _notes(old: Profile, new: Profile, verdict: Verdict) -> Iterator[str]:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from ridgeline.arrays import Flags, Floats, Ints
@@ -52,9 +51,19 @@ def _idle_row(profile: Profile) -> Row:
     spans = [timeline.steps if profile.steps and timeline.steps else [timeline.total] for timeline in profile.timelines]
     idle_s = np.array([np.mean([span.idle_s for span in alike]) for alike in zip(*spans, strict=False)])
     layer = Layer(None, 1, 0.0, Samples(idle_s[sampled_steps(len(idle_s))].tolist()))
-    unknown = dict.fromkeys(("module", "shapes", "floor_s", "recoverable_s", "flops", "matmul_flops", "bytes"))
-    return msgspec.structs.replace(
-        msgspec.convert({"op": IDLE, "calls": 1, "time_s": 0, "bound": "overhead"} | unknown, Row), layers=[layer]
+    return Row(
+        op=IDLE,
+        module=None,
+        shapes=None,
+        calls=1,
+        time_s=0.0,
+        floor_s=None,
+        recoverable_s=None,
+        flops=None,
+        matmul_flops=None,
+        bytes=None,
+        bound="overhead",
+        layers=[layer],
     )
 
 

@@ -12,6 +12,11 @@ LOCAL = "local"
 Choice = str | os.PathLike[str]
 
 
+def elsewhere(choice: Choice | None) -> Hardware | None:
+    """For a live run: None if the roofs are those of the device that runs it, which it measures by itself."""
+    return None if choice is None or str(choice).strip().lower() == LOCAL else resolve(choice)
+
+
 def resolve(choice: Choice) -> Hardware:
     """A catalogue name, a driver's name, a file, or "local" for this machine's CPU."""
     if not isinstance(choice, str | os.PathLike):

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from ridgeline import units
 from ridgeline.store import FORMAT
 from ridgeline.sysinfo import System
 
@@ -53,6 +54,10 @@ class Hardware(msgspec.Struct, frozen=True, kw_only=True):
     sweep: list[SweepPoint] = []
     system: System | None = None
     notes: list[str] = []
+
+    @property
+    def title(self) -> str:
+        return self.name + (f", {units.plural(self.threads, 'thread')}" if self.threads else "")
 
     def ridge(self, dtype: str = "fp32") -> float | None:
         """The intensity, in FLOPs a byte, above which an op fed from DRAM is compute-bound."""

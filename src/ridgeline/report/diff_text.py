@@ -14,6 +14,7 @@ from ridgeline.report.text import plain
 
 STYLES = {"slower": "red", "appeared": "red", "faster": "green", "vanished": "green", "too noisy": "yellow"}
 FIGURES = ("old", "new", "change", "")
+NO_CHANGE = "No row or module changed by more than its noise."
 DRIFT_IS_OUT = (
     "Times are each layer's best step, or in a GPU's trace its median. Changes leave out the machine's drift."
 )
@@ -53,7 +54,7 @@ def render(diff: Diff, top: int) -> RenderableType:
             table.add_row(*names, old, new, *(Text(cell, STYLES[change.status]) for cell in (excess, relative)))
         parts += [Text(), table, *([Text(rest, "dim")] if rest else [])]
     if top:
-        parts.append(Text(DRIFT_IS_OUT if sections else "No row or module changed by more than its noise.", "dim"))
+        parts.append(Text(DRIFT_IS_OUT if sections else NO_CHANGE, "dim"))
     return Group(*parts, *map(terminal.note, diff.notes))
 
 
@@ -77,7 +78,7 @@ def markdown(diff: Diff, top: int) -> str:
             names = [_code(change.label)] * (noun == "row") + [_code(change.module)]
             lines.append(f"| {' | '.join((*names, *cells(change)))} |")
         lines += ["", f"…{rest}.", ""] if rest else [""]
-    lines += [DRIFT_IS_OUT if sections else "No row or module changed by more than its noise.", ""]
+    lines += [DRIFT_IS_OUT if sections else NO_CHANGE, ""]
     for note in diff.notes:  # what follows a note's colon can quote a user's settings
         said, colon, quoted = note.partition("differ: ")
         lines += [f"> {said}{colon}{_code(quoted.rstrip('.'))}", ""]

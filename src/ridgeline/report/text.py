@@ -18,9 +18,8 @@ def plain(text: str) -> str:
 def subtitle(profile: Profile) -> str:
     named = ("batch", "seq", "compile")
     parts = [f"{key} {value}" if key in named else str(value) for key, value in profile.settings.items()]
-    if hardware := profile.hardware:
-        threads = f", {units.plural(hardware.threads, 'thread')}" if hardware.threads else ""
-        parts.append(hardware.name + threads)
+    if profile.hardware:
+        parts.append(profile.hardware.title)
     return " · ".join(parts)
 
 

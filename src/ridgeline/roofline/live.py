@@ -50,7 +50,7 @@ def profile(fn: timing.Step, *, name: str | None = None, hardware: choice.Choice
     `fn` takes no arguments and is called many times. `name` is the report's title. `hardware` puts another
     device's roofs, by catalogue name or file, in place of this machine's.
     """
-    roofs = None if hardware is None or str(hardware).strip().lower() == choice.LOCAL else choice.resolve(hardware)
+    roofs = choice.elsewhere(hardware)
     runner = Runner(fn)
     stage("Warming up")
     runner.step()

@@ -9,7 +9,6 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from ridgeline.arrays import flags
 from ridgeline.errors import InputError, warn
 from ridgeline.records import Hardware, Profile, Samples, Timeline
 from ridgeline.roofline.assemble import assemble
@@ -47,7 +46,6 @@ def analyse(reader: Reader, asked: Hardware | None) -> Rank:
     scored, samples = scoring.score(calls, steps, hardware)
     job = events.header.distributed
     rank = job.rank if job and job.rank is not None and job.rank >= 0 else None
-    is_kernel = flags(each.category == table.KERNEL for each in events.jobs)[events.gpu.kind]
     return Rank(
         path=reader.path,
         number=rank,
@@ -56,7 +54,7 @@ def analyse(reader: Reader, asked: Hardware | None) -> Rank:
         scored=scored,
         samples=samples,
         timelines=timeline.timelines(calls, steps, rank),
-        kernel_s=float(events.gpu.length[is_kernel].sum()) * timeline.US,
+        kernel_s=float(events.gpu.length[events.is_kernel()].sum()) * timeline.US,
         peak_memory_bytes=events.peak_memory_bytes,
         notes=[*events.caveats, *choice, *omissions.notes(calls, scored, has_steps=bool(steps.names))],
     )

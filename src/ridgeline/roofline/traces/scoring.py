@@ -61,21 +61,13 @@ def score(ledger: Ledger, steps: Steps, hardware: Hardware | None) -> tuple[list
     for kind, at, stage in dict.fromkeys(identities):
         call = replace(ledger.calls[kind], module=places.modules[at] if at >= 0 else None, phase=PHASES[stage])
         placed[kind, at, stage] = call, layer_key(call)
-    persistent = {
-        (kind, stage): sum(t.nbytes for t in _persistent(call)) for (kind, _, stage), (call, _) in placed.items()
-    }
-    step_bytes = sum(
-        n * persistent[kind, stage] for (kind, _, stage), n in zip(identities, counts.tolist(), strict=True)
-    )
-    step_bytes //= max(1, len(steps.names))
-
-    floors: dict[tuple[int, int], Floor | None] = {}
-    scored = []
-    for identity, count, time in zip(identities, counts.tolist(), times.tolist(), strict=True):
-        call, key = placed[identity]
-        if (alike := identity[::2]) not in floors:
-            floors[alike] = _floor(call, hardware, step_bytes)
-        scored.append(Scored(call, key, floors[alike], time * US, count))
+    persistent = np.array([sum(t.nbytes for t in _persistent(call)) for call in ledger.calls], float)
+    step_bytes = int(persistent[entries.kind].sum()) // max(1, len(steps.names))
+    floors = [_floor(call, hardware, step_bytes) for call in ledger.calls]
+    scored = [
+        Scored(*placed[identity], floors[identity[0]], time * US, count)
+        for identity, count, time in zip(identities, counts.tolist(), times.tolist(), strict=True)
+    ]
     return scored, _samples(ledger, steps, scored, runs.slot)
 
 

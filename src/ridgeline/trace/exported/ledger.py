@@ -122,9 +122,7 @@ def _on_gpu(tree: Tree) -> Ledger:
     by_name = Entries(len(calls) + which, tree.launcher[rest], gpu.length[rest], gpu.start[rest])
     calls += [_kernel_call(table.jobs[key // 3], families[key % 3]) for key in distinct.tolist()]
 
-    sort = np.where(
-        talks, COMMUNICATION, np.where(flags(j.category == KERNEL for j in table.jobs)[gpu.kind], COMPUTE, COPYING)
-    )
+    sort = np.where(talks, COMMUNICATION, np.where(table.is_kernel(), COMPUTE, COPYING))
     issued = np.where(
         tree.launch >= 0, pick(table.api.start, tree.launch, np.nan), pick(host.start, tree.launcher, np.nan)
     )
@@ -140,7 +138,7 @@ def _on_gpu(tree: Tree) -> Ledger:
 def _on_cpu(tree: Tree) -> Ledger:
     host, signatures, parent = tree.host, tree.table.signatures, tree.parent
     ops = operators.find(tree, np.zeros(0, bool))
-    own = (host.length - np.bincount(parent[parent >= 0], host.length[parent >= 0], len(host))).clip(0)
+    own = (host.length - totals(parent[parent >= 0], host.length[parent >= 0], len(host))).clip(0)
     inside = ops.head >= 0
     heads = np.flatnonzero(ops.head == np.arange(len(host)))
     by_op = Entries(ops.kind[heads], heads, totals(ops.head[inside], own[inside], len(host))[heads], host.start[heads])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ridgeline.arrays import Floats, Ints
+from ridgeline.arrays import Flags, Floats, Ints, flags
 from ridgeline.errors import InputError
 from ridgeline.trace.exported.reader import Reader
 from ridgeline.trace.exported.schema import Args, Event, Header
@@ -94,6 +94,10 @@ class Table:
     header: Header
     peak_memory_bytes: int | None
     caveats: list[str]
+
+    def is_kernel(self) -> Flags:
+        """For each GPU event, whether it is neither a copy nor a fill."""
+        return flags(job.category == KERNEL for job in self.jobs)[self.gpu.kind]
 
 
 def _numbering() -> dict[Any, int]:
