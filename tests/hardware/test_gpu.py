@@ -2,7 +2,9 @@ import pytest
 import torch
 
 from ridgeline import InputError
-from ridgeline.hardware import gpu, library
+from ridgeline.hardware import choice, gpu, library
+from ridgeline.hardware.survey import Survey
+from ridgeline.records import SweepPoint
 
 
 @pytest.mark.parametrize("device", ["tpu", "cuda:x", "cuda:99", ""])
@@ -18,6 +20,18 @@ def test_the_gpu_survey_runs_with_the_cpu_standing_in(monkeypatch):
     hardware = gpu.measure_gpu("cpu")
     assert {dtype: rate.native for dtype, rate in hardware.matmul.items()} == {"fp32": 1, "fp16": 1, "bf16": 0}
     assert list(hardware.levels()) == ["DRAM"]
+
+
+def test_a_ceiling_is_the_higher_of_the_datasheet_and_what_ran():
+    rates = {"fp64": 63e12, "fp32": 70e12, "bf16": 800e12}
+    survey = Survey(None, rates, [SweepPoint(2**30, 3.1e12, 2.9e12, 3e12)], "torch ops", fill_bandwidth=3.3e12)
+    facts = gpu.Facts("NVIDIA H100 80GB HBM3", 80 * 2**30, 50 * 2**20, tuple(rates), 132, 1.98e9)
+    sheet = choice.resolve("H100 SXM")
+    hardware = gpu.gpu_hardware(survey, facts, sheet)
+    assert hardware.peak_flops == sheet.peak_flops | {"fp64": 63e12, "fp32": 70e12}
+    assert [hardware.origin[f"peak_flops.{dtype}"] for dtype in rates] == ["measured", "measured", "datasheet"]
+    assert hardware.levels() == {"L2": pytest.approx(sheet.bandwidth["L2"], rel=0.01), "DRAM": 3.3e12}
+    assert gpu.gpu_hardware(survey, facts, None).peak_flops == rates
 
 
 def test_measuring_leaves_the_callers_state_alone():

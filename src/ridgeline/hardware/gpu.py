@@ -1,13 +1,16 @@
 """A CUDA or MPS device's ceilings, measured through torch."""
 
+import math
 import re
 from typing import NamedTuple
 
+import msgspec
 import torch
 
 from ridgeline import sysinfo
 from ridgeline.errors import InputError
-from ridgeline.hardware import library
+from ridgeline.hardware import catalogue, library
+from ridgeline.hardware.datasheet import L2_BYTES_A_CLOCK
 from ridgeline.hardware.machine import cached_survey, with_caveats
 from ridgeline.hardware.survey import MIB, Survey
 from ridgeline.progress import stage
@@ -15,6 +18,21 @@ from ridgeline.records import LEVELS, Hardware, MatmulRate
 from ridgeline.records.hardware import Origin
 
 BUDGET_S = 2.0
+# The compute capability that brought each dtype's instructions.
+NATIVE_FROM = {
+    "fp64": (0, 0),
+    "fp32": (0, 0),
+    "tf32": (8, 0),
+    "fp16": (0, 0),
+    "bf16": (8, 0),
+    "fp8": (8, 9),
+    "int8": (7, 5),
+}
+MATMUL_BYTES = 64  # to have free for each element of a square: a few times what the widest one takes
+LIBRARY_PEAKS = (
+    "This GPU isn't in the catalogue, so its peaks are the rates of torch's matmul. They are lower than the "
+    "hardware's, and an op can beat its floor. --hardware takes a file with the datasheet's figures."
+)
 
 
 class Facts(NamedTuple):
@@ -22,6 +40,8 @@ class Facts(NamedTuple):
     memory_bytes: int
     l2_bytes: int
     native: tuple[str, ...]
+    multiprocessors: int | None = None
+    clock_hz: float | None = None
 
 
 def check_device(device: str) -> str:
@@ -42,8 +62,9 @@ def facts(device: str) -> Facts:
         name = f"{sysinfo.describe().cpu} GPU"
         return Facts(name, torch.mps.recommended_max_memory(), 0, ("fp32", "fp16", "bf16"))
     gpu = torch.cuda.get_device_properties(device)
-    native = ("fp32", "fp16", "tf32", "bf16") if gpu.major >= 8 else ("fp32", "fp16")
-    return Facts(gpu.name, gpu.total_memory, getattr(gpu, "L2_cache_size", 0), native)
+    native = tuple(dtype for dtype, capability in NATIVE_FROM.items() if (gpu.major, gpu.minor) >= capability)
+    l2_bytes, clock_hz = getattr(gpu, "L2_cache_size", 0), getattr(gpu, "clock_rate", 0) * 1e3 or None
+    return Facts(gpu.name, gpu.total_memory, l2_bytes, native, gpu.multi_processor_count, clock_hz)
 
 
 def free_memory_bytes(device: str) -> int:
@@ -57,26 +78,50 @@ def measure_gpu(device: str, *, refresh: bool = False) -> Hardware:
 
     def measure() -> Survey:
         stage(f"Measuring {gpu.name} (cached afterwards)")
-        dtypes = ["fp32", "fp16", "bf16", *(["tf32"] if "tf32" in gpu.native else [])]
-        rates = library.matmul_rates(dtypes, device, budget_s=BUDGET_S)
-        size = max(64, min(1024, free_memory_bytes(device) // 4 // MIB)) * MIB
-        return Survey(None, rates, library.sweep([size], 1, device, budget_s=BUDGET_S / 2), "torch ops")
+        dtypes = list(dict.fromkeys([*gpu.native, "fp16", "bf16"]))
+        free = free_memory_bytes(device)
+        largest = max(1024, min(8192, math.isqrt(free // MATMUL_BYTES)))
+        rates = library.matmul_rates(dtypes, device, budget_s=BUDGET_S, largest=largest)
+        size = max(64, min(1024, free // 4 // MIB)) * MIB
+        sweep = library.sweep([size], 1, device, budget_s=BUDGET_S / 4)
+        fill = library.fill_rate(size, device, budget_s=BUDGET_S / 20)
+        if device.startswith("cuda"):
+            torch.cuda.empty_cache()
+        return Survey(None, rates, sweep, "torch ops", fill_bandwidth=fill)
 
     survey = cached_survey("gpu", gpu, 1, measure, refresh=refresh)
-    absent: dict[str, float | None] = dict.fromkeys(LEVELS)
-    origin: dict[str, Origin] = {f"peak_flops.{dtype}": "measured" for dtype in survey.matmul_flops}
-    hardware = Hardware(
+    sheets = catalogue.matches(gpu.name, gpu.memory_bytes, gpu.multiprocessors) if gpu.multiprocessors else []
+    sheet = sheets[0] if len(sheets) == 1 else None
+    hardware = with_caveats(gpu_hardware(survey, gpu, sheet), survey)
+    if gpu.multiprocessors and not sheet:
+        return msgspec.structs.replace(hardware, notes=[*hardware.notes, LIBRARY_PEAKS])
+    return hardware
+
+
+def gpu_hardware(survey: Survey, gpu: Facts, sheet: Hardware | None) -> Hardware:
+    """One library matmul is no ceiling: other kernels and other data beat it. So a higher datasheet peak counts."""
+    peaks: dict[str, float | None] = dict(survey.matmul_flops)
+    origin: dict[str, Origin] = {f"peak_flops.{dtype}": "measured" for dtype in peaks} | {"bandwidth.DRAM": "measured"}
+    for dtype, peak in sheet.peak_flops.items() if sheet else ():
+        if sheet and (peak or 0) > (peaks.get(dtype) or 0):
+            peaks[dtype], origin[f"peak_flops.{dtype}"] = peak, sheet.origin[f"peak_flops.{dtype}"]
+    bandwidth: dict[str, float | None] = dict.fromkeys(LEVELS)
+    bandwidth["DRAM"] = max(survey.fill_bandwidth or 0, *(point.best for point in survey.sweep))
+    if gpu.l2_bytes and gpu.multiprocessors and gpu.clock_hz:  # too brief a job for any of torch's ops to saturate
+        bandwidth["L2"], origin["bandwidth.L2"] = L2_BYTES_A_CLOCK * gpu.multiprocessors * gpu.clock_hz, "estimated"
+    return Hardware(
         name=gpu.name,
         kind="gpu",
-        peak_flops=dict(survey.matmul_flops),
-        # torch's reductions don't saturate a GPU's memory, so there is no separate ceiling for reads.
-        bandwidth=absent | {"DRAM": max(point.best for point in survey.sweep)},
+        peak_flops=peaks,
+        bandwidth=bandwidth,
         capacity_bytes={"L2": gpu.l2_bytes} if gpu.l2_bytes else {},
         memory_bytes=gpu.memory_bytes,
-        origin=origin | {"bandwidth.DRAM": "measured"},
-        method=survey.method,
+        multiprocessors=gpu.multiprocessors,
+        host_bandwidth=sheet.host_bandwidth if sheet else None,
+        link_bandwidth=sheet.link_bandwidth if sheet else None,
+        origin=origin,
+        method=survey.method + (f", and the datasheet of the {sheet.name}" if sheet else ""),
         matmul={dtype: MatmulRate(rate, dtype in gpu.native) for dtype, rate in survey.matmul_flops.items()},
         sweep=survey.sweep,
         system=sysinfo.describe(),
     )
-    return with_caveats(hardware, survey)

@@ -17,7 +17,10 @@ DTYPES = {
     "bf16": torch.bfloat16,
     "fp16": torch.float16,
     "int8": torch.int8,
+    "fp8": torch.float8_e4m3fn,
+    "fp64": torch.float64,
 }
+QUEUED = 4  # calls that a GPU is given at once, so that launching and waiting are a small part of their time
 
 
 def synchronize(device: str) -> None:
@@ -55,42 +58,56 @@ def _exact_precision(dtype: str, device: str) -> Iterator[None]:
 
 
 def _finished(op: timing.Step, amount: int, device: str) -> Callable[[], int]:
+    calls = 1 if device == "cpu" else QUEUED
+
     def run() -> int:
-        op()
+        for _ in range(calls):
+            op()
         synchronize(device)
-        return amount
+        return calls * amount
 
     return run
 
 
 def _matmul(dtype: str, n: int, device: str) -> Callable[[], int]:
-    generator = torch.Generator().manual_seed(0)  # leaves the user's random stream alone
-    values = torch.randn(2, n, n, generator=generator, dtype=torch.float32, device="cpu")
+    source = device if device.startswith("cuda") else "cpu"
+    generator = torch.Generator(source).manual_seed(0)  # leaves the user's random stream alone
+    values = torch.randn(2, n, n, generator=generator, dtype=torch.float32, device=source)
     a, b = (values * 20 if dtype == "int8" else values).to(device, DTYPES[dtype])
     if dtype == ONEDNN:
         return _finished(partial(torch.nn.functional.linear, a.to_mkldnn(), b.to_mkldnn()), 2 * n**3, device)
+    if dtype == "fp8":
+        scale = torch.ones((), dtype=torch.float32, device=device)
+        scaled = partial(torch._scaled_mm, a, b.T, scale, scale, out_dtype=torch.bfloat16, use_fast_accum=True)
+        return _finished(scaled, 2 * n**3, device)
     out = torch.empty(n, n, device=device, dtype=torch.int32 if dtype == "int8" else a.dtype)
     multiply = torch._int_mm if dtype == "int8" else torch.mm
     return _finished(lambda: multiply(a, b.T, out=out), 2 * n**3, device)
 
 
-def matmul_rates(dtypes: Sequence[str], device: str, *, budget_s: float) -> dict[str, float]:
+def matmul_rates(dtypes: Sequence[str], device: str, *, budget_s: float, largest: int = 2048) -> dict[str, float]:
     """Best FLOP/s of a square matmul in each dtype that the device can run at all."""
-    rates = {}
+    rates, long_s = {}, 0.008 * (1 if device == "cpu" else QUEUED)
     for dtype in dtypes:
         try:
             with _exact_precision(dtype, device):
                 # An emulated dtype can be 100x slower than a native one, so grow until a call is long enough.
-                for n in (128, 256, 512, 1024, 2048) + ((4096, 8192) if device != "cpu" else ()):
+                for n in (2**power for power in range(7, largest.bit_length())):
                     run = _matmul(dtype, n, device)
                     flops = run()
-                    if timing.repeat(run, budget_s=0, least=2).best_s > 0.008:
+                    if timing.repeat(run, budget_s=0, least=2).best_s > long_s:
                         break
                 rates[dtype] = flops / timing.repeat(run, budget_s=budget_s / len(dtypes), least=2).best_s
         except (RuntimeError, TypeError):
             if dtype == "fp32":
                 raise
     return rates
+
+
+def fill_rate(size: int, device: str, *, budget_s: float) -> float:
+    data = torch.empty(size // 4, dtype=torch.float32, device=device)
+    run = _finished(partial(data.fill_, 1.5), size, device)
+    return run() / timing.repeat(run, budget_s=budget_s, least=2).best_s
 
 
 def sweep(sizes: Sequence[int], threads: int, device: str, *, budget_s: float) -> list[SweepPoint]:

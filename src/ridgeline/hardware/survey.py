@@ -24,6 +24,7 @@ class Survey(msgspec.Struct, frozen=True):
     method: str
     caveat: str | None = None
     busy: bool = False
+    fill_bandwidth: Rate | None = None  # a GPU writes faster than it reads or copies
 
     def best_of(self, other: Survey) -> Survey:
         """Interference only ever slows a probe, so the higher of two readings is the truer."""

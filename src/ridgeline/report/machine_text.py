@@ -9,6 +9,7 @@ from rich.text import Text
 
 from ridgeline import units
 from ridgeline.records import Hardware
+from ridgeline.report import terminal
 from ridgeline.report.text import plain
 from ridgeline.sysinfo import System
 
@@ -27,7 +28,11 @@ def _parts(measured: Sequence[Hardware]) -> Iterator[RenderableType]:
         facts.add_row(label, Text(plain(value)))
     yield facts
     yield Text()
-    yield _ceilings(measured)
+    if main.kind == "gpu":
+        yield _gpu_ceilings(main)
+        yield from map(terminal.note, main.notes)
+    else:
+        yield _ceilings(measured)
     if len(main.sweep) > 1:
         yield Text()
         yield _sweep(measured)
@@ -76,6 +81,22 @@ def _ceilings(measured: Sequence[Hardware]) -> Table:
         table.add_row(f"torch matmul, {dtype}", *rates, "native" if rate.native else Text("emulated", "yellow"))
         if rate.onednn_flops:
             table.add_row("  through oneDNN", *(units.flop_rate(h.matmul[dtype].onednn_flops) for h in measured))
+    return table
+
+
+def _gpu_ceilings(gpu: Hardware) -> Table:
+    table = terminal.table(left=[""], right=["ceiling"])
+    table.add_column(style="dim")
+    table.add_column("torch's matmul", justify="right")
+    table.add_column("ridge, FLOP/B", justify="right")
+    for dtype, peak in gpu.peak_flops.items():
+        rate = gpu.matmul.get(dtype)
+        achieved = units.flop_rate(rate.flops) + ("" if rate.native else ", emulated") if rate else ""
+        origin = gpu.origin[f"peak_flops.{dtype}"]
+        table.add_row(f"Peak {dtype}", units.flop_rate(peak), origin, achieved, units.figure(gpu.ridge(dtype) or 0))
+    for level, bandwidth in gpu.levels().items():
+        holds = f", {units.cache_size(gpu.capacity_bytes[level])}" if level in gpu.capacity_bytes else ""
+        table.add_row(level + holds, units.byte_rate(bandwidth), gpu.origin[f"bandwidth.{level}"])
     return table
 
 
