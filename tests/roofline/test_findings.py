@@ -26,6 +26,12 @@ def test_a_slow_library_is_told_apart_from_a_bad_shape():
     assert "oneDNN reaches 90.0 GFLOP/s" in findings(lambda: a @ a, hardware=hardware)["slow-matmul"].advice
 
 
+def test_attentions_backward_pass_is_not_taken_to_have_a_mask():
+    q = torch.ones(1, 4, 256, 64, requires_grad=True)
+    out = F.scaled_dot_product_attention(q, q, q, is_causal=True)
+    assert "is_causal" not in findings(lambda: out.backward(out))["slow-attention"].advice
+
+
 def test_a_chain_of_passes_has_all_but_one_at_stake():
     x = torch.ones(MIB)
     finding = findings(lambda: (x * 2 + 1).relu(), time_s=lambda item: 1e-3 if item.call.cost.bytes else 0)

@@ -54,7 +54,8 @@ def test_backward_ops_join_their_forward_module():
 def test_wall_time_comes_from_unprofiled_calls(monkeypatch):
     monkeypatch.setattr(live.Gauges, "read", lambda self: None)  # they take no time on the fake clock
     now, x = [0.0], torch.ones(4)
-    ridgeline.profile(lambda: x + x)  # caches the ceilings, which need the real clock
+    ceilings = ridgeline.profile(lambda: x + x).hardware  # they need the real clock
+    monkeypatch.setattr(live, "_hardware", lambda _: ceilings)
 
     def step():
         now[0] += 5 if torch.autograd._profiler_enabled() else 1

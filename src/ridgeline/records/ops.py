@@ -116,6 +116,7 @@ class Kernel(NamedTuple):
     name: str
     start_s: float
     time_s: float
+    replayed: bool = False  # from a CUDA graph
 
 
 @dataclass(eq=False, slots=True)

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ridgeline.records import BETWEEN_OPS, Hardware, Op, Samples
-from ridgeline.roofline.floors import floor
+from ridgeline.records import Hardware, Samples
+from ridgeline.roofline.floors import floor, transfer_floor
 from ridgeline.roofline.residency import accesses
 from ridgeline.roofline.rows import LayerKey, Scored, layer_key
-from ridgeline.trace.calls import Call, on_tensor_cores
+from ridgeline.trace.calls import Call
+from ridgeline.trace.exported.ledger import TRANSFER
 
 
 class TimedStep(NamedTuple):
@@ -30,7 +31,11 @@ class Attribution(NamedTuple):
 def score(calls: Sequence[Call], hardware: Hardware) -> list[Scored]:
     scored = []
     for call, touched in zip(calls, accesses(calls), strict=True):
-        least = floor(call.cost, call.cost.dtype, touched, hardware) if call.cost else None
+        if call.cost and call.family == TRANSFER:
+            names = " ".join(kernel.name for event in call.events() for kernel in event.kernels)
+            least = transfer_floor(call.cost, names, hardware)
+        else:
+            least = floor(call.cost, call.cost.dtype, touched, hardware) if call.cost else None
         scored.append(Scored(call, layer_key(call), least))
     return scored
 
@@ -80,21 +85,3 @@ def _fit_quantile(table: NDArray[np.float64], wall_s: float) -> NDArray[np.float
 
     candidates = (at(quantile) for quantile in np.linspace(0, 0.5, 51))
     return min(candidates, key=lambda times_s: abs(float(times_s.sum()) - wall_s))
-
-
-def device_step(calls: Sequence[Call], wall_s: float) -> TimedStep:
-    """On a GPU a call's time is its kernels', and the time between ops is whatever they leave."""
-    step = TimedStep([], [])
-    for call in calls:
-        kernels = [kernel for event in call.events() for kernel in event.kernels]
-        if call.name == BETWEEN_OPS:  # launched by no op: a graph replay, or a kernel called directly
-            for kernel in kernels:
-                op = Op(kernel.name, kernel.start_s, kernel.start_s + kernel.time_s, None, kernels=[kernel])
-                step.calls.append(Call(kernel.name, call.module, call.phase, None, None, op, whole=[op]))
-                step.times_s.append(kernel.time_s)
-        if kernels and call.name != BETWEEN_OPS:
-            step.calls.append(on_tensor_cores(call, (kernel.name for kernel in kernels)))
-            step.times_s.append(sum(kernel.time_s for kernel in kernels))
-    step.times_s.append(max(0.0, wall_s - sum(step.times_s)))
-    step.calls.append(next(call for call in calls if call.name == BETWEEN_OPS))
-    return step

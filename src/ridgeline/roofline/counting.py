@@ -9,6 +9,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ridgeline.errors import warn
 from ridgeline.records import Work
+from ridgeline.records.profile import short_name
+from ridgeline.roofline.device import launching
 from ridgeline.roofline.runner import check_callable
 from ridgeline.timing import Step
 from ridgeline.trace.calls import find_calls
@@ -41,8 +43,9 @@ def count(fn: Step) -> Work:
     with torch.compiler.set_stance("force_eager"), _uncached_fake_ops(), capture.running(), capture.step():
         fn()
     calls = find_calls(capture.steps()[0])
+    calls += [call for call, _ in launching(calls) if call.cost is None]  # kernels that no op launched
     work = sum((call.cost or Work(uncosted=(call.name,)) for call in calls), Work())
     if not work.uncosted:
         return work
-    warn(f"The count leaves out {', '.join(work.uncosted)}: no cost rule applies. See ridgeline.rule.")
+    warn(f"The count leaves out {', '.join(map(short_name, work.uncosted))}: no cost rule applies. See ridgeline.rule.")
     return work if work.bytes or work.flops else Work(None, None, None, work.uncosted)  # type: ignore[arg-type]

@@ -40,6 +40,11 @@ class Evidence:
         return self.hardware is not None and self.hardware.kind == "cpu"
 
     @property
+    def times_kernels(self) -> bool:
+        """Whether the rows hold a GPU's time, and not the host's."""
+        return not self.on_cpu if self.timelines else any(row.kernels for row in self.rows)
+
+    @property
     def period(self) -> str:
         return "in the trace" if self.timelines else "a step"
 

@@ -62,3 +62,9 @@ def memory_floor(accesses: Sequence[Access], hardware: Hardware) -> tuple[float,
 def floor(work: Work, dtype: str | None, accesses: Sequence[Access], hardware: Hardware) -> Floor | None:
     compute_s = compute_floor_s(work, dtype, hardware)
     return None if compute_s is None else Floor(compute_s, *memory_floor(accesses, hardware))
+
+
+def transfer_floor(work: Work, name: str, hardware: Hardware) -> Floor | None:
+    """A copy that leaves a GPU is bound by a link. `name` is the profiler's, which gives its direction."""
+    level, rate = ("link", hardware.link_bandwidth) if "PtoP" in name else ("PCIe", hardware.host_bandwidth)
+    return Floor(0.0, work.bytes / rate, level) if rate and "HtoH" not in name else None

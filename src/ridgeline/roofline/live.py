@@ -14,12 +14,14 @@ from ridgeline.hardware.gpu import measure_gpu
 from ridgeline.hardware.machine import measure_cpu
 from ridgeline.progress import stage
 from ridgeline.records import Hardware, Profile, Samples
+from ridgeline.roofline import device as on_device
 from ridgeline.roofline.assemble import assemble
-from ridgeline.roofline.attribution import TimedStep, attribute, device_step
+from ridgeline.roofline.attribution import TimedStep, attribute
 from ridgeline.roofline.residency import peak_memory_bytes
 from ridgeline.roofline.rows import layer_key
 from ridgeline.roofline.runner import Runner, calls_of, drain
 from ridgeline.roofline.usage import Meter
+from ridgeline.trace import cupti
 from ridgeline.trace.calls import Call
 from ridgeline.trace.capture import Capture
 from ridgeline.trace.overhead import measure_overhead
@@ -29,6 +31,11 @@ LEAST_ROUNDS, MOST_ROUNDS = 3, 7
 BUDGET_S = 8.0
 BLOCK_S = 0.1  # of each kind of call in a round
 NOISY = 0.15
+LOST = "The profiler recorded no kernel for {}. Their work is left out, and their time counts as between ops."
+ATTACHED = (
+    "The profiler stays attached to this GPU and slows its launches, so the time between ops is too high. "
+    "It is detached from CUDA 12.6 on, unless TEARDOWN_CUPTI is 0."
+)
 
 
 @dataclass
@@ -42,6 +49,7 @@ class _Measurement:
     meter: Meter = field(default_factory=Meter)
     notes: list[str] = field(default_factory=list)
     gauges: dict[str, list[float]] = field(default_factory=dict)
+    nearby_s: list[float] = field(default_factory=list)  # for each profiled step, the plain time in its round
 
 
 def profile(fn: timing.Step, *, name: str | None = None, hardware: choice.Choice | None = None) -> Profile:
@@ -75,16 +83,22 @@ def profile(fn: timing.Step, *, name: str | None = None, hardware: choice.Choice
         run.notes.append(f"The times are this machine's, but the floors are those of {roofs.name}.")
     captures = _alternate(runner, run, Gauges(None if roofs else ceilings))
     stage("Costing the ops")
-    for capture in captures:
+    fewest_lost = min(capture.lost_kernels for capture in captures)
+    captures = {capture: plain_s for capture, plain_s in captures.items() if capture.lost_kernels == fewest_lost}
+    run.notes += _lost(fewest_lost)
+    for capture, plain_s in captures.items():
         for step in capture.steps():
             if varies:
                 run.profiled.append(calls_of(capture, step))
             elif twins := retime(reference, step):
                 run.profiled.append([call.timed_by(twins) for call in calls])
+        run.nearby_s += [plain_s] * (len(run.profiled) - len(run.nearby_s))
     if varies or len(run.profiled) < len(captures):
         run.notes.append("The ops or their shapes differ from call to call. The rows describe one such call.")
     if not run.profiled:
         run.profiled, run.detailed = [calls], True
+    if device.startswith("cuda") and torch.version.cuda and not cupti.detaches():
+        run.notes.append(ATTACHED)
     if device == "mps":
         run.notes.append("MPS reports no kernel times, so the rows are estimated from the host's clock.")
     default = getattr(fn, "__name__", type(fn).__name__)
@@ -93,24 +107,32 @@ def profile(fn: timing.Step, *, name: str | None = None, hardware: choice.Choice
     return _finish(name or default.strip("<>"), run)
 
 
-def _alternate(runner: Runner, run: _Measurement, gauges: Gauges) -> list[Capture]:
-    """Plain and profiled calls take turns, so that both see the same drift in the machine's speed."""
+def _lost(launches: int) -> list[str]:
+    return [LOST.format(f"{launches:,} of its launches")] if launches else []
+
+
+def _alternate(runner: Runner, run: _Measurement, gauges: Gauges) -> dict[Capture, float]:
+    """Plain and profiled calls take turns, so that both see the same drift in the machine's speed.
+
+    Returns each capture with the median time of the plain calls in its round.
+    """
     step_s = timing.warm_up(runner.step)
     rounds = max(LEAST_ROUNDS, min(MOST_ROUNDS, int(BUDGET_S / (4 * step_s))))
     steps = max(1, min(3, int(2 * BLOCK_S / step_s)))
-    captures, watch = [], interference.Watch()
+    captures, watch = {}, interference.Watch()
     for done in range(rounds):
         stage(f"Timing, round {done + 1} of {rounds}")
         gauges.read()
         runner.step()  # untimed: it pays for the state in which the profiler and the gauges left the heap and caches
         with run.meter.running():
             least = 2 if step_s < BUDGET_S / 2 else 1
-            run.times_s += timing.repeat(runner.step, budget_s=BLOCK_S, least=least, most=200).times_s
-        captures.append(runner.capture(detailed=run.detailed, steps=steps, lead_in=step_s < BLOCK_S / 10))
+            plain = timing.repeat(runner.step, budget_s=BLOCK_S, least=least, most=200)
+        run.times_s += plain.times_s
+        captures[runner.capture(detailed=run.detailed, steps=steps, lead_in=step_s < BLOCK_S / 10)] = plain.median_s
     gauges.read()
     run.gauges = gauges.readings
     run.notes += gauges.caveats()
-    if watch.busy(torch.get_num_threads()):
+    if watch.busy(1 if run.device.startswith("cuda") else torch.get_num_threads()):
         run.notes.append("Other programs were using the cores during this run, so its times may be too high.")
     return captures
 
@@ -135,7 +157,8 @@ def record(*, name: str = "recorded block") -> AbstractContextManager[Run]:
 
 @contextmanager
 def _recording(name: str) -> Iterator[Run]:
-    result, capture, meter = Run(), Capture(), Meter()
+    result, capture, meter = Run(), Capture(cuda=torch.cuda.is_available()), Meter()
+    drain()  # what is queued already isn't the block's
     with capture.running(), meter.running(), capture.step():
         start = timing.clock()
         yield result
@@ -144,6 +167,7 @@ def _recording(name: str) -> Iterator[Run]:
     calls = calls_of(capture, capture.steps()[0])
     note = "Recorded once, with no warm-up: the times include first-call costs and the profiler's own."
     run = _Measurement(capture.device, _hardware(capture.device), calls, True, [calls], [wall_s], meter, [note])
+    run.notes += _lost(capture.lost_kernels)
     result._profile = _finish(name, run, subtract_overhead=False)
 
 
@@ -153,7 +177,8 @@ def _hardware(device: str) -> Hardware:
 
 def _timed_steps(run: _Measurement, wall_s: float, subtract_overhead: bool) -> Sequence[TimedStep]:
     if run.device.startswith("cuda"):
-        return [device_step(calls, wall_s) for calls in run.profiled]
+        rounds = zip(run.profiled, run.nearby_s or [wall_s], strict=True)
+        return [on_device.timed_step(calls, wall_s, nearby_s) for calls, nearby_s in rounds]
     if not subtract_overhead:
         return [TimedStep(calls, [call.host_s for call in calls]) for calls in run.profiled]
     overhead = measure_overhead(detailed=run.detailed)
@@ -181,10 +206,13 @@ def _finish(name: str, run: _Measurement, *, subtract_overhead: bool = True) -> 
         run.notes.append(
             f"The timings are noisy: their middle half spans {units.percent(samples.spread)} of the median."
         )
+    if run.device.startswith("cuda"):
+        run.notes += on_device.caveats(run.profiled[-1], samples.median_s)
     usage = run.meter.usage(len(run.times_s), torch.get_num_threads())
     result = assemble(name, scored, layer_samples, samples, run.hardware, usage=usage, notes=run.notes)
     result.peak_memory_bytes = peak_memory_bytes(run.calls)
     result.gauges = run.gauges
     if run.device.startswith("cuda"):
-        result.kernel_s = sum(item.time_s for item in scored[:-1])
+        result.kernel_s = on_device.kernel_s(run.profiled)
+        result.peak_memory_bytes = result.peak_memory_bytes or None  # a graph's replay shows no tensors
     return result

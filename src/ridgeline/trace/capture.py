@@ -14,6 +14,7 @@ from torch._C._profiler import _RecordFunctionFast
 
 from ridgeline.errors import InputError
 from ridgeline.records import Op
+from ridgeline.trace import cupti
 from ridgeline.trace.events import Events
 from ridgeline.trace.modules import ModuleMarks
 
@@ -66,12 +67,13 @@ class Capture:
     """One profiler session, which holds any number of steps.
 
     In detail, it has shapes, allocations and modules. Otherwise it has only names and times, and disturbs
-    the run far less.
+    the run far less. Kernels are traced if CUDA is in use already, unless `cuda` says otherwise.
     """
 
-    def __init__(self, known: Iterable[nn.Module] = (), *, detailed: bool = True) -> None:
+    def __init__(self, known: Iterable[nn.Module] = (), *, detailed: bool = True, cuda: bool | None = None) -> None:
         self._marks = ModuleMarks(known)
         self._detailed = detailed
+        self._cuda = torch.cuda.is_initialized() if cuda is None else cuda
         self._results: Any = None
 
     @contextmanager
@@ -81,7 +83,7 @@ class Capture:
             record_shapes=self._detailed,
             profile_memory=self._detailed,
             use_kineto=True,
-            use_device="cuda" if torch.cuda.is_available() else None,
+            use_device="cuda" if self._cuda else None,
         )
         with _quiet_kineto():
             profiler.__enter__()
@@ -93,7 +95,8 @@ class Capture:
                 raise InputError(NESTED) from None
             raise
         finally:
-            with suppress(RuntimeError):  # an inner profiler has already ended the session
+            # It raises if an inner profiler has already ended the session.
+            with suppress(RuntimeError), cupti.detaching() if self._cuda else nullcontext():
                 profiler.__exit__(None, None, None)
         self._results = profiler.kineto_results
         if self._results is None:
@@ -105,11 +108,15 @@ class Capture:
 
     @cached_property
     def _events(self) -> Events:
-        return Events(self._results)
+        return Events(self._results, cuda=self._cuda)
 
     @property
     def device(self) -> str:
         return self._events.device
+
+    @cached_property
+    def lost_kernels(self) -> int:
+        return self._events.lost_kernels(since=STEP)
 
     def owners(self) -> dict[int, str]:
         return self._marks.owners()

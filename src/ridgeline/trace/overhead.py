@@ -42,7 +42,7 @@ def _cost_per_event(fn: timing.Step, detailed: bool) -> float:
             batch()
 
     plain_s = timing.repeat(batch, budget_s=0, least=SAMPLES).median_s
-    capture = Capture(detailed=detailed)
+    capture = Capture(detailed=detailed, cuda=False)
     with capture.running():
         profiled_s = timing.repeat(marked, budget_s=0, least=SAMPLES).median_s
     events = sum(len(event.children) + len(event.allocations) for event in capture.steps()[-1].walk())

@@ -1,5 +1,6 @@
 """Refuses work that won't fit, before the operating system kills the process for it."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from ridgeline.hardware.gpu import free_memory_bytes
 
 TRAINING_COPIES = 4  # weights, gradients and AdamW's two moments
 OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "bad_alloc", "size calculation overflowed")
+GPU_REFUSAL = re.compile(r"allocate (.+?)\. GPU (\d+) has a total capacity of (.+?) of which (.+?) is free")
 
 
 def check_weights_fit(name: str, parameters: int, dtype: torch.dtype, mode: str, device: str) -> None:
@@ -44,9 +46,13 @@ def guarded(*, limit: bool) -> Iterator[None]:
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
-        detail = first_line(error).rpartition("allocate memory: ")[2].partition(". Error code")[0]
+        if gpu := GPU_REFUSAL.search(str(error)):
+            detail = f"it asked for another {gpu[1]} on GPU {gpu[2]}, which had {gpu[4]} of {gpu[3]} free"
+        else:
+            detail = first_line(error).rpartition("allocate memory: ")[2].partition(". Error code")[0]
+            detail += "" if re.search("CUDA|HIP", str(error)) else f"; {units.size(free)} was free"
         raise InputError(
-            f"The workload is too large for memory ({detail}; {units.size(free)} was free). "
+            f"The workload is too large for memory ({detail}). "
             "Use a smaller batch, a shorter sequence or a smaller model."
         ) from None
 

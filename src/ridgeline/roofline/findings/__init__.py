@@ -9,6 +9,7 @@ from ridgeline.roofline.findings import arithmetic, gpu, host, passes
 
 DETECTORS = (
     gpu.starved,
+    gpu.waits_for_host,
     gpu.straggler,
     gpu.exposed_communication,
     gpu.transfers,

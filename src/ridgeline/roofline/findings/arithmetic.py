@@ -130,7 +130,7 @@ def slow_contractions(evidence: Evidence) -> Iterator[Finding]:
 
 def _contraction_advice(evidence: Evidence, family: str, top: Row, achieved: float) -> str:
     if family == "attention":
-        masked = len(top.shapes or ()) > 3
+        masked = top.phase == "forward" and len(top.shapes or ()) > 3  # a backward op has more operands anyway
         return (
             "If the mask is only causal, pass is_causal=True in its place, so that masked blocks are skipped."
             if masked

@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 
 from ridgeline import units
-from ridgeline.records import COLLECTIVE, Finding, IdleCause
+from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Finding, IdleCause
 from ridgeline.roofline.evidence import Evidence, describe
 from ridgeline.trace.exported.ledger import DIRECT, REPLAYED, TRANSFER, UNLINKED
 
 STARVED, UNEXPLAINED = 0.05, 0.25  # of the time
 LONG_GAP_S = 200e-6  # far more than dispatching one op takes
+BUSY_HOST = (
+    "That is more than dispatch takes, so the host is busy with something else. A sampling profiler such as "
+    "py-spy will show what."
+)
+REPLAY = "Replay the step as a CUDA graph (torch.compile with mode='reduce-overhead'), or raise the batch."
 NAMELESS = {
     REPLAYED: (
         "Kernels replayed from a graph have no floor",
@@ -22,7 +27,7 @@ NAMELESS = {
     ),
     DIRECT: (
         "Kernels launched outside any op have no floor",
-        "were launched by no op that the trace holds",
+        "were launched by no op that was recorded",
         "To cost your own kernels, wrap them in torch.library.custom_op and give that a rule.",
     ),
 }
@@ -45,11 +50,10 @@ def starved(evidence: Evidence) -> Iterator[Finding]:
             "launch",
             "launches",
             f"because the host hasn't issued the next kernel yet: {units.seconds(each_s)} a call",
-            "That is more than dispatch takes, so the host is busy with something else. A sampling profiler such as "
-            "py-spy will show what."
+            BUSY_HOST
             if each_s > LONG_GAP_S
-            else "Replay the step as a CUDA graph (torch.compile with mode='reduce-overhead'), or raise the batch. The "
-            "profiler slows the host too, most of all with with_stack=True, so an unprofiled run idles less.",
+            else f"{REPLAY} The profiler slows the host too, most of all with with_stack=True, so an unprofiled run "
+            "idles less.",
         )
     if idle_s("sync"):
         ops = list(dict.fromkeys(op for each in evidence.timelines for op in each.waits_in))
@@ -78,6 +82,31 @@ def starved(evidence: Evidence) -> Iterator[Finding]:
             "its buffers fill, so record fewer steps.",
             at_stake_s=idle_s("other"),
         )
+
+
+def waits_for_host(evidence: Evidence) -> Iterator[Finding]:
+    """A live run's idle time, which is that of unprofiled calls and so has no timeline to show its causes."""
+    rows = evidence.select(lambda row: row.op == BETWEEN_OPS) if evidence.times_kernels else []
+    if (idle_s := evidence.total(rows, "time_s")) <= STARVED * evidence.wall_s:
+        return
+    working = [row for row in evidence.rows if row.kernels]
+    each_s = idle_s / sum(row.calls for row in working)
+    if each_s > LONG_GAP_S:
+        advice = BUSY_HOST
+    elif any(row.family == REPLAYED for row in working):
+        advice = "The step replays a graph already, so put more of it in the graph, or raise the batch."
+    else:
+        advice = REPLAY
+    if any(name.startswith("Memcpy DtoH") for row in working for name in row.kernels):
+        advice += " The step also reads from the GPU, as .item() and .cpu() do, which lets its queue drain."
+    yield Finding(
+        kind="starved-launch",
+        title=f"The GPU waits for the host for {units.percent(idle_s / evidence.wall_s)} of the time",
+        detail=f"No kernel is running for {units.seconds(idle_s)}: {units.seconds(each_s)} a call.",
+        advice=advice,
+        at_stake_s=idle_s,
+        rows=rows,
+    )
 
 
 def exposed_communication(evidence: Evidence) -> Iterator[Finding]:
@@ -137,20 +166,21 @@ def transfers(evidence: Evidence) -> Iterator[Finding]:
         top = evidence.rows[max(rows, key=lambda i: evidence.rows[i].time_s)]
         speed = f", at {units.byte_rate(top.bytes / top.time_s)}" if top.bytes and top.time_s else ""
         time_s = evidence.total(rows, "time_s")
+        exposed_s = sum(timeline.total.copy_s for timeline in evidence.timelines)
         yield Finding(
             kind="transfers",
             title="Compute waits for copies to and from the GPU",
             detail=f"They take {units.seconds(time_s)}. The largest is {describe(top)}{speed}.",
             advice="Copy from pinned memory (pin_memory=True) with non_blocking=True."
-            if "Pageable" in top.op
+            if any("Pageable" in name for name in (top.op, *top.kernels))
             else "Copy the next batch on a second stream while this one computes, or send it in a narrower dtype.",
-            at_stake_s=min(time_s, sum(timeline.total.copy_s for timeline in evidence.timelines)),
+            at_stake_s=min(time_s, exposed_s) if evidence.timelines else time_s,
             rows=rows,
         )
 
 
 def tiny_kernels(evidence: Evidence) -> Iterator[Finding]:
-    rows = evidence.select(lambda row: row.bound == "overhead" and row.kernels) if evidence.timelines else []
+    rows = evidence.select(lambda row: row.bound == "overhead" and row.kernels) if evidence.times_kernels else []
     if rows:
         calls, time_s = int(evidence.total(rows, "calls")), evidence.total(rows, "time_s")
         yield Finding(

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from ridgeline import units
 from ridgeline.records import BETWEEN_OPS, Finding, Row
 from ridgeline.roofline.evidence import Evidence
+from ridgeline.roofline.findings.gpu import NAMELESS
 
 
 def tiny_ops(evidence: Evidence) -> Iterator[Finding]:
-    if evidence.timelines and not evidence.on_cpu:  # there the rows are kernels, and the host is in the timeline
+    if evidence.times_kernels:  # there the host shows as the GPU's idle time
         return
     rows = evidence.select(lambda row: row.bound == "overhead")
     ops = [i for i in rows if evidence.rows[i].op != BETWEEN_OPS]
@@ -49,7 +50,7 @@ def tiny_ops(evidence: Evidence) -> Iterator[Finding]:
 def _lacks_a_rule(row: Row, evidence: Evidence) -> bool:
     """Where a trace lacks the shapes or the scalars that a rule needs, its notes say so."""
     lacks_facts = evidence.timelines and (row.shapes is None or row.family) and row.family != "compiled"
-    return row.is_uncosted and not lacks_facts
+    return row.is_uncosted and not lacks_facts and row.family not in NAMELESS
 
 
 def uncosted(evidence: Evidence) -> Iterator[Finding]:

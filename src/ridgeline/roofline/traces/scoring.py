@@ -8,7 +8,7 @@ import numpy as np
 from ridgeline.arrays import Ints, Runs, flags, mix, pick
 from ridgeline.records import COLLECTIVE, Hardware, Samples, Tensor
 from ridgeline.roofline.findings.passes import FUSABLE
-from ridgeline.roofline.floors import Floor, floor
+from ridgeline.roofline.floors import Floor, floor, transfer_floor
 from ridgeline.roofline.residency import Access
 from ridgeline.roofline.rows import LayerKey, Scored, layer_key
 from ridgeline.roofline.traces.timeline import US, Steps, device_steps
@@ -34,8 +34,7 @@ def _floor(call: Call, hardware: Hardware | None, step_bytes: int) -> Floor | No
     if cost is None or hardware is None or call.family == COLLECTIVE or not call.timed:
         return None
     if call.family == TRANSFER:
-        level, rate = ("link", hardware.link_bandwidth) if "PtoP" in call.name else ("PCIe", hardware.host_bandwidth)
-        return Floor(0.0, cost.bytes / rate, level) if rate and "HtoH" not in call.name else None
+        return transfer_floor(cost, call.name, hardware)
     distinct = {id(t): t.nbytes for t in (*cost.reads, *cost.writes)}  # in place, a tensor is in both
     near, far = 2 * sum(distinct.values()), {id(t) for t in _persistent(call)}
     accesses = [Access(t.nbytes, max(near, step_bytes if id(t) in far else 0), True) for t in cost.reads]

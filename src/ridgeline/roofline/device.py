@@ -1,0 +1,93 @@
+"""A step's time on a CUDA device: a call's time is its kernels', and the time between ops is whatever they leave."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ridgeline import units
+from ridgeline.cost import Cost
+from ridgeline.records import BETWEEN_OPS, Kernel, Op
+from ridgeline.roofline.attribution import TimedStep
+from ridgeline.roofline.evidence import WORTH_SAYING
+from ridgeline.trace.calls import COMPILED_KERNELS, Call, on_tensor_cores
+from ridgeline.trace.exported.ledger import DIRECT, REPLAYED, TRANSFER
+
+LEAVES_THE_DEVICE = ("Memcpy HtoD", "Memcpy DtoH", "Memcpy PtoP")
+
+
+def _kernels(call: Call) -> list[Kernel]:
+    return [kernel for event in call.events() for kernel in event.kernels]
+
+
+def _all_kernels(calls: Sequence[Call]) -> list[Kernel]:
+    return [kernel for call in calls for kernel in _kernels(call)]
+
+
+def _by_name(call: Call, kernel: Kernel) -> Call:
+    op = Op(kernel.name, kernel.start_s, kernel.start_s + kernel.time_s, None, kernels=[kernel])
+    return Call(kernel.name, call.module, call.phase, REPLAYED if kernel.replayed else DIRECT, None, op, whole=[op])
+
+
+def launching(calls: Sequence[Call]) -> Iterator[tuple[Call, list[Kernel]]]:
+    """The calls that gave the device work, as it ran them. A kernel that no op launched is a call of its own."""
+    for call in calls:
+        if not (kernels := _kernels(call)):
+            continue
+        if call.name in (BETWEEN_OPS, COMPILED_KERNELS):
+            yield from ((_by_name(call, kernel), [kernel]) for kernel in kernels)
+        elif call.cost and call.family == "copy" and any(k.name.startswith(LEAVES_THE_DEVICE) for k in kernels):
+            # A copy that also converts may send either dtype.
+            sent = min(sum(t.nbytes for t in side) for side in (call.cost.reads, call.cost.writes))
+            yield replace(call, family=TRANSFER, cost=Cost(bytes=sent)), kernels
+        else:
+            yield on_tensor_cores(call, (kernel.name for kernel in kernels)), kernels
+
+
+def shares_s(kernels: Sequence[Kernel]) -> list[float]:
+    """Each kernel's part of the device's busy time. Those that run at once share that stretch equally."""
+    starts = np.array([kernel.start_s for kernel in kernels])
+    ends = starts + [kernel.time_s for kernel in kernels]
+    edges = np.unique([starts, ends])
+    running = np.searchsorted(np.sort(starts), edges, "right") - np.searchsorted(np.sort(ends), edges, "right")
+    earned = np.concatenate([[0.0], np.cumsum(np.diff(edges) / running[:-1].clip(1))])
+    return list((earned[np.searchsorted(edges, ends)] - earned[np.searchsorted(edges, starts)]).tolist())
+
+
+def timed_step(calls: Sequence[Call], wall_s: float, nearby_wall_s: float) -> TimedStep:
+    """`nearby_wall_s` is that of the plain calls just before this step, so that the host's noise is in the samples."""
+    launched = list(launching(calls))
+    shares = iter(shares_s([kernel for _, kernels in launched for kernel in kernels]))
+    times_s = [sum(next(shares) for _ in kernels) for _, kernels in launched]
+    gap = next(call for call in calls if call.name == BETWEEN_OPS)
+    return TimedStep(
+        [*(call for call, _ in launched), replace(gap, own=[])],
+        [*times_s, max(0.0, wall_s - sum(times_s))],
+        [*times_s, max(0.0, nearby_wall_s - sum(times_s))],
+    )
+
+
+def kernel_s(steps: Sequence[Sequence[Call]]) -> float:
+    """As in a trace: every kernel's whole time, and no copies or fills."""
+    return statistics.median(
+        sum(kernel.time_s for kernel in _all_kernels(calls) if not kernel.name.startswith(("Memcpy", "Memset")))
+        for calls in steps
+    )
+
+
+def caveats(calls: Sequence[Call], wall_s: float) -> Iterator[str]:
+    kernels = _all_kernels(calls)
+    overlap_s = sum(kernel.time_s for kernel in kernels) - sum(shares_s(kernels))
+    if overlap_s > WORTH_SAYING * wall_s:
+        yield (
+            f"Kernels run side by side, which saves {units.seconds(overlap_s)}. Their rows share that time equally, "
+            "so one of them can come out under its floor."
+        )
+    # A tiny op on the host is dispatch, like any other.
+    on_host = [c for c in calls if c.cost and c.cost.bytes + c.cost.flops > 2**20 and not _kernels(c)]
+    if (host_s := sum(call.host_s for call in on_host)) > WORTH_SAYING * wall_s:
+        yield (
+            f"{units.plural(len(on_host), 'large op')} ran on the CPU for {units.seconds(host_s)}, most of all "
+            f"{max(on_host, key=lambda call: call.host_s).name}. The rows and totals hold only the GPU's work."
+        )

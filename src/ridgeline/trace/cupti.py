@@ -1,0 +1,51 @@
+"""Detaches NVIDIA's tracing library after a capture.
+
+Left attached, it slows every later launch in the process, and a step made of small kernels by about a third.
+"""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+import torch
+
+from ridgeline import timing
+
+SWITCH = "TEARDOWN_CUPTI"
+FIRST_SAFE_CUDA = (12, 6)  # before it, attaching again crashes a process that has CUDA graphs
+PATIENCE_S = 2.0
+
+
+def detaches() -> bool:
+    if SWITCH in os.environ:
+        return os.environ[SWITCH] == "1"
+    return tuple(map(int, (torch.version.cuda or "0").split(".")[:2])) >= FIRST_SAFE_CUDA
+
+
+def _threads() -> set[int]:
+    return {thread.id for thread in psutil.Process().threads()}
+
+
+@contextmanager
+def detaching() -> Iterator[None]:
+    """Goes around the end of a profiler session.
+
+    Kineto leaves the job to a new thread, which waits for the next CUDA call. If that call came from the next
+    session, it would end that session's tracing, so calls are made here until the thread has gone.
+    """
+    if not detaches():
+        yield
+        return
+    ours, before = SWITCH not in os.environ, _threads()
+    os.environ[SWITCH] = "1"
+    try:
+        yield
+    finally:
+        if ours:
+            del os.environ[SWITCH]
+        started, deadline = _threads() - before, timing.clock() + PATIENCE_S
+        while started & _threads() and timing.clock() < deadline:
+            torch.cuda.synchronize()
+            time.sleep(0.001)
