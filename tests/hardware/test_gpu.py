@@ -1,10 +1,14 @@
+import re
+
 import pytest
 import torch
+from rich.console import Console
 
 from ridgeline import InputError
 from ridgeline.hardware import choice, gpu, library
 from ridgeline.hardware.survey import Survey
 from ridgeline.records import SweepPoint
+from ridgeline.report import machine_text
 
 
 @pytest.mark.parametrize("device", ["tpu", "cuda:x", "cuda:99", ""])
@@ -32,6 +36,10 @@ def test_a_ceiling_is_the_higher_of_the_datasheet_and_what_ran():
     assert [hardware.origin[f"peak_flops.{dtype}"] for dtype in rates] == ["measured", "measured", "datasheet"]
     assert hardware.levels() == {"L2": pytest.approx(sheet.bandwidth["L2"], rel=0.01), "DRAM": 3.3e12}
     assert gpu.gpu_hardware(survey, facts, None).peak_flops == rates
+    console = Console(width=120)
+    with console.capture() as shown:
+        console.print(machine_text.render([hardware]))
+    assert re.search(r"Peak bf16 +989 TFLOP/s +datasheet +800 TFLOP/s", shown.get())
 
 
 def test_measuring_leaves_the_callers_state_alone():
