@@ -29,6 +29,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "kernels":
+        return import_module("ridgeline.kernels")
     if name not in _HOMES:
         raise AttributeError(f"module 'ridgeline' has no attribute {name!r}")
     return getattr(import_module(f"ridgeline.{_HOMES[name]}"), name)

@@ -3,12 +3,15 @@
 import math
 import time
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import TypeVar
 
 from ridgeline.records import Samples
 
 Step = Callable[[], object]
 K = TypeVar("K", bound=Hashable)
+
+NAP_S = 0.012  # longer than a scheduler tick, at which other threads' time is counted
 
 clock: Callable[[], float] = time.perf_counter
 
@@ -48,15 +51,47 @@ def warm_up(fn: Step, *, budget_s: float = 0.3) -> float:
     return last_s
 
 
+def burst(fn: Step, *, budget_s: float, prepare: Step = lambda: None) -> float:
+    """The median of calls made back to back, once their own data is in cache and their threads are awake.
+
+    `prepare` runs before each call, untimed. The cores are idle again when this returns.
+    """
+
+    def call() -> float:
+        prepare()
+        return once(fn)
+
+    deadline = clock() + budget_s
+    times_s = [call(), call()]
+    while clock() < deadline:
+        times_s.append(call())
+    settle()
+    return Samples(times_s[max(1, len(times_s) // 4) :]).median_s
+
+
+def settle() -> None:
+    """Waits for this process's worker threads to sleep. OpenBLAS's spin for a tenth of a second after a call."""
+    for _ in range(40):
+        used_s = time.process_time()
+        time.sleep(NAP_S)
+        if time.process_time() - used_s < NAP_S / 4:
+            return
+
+
 def interleave(contenders: Mapping[K, Step], *, rounds: int) -> dict[K, Samples]:
     """Times each contender once a round, so that drift in the machine's speed hits all alike.
 
     The order rotates, so that none always inherits the same neighbour's cache.
     """
-    names = list(contenders)
+    return take_turns({name: partial(once, fn) for name, fn in contenders.items()}, rounds=rounds)
+
+
+def take_turns(timers: Mapping[K, Callable[[], float]], *, rounds: int) -> dict[K, Samples]:
+    """As `interleave`, for contenders that time themselves and return the seconds."""
+    names = list(timers)
     times_s: dict[K, list[float]] = {name: [] for name in names}
     for turn in range(rounds):
         first = turn % len(names)
         for name in names[first:] + names[:first]:
-            times_s[name].append(once(contenders[name]))
+            times_s[name].append(timers[name]())
     return {name: Samples(times) for name, times in times_s.items()}

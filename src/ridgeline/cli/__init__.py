@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ridgeline import __version__
-from ridgeline.cli import diff, hardware, machine, profile
+from ridgeline.cli import diff, hardware, ladder, machine, profile
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -15,6 +15,7 @@ app = typer.Typer(
 )
 app.command("profile")(profile.command)
 app.command("diff")(diff.command)
+app.command("ladder")(ladder.command)
 app.command("machine")(machine.command)
 app.command("hardware")(hardware.command)
 

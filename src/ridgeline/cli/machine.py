@@ -5,9 +5,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from ridgeline import sysinfo, units
 from ridgeline.cli import session
-from ridgeline.errors import InputError
 from ridgeline.records import Hardware
 from ridgeline.report import machine_text
 
@@ -38,9 +36,7 @@ def _measure(threads: int | None, device: str, refresh: bool) -> list[Hardware]:
         from ridgeline.hardware import gpu
 
         return [gpu.measure_gpu(gpu.check_device(device), refresh=refresh)]
-    if threads and threads > (cpus := len(sysinfo.allowed_cpus())):
-        raise InputError(f"--threads {threads} is more than the {units.plural(cpus, 'CPU')} here. Use at most {cpus}.")
-    return [measure_cpu(count, refresh=refresh) for count in sorted({1, threads or sysinfo.usable_cores()})]
+    return [measure_cpu(count, refresh=refresh) for count in sorted({1, session.threads_here(threads)})]
 
 
 def _document(hardware: Hardware) -> dict[str, object]:

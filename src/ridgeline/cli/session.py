@@ -14,7 +14,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from ridgeline import progress, store
+from ridgeline import progress, store, sysinfo, units
 from ridgeline.errors import InputError, RidgelineWarning, UserCodeError
 from ridgeline.report.text import plain
 
@@ -45,12 +45,24 @@ def say(label: str, message: str, style: str = "") -> None:
     console(stderr=True).print(Text.assemble((label, style), plain(message)), soft_wrap=True)
 
 
+def show_output(output: str) -> None:
+    """What another program wrote, such as a compiler."""
+    for line in output.expandtabs().splitlines():
+        say("", line)
+
+
 def check_outputs(outputs: Iterable[Path], check: Callable[[Path], None], *, inputs: Sequence[str]) -> None:
     """Fails before the long work, and before an input is lost."""
     for path in outputs:
         check(path)
         if any(path.resolve() == Path(source).expanduser().resolve() for source in inputs):
             raise InputError(f"Writing {path.name} would replace the input. Choose another name.")
+
+
+def threads_here(threads: int | None) -> int:
+    if threads and threads > (cpus := len(sysinfo.allowed_cpus())):
+        raise InputError(f"--threads {threads} is more than the {units.plural(cpus, 'CPU')} here. Use at most {cpus}.")
+    return threads or sysinfo.usable_cores()
 
 
 def print_json(record: object) -> None:
@@ -68,6 +80,7 @@ def handling_errors() -> Iterator[None]:
     try:
         yield
     except InputError as error:
+        show_output("".join(getattr(error, "__notes__", ())))
         say("Error: ", str(error), "bold red")
         raise typer.Exit(BAD_INPUT) from None
     except UserCodeError as error:

@@ -12,14 +12,14 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from ridgeline import store, sysinfo
 
 HEADERS = Path(__file__).parent
 # Never fast-math: linking with it turns on flush-to-zero for the whole process.
-FLAGS = ("-std=gnu11", "-O3", "-ffp-contract=fast", "-fPIC", "-shared")
+FLAGS = ("-std=gnu11", "-O3", "-ffp-contract=fast", "-fPIC", "-shared", "-pthread")
 
 
 class BuildError(Exception):
@@ -91,28 +91,35 @@ def _openmp_flags(compiler: str) -> tuple[str, ...]:
     return ("-DTEAM_GOMP",) if clang else ("-fopenmp",)
 
 
-def load(source: Path, defines: Sequence[str] = ()) -> Library:
-    """Builds `source` for this CPU, with OpenMP if that works and without it if not."""
+def load(
+    source: Path, defines: Sequence[str] = (), include: Sequence[Path] = (), *, folder: Path | None = None
+) -> Library:
+    """Builds `source` for this CPU, with OpenMP if that works and without it if not.
+
+    It is built again when it changes, or a header beside it or in `include` does. `folder` replaces the cache.
+    """
     _share_torch_openmp()
     host = "-mcpu=native" if platform.machine().lower() in ("arm64", "aarch64") else "-march=native"
     flags = (*FLAGS, host, *(f"-D{define}" for define in defines))
+    build = partial(_build, source, (HEADERS, *include), folder or store.cache_dir("native"))
     with suppress(BuildError):
-        return Library(_build(source, (*flags, *_openmp_flags(compiler_name()))), threaded=True)
-    return Library(_build(source, flags), threaded=False)
+        return Library(build((*flags, *_openmp_flags(compiler_name()))), threaded=True)
+    return Library(build(flags), threaded=False)
 
 
-def _build(source: Path, flags: Sequence[str]) -> ctypes.CDLL:
+def _build(source: Path, include: Sequence[Path], folder: Path, flags: Sequence[str]) -> ctypes.CDLL:
     command, system = _command(), sysinfo.describe()
-    texts = [path.read_bytes() for path in (source, *sorted(HEADERS.glob("*.h")))]
+    headers = [header for place in (source.parent, *include) for header in sorted(place.glob("*.h"))]
+    texts = [path.read_bytes() for path in (source, *headers) if path.is_file()]
     key = store.digest(texts, flags, command, compiler_name(), system.cpu, system.instruction_sets)
-    folder = store.cache_dir("native")
     library, checksum = folder / f"{source.stem}-{key}.so", folder / f"{source.stem}-{key}.sha256"
     try:
         with store.lock(folder):
             # Loading a truncated library kills the process, so only a checksum can vouch for one.
             if not (library.is_file() and checksum.is_file() and checksum.read_bytes() == _sha256(library)):
                 with store.replacing(library) as scratch:
-                    done = _run([*command, *flags, f"-I{HEADERS}", str(source), "-o", str(scratch)])
+                    folders = [f"-I{place}" for place in include]
+                    done = _run([*command, *flags, *folders, str(source), "-o", str(scratch), "-lm"])
                     if done.returncode:
                         failure = BuildError(f"the C compiler failed on {source.name}")
                         failure.add_note(done.stderr)

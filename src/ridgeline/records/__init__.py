@@ -2,6 +2,7 @@
 
 from ridgeline.records.diff import Change, Diff
 from ridgeline.records.hardware import LEVELS, Hardware, MatmulRate, SweepPoint
+from ridgeline.records.ladder import Ladder, Rung
 from ridgeline.records.ops import Allocation, Arg, Kernel, Op, Tensor
 from ridgeline.records.profile import BETWEEN_OPS, COLLECTIVE, Bound, Finding, Layer, Phase, Profile, Row
 from ridgeline.records.samples import Samples
@@ -22,12 +23,14 @@ __all__ = [
     "Hardware",
     "IdleCause",
     "Kernel",
+    "Ladder",
     "Layer",
     "MatmulRate",
     "Op",
     "Phase",
     "Profile",
     "Row",
+    "Rung",
     "Samples",
     "Split",
     "Straggler",

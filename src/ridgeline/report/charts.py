@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import altair as alt
+import vl_convert
 
 from ridgeline import units
-from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Change, Hardware, Profile, Row
-from ridgeline.report import text, timeline
+from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Change, Hardware, Ladder, Profile, Row
+from ridgeline.report import ladder_text, text, timeline
 from ridgeline.roofline.floors import peak_flops
 from ridgeline.roofline.rows import INDEX, fold
 
@@ -19,6 +20,7 @@ BOUND_COLOURS = {"compute": "#3b82d6", "memory": "#e08a1e", "overhead": "#a66bc9
 PART_COLOURS = {"floor": "#3b82d6", "recoverable": "#e08a1e", "collectives": "#a66bc9", "uncosted": "#98a2ad"}
 CHANGE_COLOURS = {"in both": "#98a2ad", "added": "#e08a1e", "saved": "#3b82d6"}
 SPLIT_COLOURS = ("#3b82d6", "#a66bc9", "#e08a1e", "#98a2ad")
+KIND_COLOURS = {"our rungs": "#3b82d6", "yours": "#e08a1e", "libraries": "#98a2ad", "oneDNN alone": "#a66bc9"}
 ROOF = "#7d8894"
 MOST_POINTS, MOST_MODULES, MOST_STEPS = 400, 14, 20
 
@@ -241,6 +243,38 @@ def stacked_bars(stacks: Sequence[Stack], colours: dict[str, str], title: str) -
     )
     times = _chart(labels).mark_text(align="right", dy=-7, fontSize=12).encode(y, x=alt.value("width"), text="time:N")
     return _finished(alt.layer(drawn, names, times), height=36 * len(labels) + 70)
+
+
+def rungs(ladder: Ladder) -> Spec:
+    """A bar for each kernel, as long as its share of the roof."""
+    kinds = dict(zip(("rung", "yours", "peer", "instruction set"), KIND_COLOURS, strict=True))
+    bars = []
+    for order, rung in enumerate(ladder.rungs):
+        time, _, rate, _, _, error = ladder_text.cells(ladder, rung)
+        figures = f"{time}, {rate} {ladder_text.rate_unit(ladder)}" if rung.time_s else time
+        bar = {"order": order, "share": rung.roof_share or 0, "kind": kinds[rung.kind], "name": text.plain(rung.name)}
+        bars.append(bar | {"idea": ladder_text.aside(rung), "figures": figures + (error and f", error {error}")})
+    longest = max(1.0, *(rung.roof_share or 0 for rung in ladder.rungs))
+    y = alt.Y("order:O", axis=None)
+    axis = alt.Axis(format="%", tickCount=5, grid=False)
+    x = alt.X("share:Q", title="Share of the roof", axis=axis, scale=alt.Scale(domain=[0, longest], nice=False))
+    colour = _colour("kind", KIND_COLOURS, [kinds[rung.kind] for rung in ladder.rungs])
+    tooltip = ["name:N", "idea:N", "figures:N", alt.Tooltip("share:Q", format=".0%")]
+    drawn = _chart(bars).mark_bar(height=11, yOffset=7).encode(x, y, color=colour, tooltip=tooltip)
+    roof = _chart([{"share": 1}]).mark_rule(color=ROOF, strokeDash=[4, 3]).encode(x)
+    names = _chart(bars).mark_text(align="left", dy=-7, fontSize=12, limit=alt.expr("width - 215"))
+    figures = _chart(bars).mark_text(align="right", dx=-5, dy=-7, fontSize=11)
+    labels = names.encode(y, x=alt.value(0), text="name:N"), figures.encode(y, x=alt.value("width"), text="figures:N")
+    return _finished(alt.layer(drawn, roof, *labels), height=36 * len(bars) + 70)
+
+
+def image(spec: Spec, suffix: str, title: str, subtitle: str) -> bytes:
+    """A chart on its own, as .svg or .png."""
+    alone = spec | {"width": 760, "height": spec["height"] + 50, "padding": 16}
+    alone |= {"title": {"text": title, "subtitle": subtitle, "anchor": "start"}, "config": {"view": {"stroke": None}}}
+    return (
+        vl_convert.vegalite_to_png(alone, scale=2) if suffix == ".png" else vl_convert.vegalite_to_svg(alone).encode()
+    )
 
 
 def _finished(chart: Any, *, height: int) -> Spec:

@@ -1,4 +1,4 @@
-"""A profile or a diff as one HTML file that needs no network."""
+"""A profile, a diff or a ladder as one HTML file that needs no network."""
 
 from functools import cache
 
@@ -7,8 +7,8 @@ import vl_convert
 from markupsafe import Markup
 
 from ridgeline import units
-from ridgeline.records import Diff, Profile
-from ridgeline.report import charts, diff_text, text, timeline
+from ridgeline.records import Diff, Ladder, Profile
+from ridgeline.report import charts, diff_text, ladder_text, text, timeline
 
 
 @cache
@@ -40,6 +40,11 @@ def diff_page(diff: Diff) -> str:
     specs = {"modules": charts.changes(diff.modules), "rows": charts.changes(diff.rows)}
     drawn = {name: spec for name, spec in specs.items() if spec}
     return _environment().get_template("diff.html").render(d=diff, charts=drawn, vega=_vega(), diff_text=diff_text)
+
+
+def ladder_page(ladder: Ladder) -> str:
+    drawn = {"rungs": charts.rungs(ladder)}
+    return _environment().get_template("ladder.html").render(l=ladder, charts=drawn, vega=_vega(), words=ladder_text)
 
 
 def framed(page: str) -> str:

@@ -25,7 +25,7 @@
     }
     const shown = rows.filter((row) => !row.hidden);
     const total = shown.reduce((sum, row) => sum + Number(row.dataset.time), 0);
-    byId("shown").textContent = `${shown.length} of ${rows.length} rows, ${seconds(total)}`;
+    byId("shown").textContent = `${shown.length} of ${rows.length} rows` + (total ? `, ${seconds(total)}` : "");
     byId("reset").hidden = shown.length === rows.length;
   }
 

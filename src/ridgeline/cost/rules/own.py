@@ -1,0 +1,60 @@
+"""Ridgeline's own kernels. Each takes its output last, and counts as the torch op that it stands in for."""
+
+from ridgeline.cost.registry import builtin
+from ridgeline.cost.rules import attention, normalisation
+from ridgeline.cost.rules.matmul import contraction
+from ridgeline.cost.traffic import Cost, moves
+from ridgeline.records import Arg, Tensor
+
+GELU_FLOPS = 5
+
+
+@builtin("matmul", "ridgeline::matmul")
+def matmul(a: Tensor, b: Tensor, out: Tensor) -> Cost:
+    return contraction(a, b, out, a.shape[-1])
+
+
+@builtin("matmul", "ridgeline::linear")
+def linear(x: Tensor, panels: Tensor, scales: Arg, bias: Arg, N: Arg, out: Tensor) -> Cost:
+    """The arithmetic is fp32 however the weights are stored. The last panel's padding is no compulsory traffic."""
+    depth, columns = x.shape[-1], out.shape[-1]
+    vectors = [t.part(columns) for t in (scales, bias) if isinstance(t, Tensor)]
+    return moves(
+        (x, panels.part(columns * depth), *vectors),
+        (out,),
+        matmul_flops=2 * out.numel() * depth,
+        flops=len(vectors) * out.numel(),
+        dtype=x.dtype,
+    )
+
+
+@builtin("attention", "ridgeline::attention")
+def flash_attention(q: Tensor, k: Tensor, v: Tensor, causal: Arg, scale: Arg, out: Tensor) -> Cost:
+    cost = attention.attention(q, k, v, None, causal)
+    return moves(cost.reads, (out,), matmul_flops=cost.matmul_flops, flops=cost.flops - cost.matmul_flops)
+
+
+@builtin("softmax", "ridgeline::softmax")
+def softmax(x: Tensor, out: Tensor) -> Cost:
+    return moves((x,), (out,), flops=attention.SOFTMAX_FLOPS * x.numel())
+
+
+@builtin("norm", "ridgeline::layernorm")
+def layernorm(x: Tensor, weight: Arg, bias: Arg, eps: Arg, out: Tensor) -> Cost:
+    return moves((x, weight, bias), (out,), flops=normalisation.NORM_FLOPS * x.numel())
+
+
+@builtin("pointwise", "ridgeline::gelu")
+def gelu(x: Tensor, tanh: Arg, out: Tensor) -> Cost:
+    return moves((x,), (out,), flops=GELU_FLOPS * x.numel())
+
+
+@builtin("pointwise", "ridgeline::add_relu")
+def add_relu(x: Tensor, y: Tensor, out: Tensor) -> Cost:
+    return moves((x, y), (out,), flops=2 * out.numel())
+
+
+@builtin("pooling", "ridgeline::maxpool2d")
+def maxpool2d(x: Tensor, size: int, out: Tensor) -> Cost:
+    covered = out.numel() * size * size
+    return moves((x.part(covered),), (out,), flops=covered)

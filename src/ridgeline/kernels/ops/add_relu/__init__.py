@@ -1,0 +1,27 @@
+"""relu(x + y)."""
+
+import torch
+from torch import Tensor
+
+from ridgeline.kernels import checks, rungs
+from ridgeline.kernels.dispatch import Kernel
+
+
+def reference(x: Tensor, y: Tensor) -> Tensor:
+    return torch.relu(x + y)
+
+
+def _run(x: Tensor, y: Tensor, out: Tensor) -> None:
+    x, y = checks.dense(x), checks.dense(y)
+    add = rungs.function("add_relu/streaming.c", "add_relu", "pppni")
+    add(out.data_ptr(), x.data_ptr(), y.data_ptr(), x.numel(), torch.get_num_threads())
+
+
+_KERNEL = Kernel("add_relu", "Tensor x, Tensor y", _run, reference)
+
+
+def add_relu(x: Tensor, y: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """relu(x + y) in one pass. The two have the same shape."""
+    checks.floats("add_relu", "x", x)
+    checks.shaped("add_relu", "y", y, x.shape)
+    return _KERNEL(x.shape, out, x, y)

@@ -1,0 +1,210 @@
+// Rung "flash": takes NR queries through the keys a block at a time, with an online softmax, so the scores
+// never leave the cache. Keys that the causal mask hides from all NR are skipped.
+//
+// Everything is held transposed, with a query in each lane:
+//
+//   scores^T [keys, NR] = K [keys, D] Q^T [D, NR]        out^T [D, NR] += V^T [D, keys] scores^T [keys, NR]
+//
+// So K and V are the register tile's broadcast operand, which it reads in place, and neither is ever packed.
+// And a softmax runs down the rows, with no sum across lanes.
+#include "scratch.h"
+#include "softmax_row.h"
+#include "tasks.h"
+#include "tile.h"
+#include "transpose.h"
+
+#ifndef KEYS
+#define KEYS 192
+#endif
+#ifndef PF
+#define PF 1
+#endif
+#ifndef ST
+#define ST 4
+#endif
+
+struct heads {  // [B, H, T, D], with any strides but the last
+    const float *at;
+    int64_t batch, head, row;
+};
+
+struct job {
+    float *out;
+    struct heads q, k, v;
+    int64_t H, group, Tq, Tk, D, Dv;  // `group` query heads share one key and value head
+    bool causal;
+    float scale;
+    int status;
+};
+
+INLINE const float *row_of(struct heads x, int64_t b, int64_t h, int64_t t) {
+    return x.at + b * x.batch + h * x.head + t * x.row;
+}
+
+// sums += A B, where B is a panel and A has any strides.
+INLINE void accumulate(vec sums[][NV], const int rows, const float *a, int64_t a_row, int64_t a_step, const float *b,
+                       int64_t depth) {
+    vec row[NV];
+    int64_t k = 0;
+    ROLLED for (; k + ST <= depth; k += ST) {
+        UNROLL for (int step = 0; step < ST; step++) {
+            load_row(row, b + (k + step) * NR);
+            outer_product(sums, rows, a + (k + step) * a_step, a_row, row);
+        }
+    }
+    ROLLED for (; k < depth; k++) {
+        load_row(row, b + k * NR);
+        outer_product(sums, rows, a + k * a_step, a_row, row);
+    }
+}
+
+// `lead` is how far the first key lies beyond the first query. A key is hidden from the lanes before its own.
+INLINE void score_tile(const int rows, float *scores, vec peak[NV], const float *k, int64_t k_row,
+                       const float *queries, int64_t D, int64_t lead) {
+    vec sums[MR][NV];
+    clear_tile(sums, rows);
+    accumulate(sums, rows, k, k_row, 1, queries, D);
+    if (lead + rows > 1) {
+        UNROLL for (int i = 0; i < rows; i++) {
+            UNROLL for (int j = 0; j < NV; j++)
+                sums[i][j] = choose(LANE_NUMBERS < (int32_t)(lead + i - j * LANES), splat(-INFINITY), sums[i][j]);
+        }
+    }
+    UNROLL for (int i = 0; i < rows; i++) {
+        store_row(scores + i * NR, sums[i]);
+        UNROLL for (int j = 0; j < NV; j++) peak[j] = larger(sums[i][j], peak[j]);
+    }
+}
+
+INLINE void value_tile(const int rows, float *mixed, const vec shrink[NV], const float *v, int64_t v_row,
+                       const float *weights, int64_t keys) {
+    vec sums[MR][NV];
+    clear_tile(sums, rows);
+    accumulate(sums, rows, v, 1, v_row, weights, keys);
+    UNROLL for (int i = 0; i < rows; i++) {
+        UNROLL for (int j = 0; j < NV; j++) sums[i][j] += load(mixed + i * NR + j * LANES) * shrink[j];
+        store_row(mixed + i * NR, sums[i]);
+    }
+}
+
+// Turns scores into weights under the new peak. `shrink` brings what was summed under the old one into line.
+INLINE void online_softmax(float *scores, int64_t keys, const vec old_peak[NV], const vec peak[NV], vec total[NV],
+                           vec shrink[NV]) {
+    vec base[NV];
+    UNROLL for (int j = 0; j < NV; j++) {
+        base[j] = choose(peak[j] == -INFINITY, (vec){0}, peak[j]);  // all masked so far: avoid inf - inf
+        shrink[j] = power_of_two(old_peak[j] - base[j]);
+        total[j] *= shrink[j];
+    }
+    vec sums[NV] = {0};
+    for (float *row = scores; row < scores + keys * NR; row += NR) {
+        UNROLL for (int j = 0; j < NV; j++) {
+            const vec weight = power_of_two(load(row + j * LANES) - base[j]);
+            store(row + j * LANES, weight);
+            sums[j] += weight;
+        }
+    }
+    UNROLL for (int j = 0; j < NV; j++) total[j] += sums[j];
+}
+
+static void query_block(void *shared, int64_t task, int rank) {
+    (void)rank;
+    struct job *job = shared;
+    const int64_t D = job->D, Dv = job->Dv, blocks = ceil_div(job->Tq, NR);
+    const int64_t b = task / blocks / job->H, h = task / blocks % job->H;
+    const int64_t first = task % blocks * NR, count = least(NR, job->Tq - first);
+    const int64_t seen = job->causal ? least(job->Tk, first + count) : job->Tk;
+    float *queries = scratch((D + Dv + KEYS) * NR, &job->status);
+    if (!queries) return;
+    float *mixed = queries + D * NR, *scores = mixed + Dv * NR;
+
+    if (count < NR) memset(queries, 0, D * NR * sizeof(float));
+    transpose(queries, NR, row_of(job->q, b, h, first), job->q.row, count, D);
+    const float scale = job->scale * LOG2_E;  // scores come out in base 2
+    for (int64_t i = 0; i < D * NR; i += LANES) store(queries + i, load(queries + i) * scale);
+    memset(mixed, 0, Dv * NR * sizeof(float));
+
+    vec peak[NV], total[NV] = {0}, old_peak[NV], shrink[NV];
+    UNROLL for (int j = 0; j < NV; j++) peak[j] = splat(-INFINITY);
+    for (int64_t start = 0; start < seen; start += KEYS) {
+        const int64_t keys = least(KEYS, seen - start);
+        memcpy(old_peak, peak, sizeof peak);
+        for (int64_t i = 0, rows; i < keys; i += rows) {
+            rows = next_rows(keys - i);
+            const float *k = row_of(job->k, b, h / job->group, start + i);
+            const int64_t lead = job->causal ? start + i - first : -MR;
+            FOR_HEIGHT(rows, score_tile, scores + i * NR, peak, k, job->k.row, queries, D, lead);
+        }
+        online_softmax(scores, keys, old_peak, peak, total, shrink);
+        const float *v = row_of(job->v, b, h / job->group, start);
+        for (int64_t d = 0, rows; d < Dv; d += rows) {
+            rows = next_rows(Dv - d);
+            if (PF && start == 0) for (int r = d * NR / Dv; r < (d + rows) * NR / Dv; r++) for (int64_t at = 0; at < D; at += LINE) {
+               prefetch_l2(row_of(job->q, b, h, first), ((NR + r) * job->q.row + at) * 4);
+               prefetch_l2(row_of(job->k, b, h / job->group, 0), ((first + NR + r) * job->k.row + at) * 4);
+               prefetch_l2(row_of(job->v, b, h / job->group, 0), ((first + NR + r) * job->v.row + at) * 4);
+               if (PF == 2) prefetch_l2(job->out + ((b * job->H + h) * job->Tq + first) * Dv, (r * Dv + at) * 4);
+            }
+            FOR_HEIGHT(rows, value_tile, mixed + d * NR, shrink, v + d, job->v.row, scores, keys);
+        }
+    }
+
+    UNROLL for (int j = 0; j < NV; j++) {
+        const vec share = choose(total[j] == 0, (vec){0}, 1 / total[j]);  // a query that sees no key gives 0
+        for (int64_t d = 0; d < Dv; d++) store(mixed + d * NR + j * LANES, load(mixed + d * NR + j * LANES) * share);
+    }
+    transpose(job->out + ((b * job->H + h) * job->Tq + first) * Dv, Dv, mixed, NR, Dv, count);
+}
+
+// Decoding has one query a head, which would leave all lanes but one idle. So here the lanes run along D.
+static void one_query(void *shared, int64_t task, int rank) {
+    (void)rank;
+    struct job *job = shared;
+    const int64_t D = job->D, Dv = job->Dv;
+    const int64_t b = task / job->Tq / job->H, h = task / job->Tq % job->H, t = task % job->Tq;
+    const int64_t seen = job->causal ? least(job->Tk, t + 1) : job->Tk;
+    float *scores = scratch(seen, &job->status), *out = job->out + task * Dv;
+    if (!scores) return;
+
+    const float *q = row_of(job->q, b, h, t);
+    for (int64_t i = 0; i < seen; i++) {
+        const float *k = row_of(job->k, b, h / job->group, i);
+        vec sums = {0};
+        int64_t d = 0;
+        for (; d + LANES <= D; d += LANES) sums += load(q + d) * load(k + d);
+        float dot = sum_of_lanes(sums);
+        for (; d < D; d++) dot += q[d] * k[d];
+        scores[i] = dot * job->scale;
+    }
+    const float peak = row_peak(scores, seen);
+    const float total = exponentials(scores, scores, seen, peak == -INFINITY ? 0 : peak, 0);
+    const float share = total == 0 ? 0 : 1 / total, *v = row_of(job->v, b, h / job->group, 0);
+
+    enum { WIDTH = 64 / LANES };  // vectors, of a head's usual size
+    int64_t d = 0;
+    for (; d + WIDTH * LANES <= Dv; d += WIDTH * LANES) {
+        vec sums[WIDTH] = {0};
+        for (int64_t i = 0; i < seen; i++) {
+            UNROLL for (int j = 0; j < WIDTH; j++) sums[j] += scores[i] * load(v + i * job->v.row + d + j * LANES);
+        }
+        UNROLL for (int j = 0; j < WIDTH; j++) store(out + d + j * LANES, sums[j] * share);
+    }
+    memset(out + d, 0, (Dv - d) * sizeof(float));
+    for (int64_t i = 0; d < Dv && i < seen; i++)
+        for (int64_t j = d; j < Dv; j++) out[j] += scores[i] * share * v[i * job->v.row + j];
+}
+
+// `strides` has the batch, head and row strides of q, then of k, then of v. `out` is dense.
+int attention(float *out, const float *q, const float *k, const float *v, const int64_t strides[9], int64_t B,
+              int64_t H, int64_t Hkv, int64_t Tq, int64_t Tk, int64_t D, int64_t Dv, int causal, float scale,
+              int threads) {
+    struct job job = {
+        .out = out, .q = {q, strides[0], strides[1], strides[2]}, .k = {k, strides[3], strides[4], strides[5]},
+        .v = {v, strides[6], strides[7], strides[8]}, .H = H, .group = H / Hkv, .Tq = Tq, .Tk = Tk, .D = D, .Dv = Dv,
+        .causal = causal, .scale = scale,
+    };
+    if ((double)B * H * most(Tq, 8) * Tk * (D + Dv) < TASK_PRODUCTS) threads = 1;
+    if (Tq <= NR / 4) run_tasks(threads, B * H * Tq, one_query, &job);
+    else run_tasks(threads, B * H * ceil_div(Tq, NR), query_block, &job);
+    return job.status;
+}

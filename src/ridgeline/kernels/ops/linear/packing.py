@@ -1,0 +1,92 @@
+"""Lays a linear layer's weights out once, in the order in which the kernel reads them."""
+
+import mmap
+from contextlib import suppress
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ridgeline.errors import InputError
+from ridgeline.kernels import checks, rungs
+
+FORMATS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.int8: "int8"}
+HUGE_PAGE = 2 * 2**20
+BATCH_FLOATS = 2**18  # rows are converted this many weights at a time, so that no second copy is ever whole
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Packed:
+    """A copy of a weight, for `linear`. Its layout depends on the CPU, so save the weight and not this."""
+
+    shape: tuple[int, int]  # [out, in]
+    _panels: Tensor  # [out / columns, in, columns]
+    _scales: Tensor | None
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._panels.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self._panels.nbytes + (0 if self._scales is None else self._scales.nbytes)
+
+    def unpack(self) -> Tensor:
+        """The float32 weight that `linear` multiplies by: the original, after any rounding."""
+        return unpack(self._panels, self._scales)[: self.shape[0]]
+
+    def __repr__(self) -> str:
+        return f"Packed(shape={list(self.shape)}, dtype={self.dtype})"
+
+
+def unpack(panels: Tensor, scales: Tensor | None) -> Tensor:
+    rows = panels.transpose(1, 2).to(torch.float32, memory_format=torch.contiguous_format, copy=True).flatten(0, 1)
+    return rows if scales is None else rows * scales[:, None]
+
+
+def source(dtype: torch.dtype) -> str:
+    return f"linear/{FORMATS[dtype]}.c"
+
+
+def panel_columns(dtype: torch.dtype) -> int:
+    return rungs.function(source(dtype), "panel_columns", "")()
+
+
+def pack(weight: Tensor, dtype: torch.dtype | str = torch.float32) -> Packed:
+    """Copies an [out, in] weight for `linear`, as float32, bfloat16, or int8 with a scale for each output."""
+    checks.floats("pack", "weight", weight, "out, in")
+    stored = next((known for known, name in FORMATS.items() if dtype in (known, name, str(known)[6:])), None)
+    if stored is None:
+        raise InputError(f"pack: dtype must be torch.float32, torch.bfloat16 or torch.int8, not {dtype!r:.40}.")
+    weight, (N, K), columns = weight.detach(), weight.shape, panel_columns(stored)
+    panels = _allocate(weight, (-(-N // columns), K, columns), stored)
+    scales = weight.new_zeros(len(panels) * columns) if stored == torch.int8 else None
+    batch = max(1, BATCH_FLOATS // max(1, K * columns))
+    for first in range(0, len(panels) if K else 0, batch):
+        rows = weight[first * columns : (first + batch) * columns]
+        if missing := -len(rows) % columns:
+            rows = torch.nn.functional.pad(rows, (0, 0, 0, missing))
+        if scales is not None:
+            rows = _quantise(rows, scales[first * columns :][: len(rows)])
+        panels[first : first + batch] = rows.unflatten(0, (-1, columns)).transpose(1, 2)
+    if type(scales) is Tensor and not scales.isfinite().all():
+        raise InputError("pack: the weight holds NaN or infinity, which int8 can't. Use float32 or bfloat16.")
+    return Packed((N, K), panels, scales)
+
+
+def _quantise(rows: Tensor, scales: Tensor) -> Tensor:
+    """Symmetric: each row's largest magnitude becomes 127."""
+    scales.copy_(rows.abs().amax(1) / 127)
+    return (rows / torch.where(scales > 0, scales, 1)[:, None]).round_().clamp_(-127, 127)
+
+
+def _allocate(like: Tensor, shape: tuple[int, int, int], dtype: torch.dtype) -> Tensor:
+    """On huge pages where Linux has them. With small ones a stream stalls on the page tables every 4 KB."""
+    nbytes = shape[0] * shape[1] * shape[2] * dtype.itemsize
+    if nbytes < HUGE_PAGE or type(like) is not Tensor or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return like.new_empty(shape, dtype=dtype)
+    memory = mmap.mmap(-1, nbytes + HUGE_PAGE, flags=mmap.MAP_PRIVATE)  # what isn't touched costs nothing
+    start = -torch.frombuffer(memory, dtype=torch.uint8).data_ptr() % HUGE_PAGE
+    with suppress(OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE, start, nbytes // HUGE_PAGE * HUGE_PAGE)
+    return torch.frombuffer(memory, dtype=dtype, count=nbytes // dtype.itemsize, offset=start).view(shape)

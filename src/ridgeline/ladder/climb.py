@@ -1,0 +1,181 @@
+"""Runs one ladder: checks every contender, then times them in turns."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from ridgeline import sysinfo, timing, units
+from ridgeline.errors import InputError
+from ridgeline.hardware.machine import measure_cpu
+from ridgeline.kernels import rungs
+from ridgeline.ladder import answers, contenders, onednn, peers, scoring
+from ridgeline.ladder.contenders import Contender
+from ridgeline.ladder.entries import Entry, Local
+from ridgeline.ladder.isolation import Worker
+from ridgeline.ladder.problems import Lesson, Problem, Shape
+from ridgeline.ladder.yours import Yours
+from ridgeline.progress import stage
+from ridgeline.records import Ladder, Rung, Samples
+from ridgeline.records.ladder import Kind
+
+ROUNDS = 7
+PATIENCE_S = 10.0  # for one call of a lower rung
+SEED = 0
+COPIES = 10  # of each array: float64 references, the peers' layouts and the errors
+NOISY = 0.15
+
+
+class Outcome(NamedTuple):
+    ladder: Ladder
+    users_output: str  # what their kernel printed, and any traceback
+
+
+class Bench:
+    """One set of inputs, with its answer."""
+
+    def __init__(self, problem: Problem, shape: Shape) -> None:
+        self.problem, self.shape = problem, shape
+        self.given, self.out = answers.inputs(problem, shape, SEED), torch.empty(problem.output(shape))
+        self.answer = answers.Answer(problem, shape, self.given)
+
+    def enter(self, contender: Contender, kind: Kind) -> Local:
+        own = answers.Answer(self.problem, self.shape, contender.rounded()) if contender.rounded else None
+        return Local(Rung(name=contender.name, kind=kind, idea=contender.idea), contender, self.out, self.answer, own)
+
+    def lesson(self, lesson: Lesson) -> Local:
+        run = contenders.c_call(rungs.library(lesson.source), self.problem, self.shape, self.given, self.out)
+        return self.enter(Contender(lesson.name, lesson.idea, run), "rung")
+
+    def top_rungs(self) -> list[Local]:
+        return [self.enter(c, "rung") for c in contenders.top_rungs(self.problem, self.shape, self.given, self.out)]
+
+    def peers(self) -> list[Local]:
+        return [self.enter(c, "peer") for c in peers.libraries(self.problem, self.shape, self.given, self.out)]
+
+
+def climb(problem: Problem, shape: Shape, threads: int, mine: Path | None = None, timeout_s: float = 30) -> Outcome:
+    _check_fits(problem, shape, processes=1 + bool(mine) + problem.onednn_picks)
+    with peers.level_field(threads), ExitStack() as workers:
+        yours = None
+        if mine:  # first, so that a file that doesn't compile costs no wait
+            worker = workers.enter_context(Worker(problem, shape, path=mine, env={}))
+            (yours := Yours(worker, mine, problem, shape, timeout_s)).load()
+        hardware = measure_cpu(threads)
+        stage("Building the rungs (cached afterwards)")
+        bench = Bench(problem, shape)
+        ours, libraries = bench.top_rungs(), bench.peers()
+        bills = {entry.rung.name: scoring.bill(entry.contender.run, hardware) for entry in ours or libraries[:1]}
+        main = next(iter(bills.values()))
+        asked = problem.onednn_picks and peers.has_onednn(problem)
+        entries = [*_lessons(bench), *ours, *filter(None, [yours]), *libraries]
+        entries += _instruction_sets(bench, workers) if asked else []
+        for entry in entries:
+            stage(f"Checking against float64, {entry.rung.name}")
+            entry.check()
+        time_in_turns(entries)
+        if yours:
+            yours.check_again()
+        found = [entry.rung for entry in entries]
+        found += filter(None, [onednn.benchdnn(problem, shape)] if problem.onednn_picks else [])
+        users_output = worker.log() + yours.output if yours else ""
+
+    picked = next((rung.implementation for rung in found if rung.name == onednn.NO_LIMIT), None)
+    for rung in found:
+        scoring.rate(rung, bills.get(rung.name, main))
+        if rung.name == "oneDNN":
+            rung.implementation = picked
+    compute = main.floor.compute_s >= main.floor.memory_s
+    ladder = Ladder(
+        op=problem.name,
+        formula=problem.formula,
+        shape=dict(zip(problem.axes, shape, strict=True)),
+        threads=threads,
+        flops=main.work.flops,
+        bytes=main.work.bytes,
+        floor_s=main.floor.time_s,
+        bound="compute" if compute else "memory",
+        level=None if compute else main.floor.level,
+        tolerance=problem.tolerance(shape),
+        best_peer=scoring.compare(found),
+        rungs=found,
+        notes=[*scoring.doubt(found), *_caveats(problem, found)],
+        hardware=hardware,
+    )
+    return Outcome(ladder, users_output)
+
+
+def time_in_turns(entries: Sequence[Entry], rounds: int = ROUNDS) -> None:
+    stage("Timing")
+    timers = {entry: entry.time for entry in entries if not entry.slow}
+    samples = timing.take_turns(timers, rounds=rounds)
+    for entry in entries:
+        if entry.rung.status == "ok":
+            entry.rung.samples = samples.get(entry) or Samples([entry.first_s])
+
+
+def _elements(problem: Problem, shape: Shape) -> int:
+    return sum(map(math.prod, problem.arrays(*shape).values()))
+
+
+def _check_fits(problem: Problem, shape: Shape, processes: int) -> None:
+    floats = COPIES * processes * _elements(problem, shape)
+    if problem.name == "attention":
+        floats += 4 * shape[2] ** 2  # stored scores, and NumPy's
+    if problem.name == "conv":  # the reference and NumPy spell out every window
+        floats += 3 * math.prod(problem.output(shape)) // shape[4] * problem.depth(*shape)
+    if (needed := 4 * floats) > (free := sysinfo.available_memory_bytes()):
+        raise InputError(
+            f"That shape is too large for memory: with its float64 check it needs about {units.size(needed)}, "
+            f"and {units.size(free)} is free. Use a smaller --shape."
+        )
+
+
+def _lessons(bench: Bench) -> Iterator[Entry]:
+    """A naive loop can take an hour on a large shape, and C can't be interrupted. So try it on the default first."""
+    problem = bench.problem
+    growth = _steps(problem, bench.shape) / _steps(problem, problem.default)
+    trial = Bench(problem, problem.default) if growth > 8 and problem.lessons else None
+    for lesson in problem.lessons:
+        if trial:
+            (entry := trial.lesson(lesson)).check()
+            if entry.first_s * growth > PATIENCE_S:
+                entry.rung.status = "skipped"
+                entry.rung.detail = (
+                    f"a call would take about {units.seconds(entry.first_s * growth)}, so it was only checked, "
+                    f"at {'x'.join(map(str, problem.default))}"
+                )
+                yield entry
+                continue
+        yield bench.lesson(lesson)
+
+
+def _steps(problem: Problem, shape: Shape) -> int:
+    """How often the innermost of its plain loops runs."""
+    if problem.name in ("matmul", "linear", "attention"):
+        return math.prod(shape) * (shape[2] if problem.name == "attention" else 1)
+    return _elements(problem, shape)
+
+
+def _instruction_sets(bench: Bench, workers: ExitStack) -> list[onednn.Limited]:
+    stage("Starting oneDNN under each instruction set")
+    entries = []
+    for name, env in onednn.limits():
+        worker = workers.enter_context(Worker(bench.problem, bench.shape, path=None, env=env))
+        entries.append(onednn.Limited(worker, name, SEED, bench.answer))
+    for entry in entries:
+        entry.load()
+    return entries
+
+
+def _caveats(problem: Problem, found: Sequence[Rung]) -> Iterator[str]:
+    if not peers.has_onednn(problem):
+        yield f"oneDNN is left out: this torch has no way to run its {problem.name}."
+    if problem.name == "linear":
+        yield "The errors of bf16 and int8 are those of rounding the weights. Each is checked on its rounded weights."
+    spreads = sorted(rung.samples.spread or 0 for rung in found if rung.time_s)
+    if spreads and spreads[len(spreads) // 2] > NOISY:
+        yield "The machine's speed varied from round to round. Trust the ratios more than the times."

@@ -1,0 +1,76 @@
+"""A contender's progress through a ladder: checked, timed round by round, and perhaps failed on the way."""
+
+import math
+from collections.abc import Callable
+
+from torch import Tensor
+
+from ridgeline import timing
+from ridgeline.ladder import answers
+from ridgeline.ladder.answers import Answer
+from ridgeline.ladder.contenders import Contender
+from ridgeline.ladder.isolation import Failure
+from ridgeline.records import Rung
+
+BURST_S = 0.04
+SLOW_S = 0.25  # a call so long is timed once: more rounds would add minutes, and no insight
+
+
+class Entry:
+    def __init__(self, rung: Rung) -> None:
+        self.rung = rung
+        self.first_s = math.nan
+
+    def _check(self) -> float:
+        """Raises Failure, or returns how long the call took."""
+        raise NotImplementedError
+
+    def _burst(self) -> float:
+        raise NotImplementedError
+
+    def _guarded(self, action: Callable[[], float]) -> float:
+        if self.rung.status == "ok":
+            try:
+                return action()
+            except Failure as failure:
+                self.rung.status, self.rung.detail, self.rung.error = failure.status, failure.detail, failure.error
+        return math.nan
+
+    def check(self) -> None:
+        self.first_s = self._guarded(self._check)
+
+    def time(self) -> float:
+        return self._guarded(self._burst)
+
+    @property
+    def slow(self) -> bool:
+        """Never a peer: the ratios rest on those."""
+        return self.first_s > SLOW_S and self.rung.kind != "peer"
+
+    def _accept(self, answer: Answer, result: Tensor, when: str = "") -> None:
+        verdict = answer.judge(result)
+        if verdict.fault:
+            raise Failure("wrong", when + verdict.fault, verdict.error)
+        self.rung.error = max(self.rung.error or 0, verdict.error or 0)
+
+
+class Local(Entry):
+    """One of ours or a library's, in this process."""
+
+    def __init__(self, rung: Rung, contender: Contender, out: Tensor, answer: Answer, own: Answer | None) -> None:
+        super().__init__(rung)
+        self.contender, self._out, self._answer, self._own = contender, out, answer, own
+
+    def _check(self) -> float:
+        self._out.fill_(math.nan)
+        results = []
+        time_s = timing.once(lambda: results.append(self.contender.run()))
+        timing.settle()
+        result = answers.as_tensor(results[0])
+        self._accept(self._own or self._answer, result)
+        if self._own:  # right for its rounded weights, but the error to show includes the rounding
+            self.rung.error = self._answer.judge(result).error
+        return time_s
+
+    def _burst(self) -> float:
+        return timing.burst(self.contender.run, budget_s=BURST_S)

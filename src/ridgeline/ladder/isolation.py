@@ -1,0 +1,105 @@
+"""A process that runs one contender and answers requests, so that its crash or hang is only a result."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ridgeline import timing
+from ridgeline.ladder.problems import Problem, Shape
+from ridgeline.records.ladder import Status
+
+OUTPUT, LOG = "output.f32", "log.txt"
+LOG_BYTES = 2**16
+START_S = 120.0  # to import torch and compile
+
+
+class Failure(Exception):
+    def __init__(self, status: Status, detail: str, error: float | None = None) -> None:
+        super().__init__(detail)
+        self.status, self.detail, self.error = status, detail, error
+
+
+class Worker:
+    """Requests and replies are lines of JSON on pipes of their own, so whatever the contender prints is harmless."""
+
+    def __init__(self, problem: Problem, shape: Shape, *, path: Path | None, env: Mapping[str, str]) -> None:
+        self._output_shape = problem.output(shape)
+        self._folder = tempfile.TemporaryDirectory(prefix="ridgeline-", ignore_cleanup_errors=True)
+        self._place = Path(self._folder.name)
+        their_requests, self._requests = os.pipe()
+        self._replies, their_replies = os.pipe()
+        self._unread = b""
+        setup = {"op": problem.name, "shape": shape, "threads": torch.get_num_threads(), "folder": str(self._place)}
+        setup |= {"path": path and str(path), "requests": their_requests, "replies": their_replies}
+        with (self._place / LOG).open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "ridgeline.ladder.worker", json.dumps(setup)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, **env},
+                pass_fds=(their_requests, their_replies),
+                start_new_session=True,  # so that whatever it starts ends with it
+            )
+        os.close(their_requests)
+        os.close(their_replies)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self._kill()
+        os.close(self._requests)
+        os.close(self._replies)
+        self._folder.cleanup()
+
+    def _kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def ask(self, timeout_s: float, **request: object) -> dict[str, Any]:
+        with suppress(BrokenPipeError):  # it has ended, and the reading finds out how
+            os.write(self._requests, json.dumps(request).encode() + b"\n")
+        deadline = timing.clock() + timeout_s
+        while b"\n" not in self._unread:
+            if timing.clock() > deadline:
+                self._kill()
+                raise Failure("timed out", f"it was stopped after {timeout_s:g} s")
+            if select.select([self._replies], [], [], 0.5)[0]:
+                if not (data := os.read(self._replies, 2**16)):
+                    raise Failure("crashed", self._ending())
+                self._unread += data
+            elif self._process.poll() is not None:  # a child of its own holds the pipe open
+                raise Failure("crashed", self._ending())
+        line, _, self._unread = self._unread.partition(b"\n")
+        reply: dict[str, Any] = json.loads(line)
+        return reply
+
+    def _ending(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        self._kill()
+        if (status := self._process.returncode) >= 0:
+            return f"it ended the process, with status {status}"
+        return f"it was ended by signal {-status} ({signal.strsignal(-status)})"
+
+    def output(self) -> Tensor:
+        return torch.from_numpy(np.fromfile(self._place / OUTPUT, np.float32)).view(self._output_shape)
+
+    def log(self) -> str:
+        """The start of what it has printed."""
+        with (self._place / LOG).open("rb") as file:
+            return file.read(LOG_BYTES).decode(errors="replace")

@@ -1,0 +1,72 @@
+"""Sets measured rungs against the roof and against the fastest peer."""
+
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ridgeline import timing, units
+from ridgeline.records import Hardware, Rung, Samples, Work
+from ridgeline.roofline.attribution import score
+from ridgeline.roofline.floors import Floor
+from ridgeline.roofline.runner import calls_of
+from ridgeline.trace.capture import Capture
+
+LEEWAY = 1.15  # a ceiling is itself measured, on a machine whose speed wanders
+
+
+class Bill(NamedTuple):
+    work: Work
+    floor: Floor
+
+
+def bill(run: timing.Step, hardware: Hardware) -> Bill:
+    """From the cost model, as a profile of the same call would have it."""
+    capture = Capture()
+    with capture.running(), capture.step():
+        run()
+    scored = score(calls_of(capture, capture.steps()[0]), hardware)
+    pairs = [Bill(item.call.cost, item.floor) for item in scored if item.call.cost and item.floor]
+    return max(pairs, key=lambda pair: pair.floor.time_s)
+
+
+def rate(rung: Rung, owed: Bill) -> None:
+    rung.floor_s = owed.floor.time_s
+    if rung.status == "ok":
+        rung.time_s = rung.samples.median_s
+        rung.flops_per_s, rung.bytes_per_s = owed.work.flops / rung.time_s, owed.work.bytes / rung.time_s
+        rung.roof_share = rung.floor_s / rung.time_s
+
+
+def speedups(ours: Samples, theirs: Samples) -> list[float]:
+    """Round by round, so that drift cancels."""
+    if len(ours.times_s) != len(theirs.times_s):
+        return [theirs.median_s / ours.median_s]
+    return [peer_s / time_s for peer_s, time_s in zip(theirs.times_s, ours.times_s, strict=True)]
+
+
+def compare(rungs: Sequence[Rung]) -> str | None:
+    """Fills in the speed-ups, and returns the name of the peer that they are over."""
+    peers = [rung for rung in rungs if rung.kind == "peer" and rung.time_s]
+    best = min(peers, key=lambda rung: rung.samples.median_s, default=None)
+    for rung in rungs:
+        if best and rung.time_s:
+            rung.speedup = statistics.median(speedups(rung.samples, best.samples))
+    return best.name if best else None
+
+
+def doubt(rungs: Sequence[Rung]) -> list[str]:
+    """Nothing beats the roof. If a trusted kernel seems to, the roof is too low. If only the user's does, it fails."""
+    trusted = max((rung.roof_share or 0 for rung in rungs if rung.kind != "yours"), default=0)
+    for rung in rungs:
+        if rung.kind == "yours" and (rung.roof_share or 0) > LEEWAY * max(1, trusted):
+            rung.status = "above the roof"
+            rung.detail = (
+                f"it took {units.seconds(rung.time_s)}, and this work needs {units.seconds(rung.floor_s)} here. "
+                "Either it skips work, or the ceilings are too low: measure them with ridgeline machine --refresh"
+            )
+    if names := [rung.name for rung in rungs if rung.kind != "yours" and (rung.roof_share or 0) > 1]:
+        return [
+            f"Above the roof: {units.listing(names)}. The machine is faster now than when its ceilings were measured. "
+            "Measure them again with ridgeline machine --refresh."
+        ]
+    return []

@@ -1,0 +1,77 @@
+"""The user's own kernel file: writing a first one, and reading it back."""
+
+import json
+from pathlib import Path
+
+from ridgeline import store
+from ridgeline.errors import InputError
+from ridgeline.ladder.problems import OPS, Problem
+
+LIMIT_BYTES = 16 * 2**20
+CONV = Path(__file__).with_name("conv_starter.c")
+PYTHON = {
+    "matmul": "torch.mm(a, b, out=c)",
+    "linear": "torch.addmm(bias, x, weight.T, out=y)",
+    "softmax": "torch.exp(x - x.amax(-1, keepdim=True), out=y)\n    y /= y.sum(-1, keepdim=True)",
+    "layernorm": "variance, mean = torch.var_mean(x, -1, correction=0, keepdim=True)\n"
+    "    torch.addcmul(bias, (x - mean) / (variance + 1e-5).sqrt(), weight, out=y)",
+    "gelu": "torch.mul(x / 2, 1 + torch.erf(x * 0.5**0.5), out=y)",
+    "gelu-tanh": "torch.mul(x / 2, 1 + torch.tanh((2 / torch.pi) ** 0.5 * (x + 0.044715 * x**3)), out=y)",
+    "attention": "T, D = q.shape[-2:]\n    mask = torch.full((T, T), -torch.inf).triu(1)\n"
+    "    torch.matmul((q @ k.mT / D**0.5 + mask).softmax(-1), v, out=out)",
+    "maxpool": "torch.amax(x.unfold(2, S, S).unfold(3, S, S), (-2, -1), out=y)",
+    "add-relu": "torch.clamp(x + y, min=0, out=out)",
+    "conv": "S = weight.shape[-1]\n"
+    '    y.copy_(torch.einsum("nchwij,fcij->nfhw", x.unfold(2, S, 1).unfold(3, S, 1), weight))',
+}
+
+
+def _check_suffix(path: Path) -> None:
+    if path.suffix.lower() not in (".c", ".py"):
+        raise InputError(f"Can't tell what language {path} is in. End its name in .c or .py.")
+
+
+def write(problem: Problem, path: Path) -> None:
+    """A kernel that is right and slow."""
+    _check_suffix(path)
+    if path.exists() or path.is_symlink():
+        raise InputError(f"{path} exists already. Choose another name, or score it with --mine.")
+    store.write(path, (_python(problem) if path.suffix.lower() == ".py" else _c(problem)).encode())
+
+
+def _c(problem: Problem) -> str:
+    lines = (OPS / problem.lessons[0].source if problem.lessons else CONV).read_text().splitlines(keepends=True)
+    code = next(at for at, line in enumerate(lines) if not line.startswith("//"))
+    return (
+        f"// {problem.formula}\n"
+        f"// Score it with: ridgeline ladder {problem.name} --mine FILE\n"
+        "//\n"
+        "// The arrays are dense and row-major. Write all of the first, and leave the others as they are.\n"
+        "// It is built with -O3 for this CPU, and may include the rungs' own headers: simd.h, exp.h, tile.h and\n"
+        "// team.h, whose team_run(threads, function, argument) runs a function on each of `threads` threads.\n"
+    ) + "".join(lines[code:])
+
+
+def _python(problem: Problem) -> str:
+    *inputs, output = problem.arrays(*problem.default)
+    parameters = ", ".join([output, *inputs, *(["S"] if problem.name == "maxpool" else [])])
+    return (
+        f'"""{problem.formula}\n\n'
+        f"Score it with: ridgeline ladder {problem.name} --mine FILE\n\n"
+        f"The arrays are dense float32 tensors, and .numpy() views one for NumPy. Fill `{output}`, or return the\n"
+        'result. Leave the inputs as they are.\n"""\n\n'
+        f"import torch\n\n\ndef {problem.symbol}({parameters}):\n    {PYTHON[problem.name]}\n"
+    )
+
+
+def read(path: Path) -> bytes:
+    """With no byte-order mark, and as UTF-8 if it was UTF-16. Any other encoding is the compiler's business."""
+    _check_suffix(path)
+    try:
+        with path.open("rb") as file:
+            data = file.read(LIMIT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}. For a file to start from, use --new.") from None
+    if len(data) <= LIMIT_BYTES and data.strip() and json.detect_encoding(data) == "utf-8":
+        return data
+    return store.read_text_bytes(path, LIMIT_BYTES)

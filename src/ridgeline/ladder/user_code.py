@@ -1,0 +1,54 @@
+"""Turns the user's file into a call. Only a worker process does this."""
+
+import json
+import sys
+import types
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from torch import Tensor
+
+from ridgeline import native
+from ridgeline.errors import InputError
+from ridgeline.kernels import rungs
+from ridgeline.ladder import answers, starter
+from ridgeline.ladder.contenders import c_call
+from ridgeline.ladder.problems import Problem, Shape
+
+
+def load(
+    path: Path, folder: Path, problem: Problem, shape: Shape, given: Sequence[Tensor], out: Tensor
+) -> Callable[[], object]:
+    missing = InputError(
+        f"{path.name} has no function named {problem.symbol}. "
+        f"For a file that shows what is expected, run: ridgeline ladder {problem.name} --new start{path.suffix}"
+    )
+    if path.suffix.lower() == ".py":
+        if not callable(function := getattr(_import(path), problem.symbol, None)):
+            raise missing
+        return partial(function, out, *given, *answers.scalars(problem, shape))
+    library = _compile(path, folder)
+    if not hasattr(library.c, problem.symbol):
+        raise missing
+    return c_call(library, problem, shape, given, out)
+
+
+def _import(path: Path) -> types.ModuleType:
+    module = sys.modules["mine"] = types.ModuleType("mine")
+    module.__file__ = str(path)
+    sys.path.insert(0, str(path.parent))
+    exec(compile(starter.read(path), path, "exec"), module.__dict__)
+    return module
+
+
+def _compile(path: Path, folder: Path) -> native.Library:
+    """From a copy, which is UTF-8 whatever the original is. Never cached, since it may include anything."""
+    copy = folder / "mine.c"
+    copy.write_bytes(f"#line 1 {json.dumps(str(path), ensure_ascii=False)}\n".encode() + starter.read(path))
+    try:
+        return native.load(copy, include=[rungs.INCLUDE, path.parent], folder=folder)
+    except native.BuildError as error:
+        refusal = InputError(f"{path.name} doesn't build. Fix what the compiler reports above.")
+        refusal.add_note("".join(getattr(error, "__notes__", ())) or str(error.__cause__ or error))
+        raise refusal from None

@@ -1,0 +1,59 @@
+"""Scores the user's kernel. Every answer is judged here, against inputs that the kernel has never seen."""
+
+import secrets
+from pathlib import Path
+from typing import Any
+
+from ridgeline import progress
+from ridgeline.errors import InputError
+from ridgeline.ladder import answers
+from ridgeline.ladder.entries import BURST_S, Entry
+from ridgeline.ladder.isolation import START_S, Failure, Worker
+from ridgeline.ladder.problems import Problem, Shape
+from ridgeline.records import Rung
+
+TIMED = "it passed alone, but not when timed on changing inputs, as a kernel that reuses an answer would: "
+
+
+class Yours(Entry):
+    def __init__(self, worker: Worker, path: Path, problem: Problem, shape: Shape, timeout_s: float) -> None:
+        super().__init__(Rung(name=path.name, kind="yours"))
+        self._worker, self._problem, self._shape, self._timeout_s = worker, problem, shape, timeout_s
+        self.output = ""  # the compiler's messages or a traceback, which hold paths and so stay out of the record
+
+    def load(self) -> None:
+        """Raises InputError for a file that can't be scored at all."""
+        progress.stage(f"Loading {self.rung.name}")
+        self._guarded(lambda: len(self._ask(START_S)))
+
+    def _ask(self, timeout_s: float, **request: object) -> dict[str, Any]:
+        reply = self._worker.ask(timeout_s, **request)
+        self.output = reply.get("output", "")
+        if "refused" in reply:
+            refusal = InputError(reply["refused"])
+            refusal.add_note(self.output)
+            raise refusal
+        if "raised" in reply:
+            raise Failure("raised", reply["raised"].partition(":")[0])
+        return reply
+
+    def _attempt(self, budget_s: float, when: str) -> float:
+        seed = secrets.randbits(63)
+        reply = self._ask(self._timeout_s * (2 if budget_s else 1), seed=seed, budget_s=budget_s)
+        if reply["fault"]:
+            raise Failure("wrong", reply["fault"])
+        first, *rest = answers.inputs(self._problem, self._shape, seed)
+        answer = answers.Answer(self._problem, self._shape, [first.roll(-reply["turn"]), *rest])
+        self._accept(answer, self._worker.output(), when)
+        return float(reply["time_s"])
+
+    def _check(self) -> float:
+        """Twice: the first call may compile or allocate, and the second shows an answer that was kept."""
+        self._attempt(0, "")
+        return self._attempt(0, "it was right once, but not on new inputs in the same arrays: ")
+
+    def _burst(self) -> float:
+        return self._attempt(BURST_S, TIMED)
+
+    def check_again(self) -> None:
+        self._guarded(lambda: self._attempt(0, "after the timing, on new inputs, "))
