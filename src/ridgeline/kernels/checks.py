@@ -12,8 +12,7 @@ from ridgeline.errors import InputError
 FLOAT_BYTES = 4
 
 
-def floats(op: str, name: str, value: object, axes: str | None = None) -> None:
-    """`axes` names them, as in "M, K". A first axis of "..." stands for any number."""
+def floats(op: str, name: str, value: object, axes: Sequence[str] = ()) -> None:
     if not isinstance(value, Tensor):
         raise InputError(f"{op}: {name} must be a torch tensor, not {type(value).__name__}.")
     if value.dtype != torch.float32:
@@ -22,8 +21,14 @@ def floats(op: str, name: str, value: object, axes: str | None = None) -> None:
         raise InputError(f"{op}: {name} must be on the CPU device, not on {value.device}. Move it with .cpu().")
     if value.layout != torch.strided or value.is_nested:
         raise InputError(f"{op}: {name} must be a dense tensor, not a sparse, nested or oneDNN one.")
-    if axes and (value.ndim < 1 if axes[0] == "." else value.ndim != axes.count(",") + 1):
-        raise InputError(f"{op}: {name} must have the shape [{axes}], not {list(value.shape)}.")
+    if axes and value.ndim != len(axes):
+        raise InputError(f"{op}: {name} must have the shape [{', '.join(axes)}], not {list(value.shape)}.")
+
+
+def rows(op: str, x: Tensor) -> None:
+    floats(op, "x", x)
+    if x.ndim == 0:
+        raise InputError(f"{op}: x must have a shape with at least one axis, and not be a scalar.")
 
 
 def shaped(op: str, name: str, value: Tensor, shape: Sequence[int]) -> None:
@@ -56,10 +61,10 @@ def _shares_memory(a: Tensor, b: Tensor) -> bool:
         return True
 
 
-def apart(op: str, out: Tensor, inputs: Sequence[object]) -> None:
+def apart(op: str, out: Tensor, inputs: Sequence[Tensor | None]) -> None:
     start, end = _span(out)
     for value in inputs:
-        if isinstance(value, Tensor):
+        if value is not None:
             first, last = _span(value)
             if first < end and start < last and _shares_memory(out, value):
                 raise InputError(f"{op}: out overlaps an input. Give it memory of its own, or leave it out.")

@@ -1,60 +1,83 @@
-"""Makes a C kernel a torch operator, so that the profiler and torch.compile see it."""
+"""Makes a C kernel a torch operator, so that the profiler, autograd and torch.compile see it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _increment_version, _is_tracing, _len_torch_dispatch_stack
+from torch.autograd import _profiler_enabled
+from torch.compiler import is_compiling
 
 from ridgeline.errors import InputError
 from ridgeline.kernels import checks
 
 _LIBRARY = torch.library.Library("ridgeline", "FRAGMENT")
+_PLAIN = (Tensor, torch.nn.Parameter)
+Inputs = Sequence[Tensor | None]
 
 
 class Kernel:
-    """`run(*arguments, out)` fills a dense `out` that has elements. `reference(*arguments)` is the same in torch."""
+    """Its parameters are tensors, then scalars.
+
+    `run(*parameters, out)` fills a dense `out` that has elements. `reference(*parameters)` is the same in torch.
+    """
 
     def __init__(self, name: str, parameters: str, run: Callable[..., None], reference: Callable[..., Tensor]) -> None:
         self.name, self.reference, self._run = name, reference, run
+        count = parameters.count("Tensor")
         _LIBRARY.define(f"{name}({parameters}, Tensor(a!) out) -> ()")
-        _LIBRARY.impl(name, self._fill, "CPU")
-        _LIBRARY.impl(name, lambda *arguments: None, "Meta")
+        _LIBRARY.impl(name, lambda *given: self._fill(given[-1], given[:count], given[count:-1]), "CPU")
+        _LIBRARY.impl(name, lambda *given: None, "Meta")
         _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
         self.operator = getattr(torch.ops.ridgeline, name).default
 
-    def __call__(self, shape: Sequence[int], out: Tensor | None, *arguments: Any) -> Tensor:
-        """The first argument is a tensor. All have been checked."""
+    def __call__(self, shape: Sequence[int], out: Tensor | None, inputs: Any, *scalars: object) -> Tensor:
+        """The inputs have been checked, and the first isn't None."""
         if out is not None:
             checks.shaped(self.name, "out", out, shape)
-        if torch.is_grad_enabled() and _wants_gradient(out, *arguments):
+        if torch.is_grad_enabled() and _wants_gradient((out, *inputs)):
             if out is not None:
                 raise InputError(f"{self.name}: out= can't record gradients. Leave it out, or use torch.no_grad().")
             # Views, because torch.compile can't trace a function that is given one tensor twice.
-            views = [value.view_as(value) if isinstance(value, Tensor) else value for value in arguments]
-            return _Recorded.apply(self, shape, *views)  # type: ignore[no-any-return, no-untyped-call]
+            views = [None if t is None else t.view_as(t) for t in inputs]
+            return _Recorded.apply(self, shape, scalars, *views)  # type: ignore[no-any-return, no-untyped-call]
+        compiling = is_compiling()
         if out is None:
-            out = arguments[0].new_empty(shape)
-        elif not torch.compiler.is_compiling():
-            torch.autograd.graph.increment_version(out)  # autograd may have saved it
-        self.operator(*arguments, out)
+            out = inputs[0].new_empty(shape)
+        elif not compiling:
+            _increment_version((out,))  # autograd may have saved it
+        # torch's dispatcher costs as much as a small kernel. It is needed only when something is watching.
+        if compiling or _watched((out, *inputs)):
+            self.operator(*inputs, *scalars, out)
+        else:
+            self._fill(out, inputs, scalars)
         return out
 
-    def _fill(self, *arguments: Any) -> None:
-        out, inputs = arguments[-1], arguments[:-1]
-        if out.numel() == 0:
+    def _fill(self, out: Tensor, inputs: Inputs, scalars: Sequence[object]) -> None:
+        if not out.nbytes:
             return
         checks.apart(self.name, out, inputs)
         if checks.is_dense(out):
-            self._run(*arguments)
+            self._run(*inputs, *scalars, out)
         else:
-            self._run(*inputs, result := out.new_empty(out.shape))
+            self._run(*inputs, *scalars, result := out.new_empty(out.shape))
             out.detach().copy_(result)
 
 
-def _wants_gradient(*values: object) -> bool:
-    for value in values:  # noqa: SIM110  # a generator would cost as much as a small kernel
-        if isinstance(value, Tensor) and value.requires_grad:
+def _wants_gradient(tensors: Inputs) -> bool:
+    for t in tensors:  # noqa: SIM110  # twice as fast as a generator
+        if t is not None and t.requires_grad:
+            return True
+    return False
+
+
+def _watched(tensors: Inputs) -> bool:
+    """By a profiler, a tracer or a transform, or through a tensor that isn't just the floats at its address."""
+    if _profiler_enabled() or _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing():
+        return True
+    for t in tensors:  # noqa: SIM110
+        if t is not None and (type(t) not in _PLAIN or t.is_neg()):
             return True
     return False
 
@@ -63,20 +86,22 @@ class _Recorded(torch.autograd.Function):
     """The forward pass is ours. The backward pass is torch's, through the reference."""
 
     @staticmethod
-    def forward(ctx: Any, kernel: Kernel, shape: Sequence[int], *arguments: Any) -> Tensor:
-        ctx.kernel = kernel
-        ctx.constants = [None if _wants_gradient(value) else value for value in arguments]
-        ctx.places = [at for at, value in enumerate(arguments) if _wants_gradient(value)]
-        ctx.save_for_backward(*(arguments[at] for at in ctx.places))
-        out: Tensor = arguments[0].new_empty(shape)
-        kernel.operator(*arguments, out)
+    def forward(ctx: Any, kernel: Kernel, shape: Sequence[int], scalars: Sequence[object], *inputs: Any) -> Tensor:
+        ctx.kernel, ctx.scalars = kernel, scalars
+        ctx.places = [at for at, t in enumerate(inputs) if t is not None and t.requires_grad]
+        ctx.save_for_backward(*inputs)
+        out: Tensor = inputs[0].new_empty(shape)
+        kernel.operator(*inputs, *scalars, out)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        inputs = ctx.saved_tensors
+
         def of_variables(*variables: Tensor) -> Any:
             given = dict(zip(ctx.places, variables, strict=True))
-            return ctx.kernel.reference(*(given.get(at, value) for at, value in enumerate(ctx.constants)))
+            return ctx.kernel.reference(*(given.get(at, t) for at, t in enumerate(inputs)), *ctx.scalars)
 
-        grads = dict(zip(ctx.places, torch.func.vjp(of_variables, *ctx.saved_tensors)[1](grad), strict=True))
-        return None, None, *(grads.get(at) for at in range(len(ctx.constants)))
+        pull_back = torch.func.vjp(of_variables, *(inputs[at] for at in ctx.places))[1]
+        grads = dict(zip(ctx.places, pull_back(grad), strict=True))
+        return None, None, None, *(grads.get(at) for at in range(len(inputs)))

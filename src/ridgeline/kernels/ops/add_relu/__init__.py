@@ -24,4 +24,4 @@ def add_relu(x: Tensor, y: Tensor, *, out: Tensor | None = None) -> Tensor:
     """relu(x + y) in one pass. The two have the same shape."""
     checks.floats("add_relu", "x", x)
     checks.shaped("add_relu", "y", y, x.shape)
-    return _KERNEL(x.shape, out, x, y)
+    return _KERNEL(x.shape, out, (x, y))

@@ -45,7 +45,7 @@ def attention(
     As in torch, `causal` lets query i see keys 0 to i, and `scale` is 1 / sqrt(D) unless given.
     """
     for name, value in (("q", q), ("k", k), ("v", v)):
-        checks.floats("attention", name, value, "B, H, T, D")
+        checks.floats("attention", name, value, ("B", "H", "T", "D"))
     (B, H, T, D), Hkv = q.shape, k.shape[1]
     if k.shape[0] != B or k.shape[3] != D or v.shape[:3] != k.shape[:3]:
         raise InputError(
@@ -59,4 +59,4 @@ def attention(
     if not isinstance(causal, int):
         raise InputError(f"attention: causal must be True or False, not a {type(causal).__name__}.")
     scale = None if scale is None else checks.number("attention", "scale", scale)
-    return _KERNEL((B, H, T, v.shape[3]), out, q, k, v, bool(causal), scale)
+    return _KERNEL((B, H, T, v.shape[3]), out, (q, k, v), bool(causal), scale)

@@ -13,15 +13,7 @@
 #include "tile.h"
 #include "transpose.h"
 
-#ifndef KEYS
-#define KEYS 192
-#endif
-#ifndef PF
-#define PF 1
-#endif
-#ifndef ST
-#define ST 4
-#endif
+enum { KEYS = 192, STEPS = 4 };  // keys to a block, and steps to a turn of the inner loop
 
 struct heads {  // [B, H, T, D], with any strides but the last
     const float *at;
@@ -46,8 +38,8 @@ INLINE void accumulate(vec sums[][NV], const int rows, const float *a, int64_t a
                        int64_t depth) {
     vec row[NV];
     int64_t k = 0;
-    ROLLED for (; k + ST <= depth; k += ST) {
-        UNROLL for (int step = 0; step < ST; step++) {
+    ROLLED for (; k + STEPS <= depth; k += STEPS) {
+        UNROLL for (int step = 0; step < STEPS; step++) {
             load_row(row, b + (k + step) * NR);
             outer_product(sums, rows, a + (k + step) * a_step, a_row, row);
         }
@@ -107,6 +99,19 @@ INLINE void online_softmax(float *scores, int64_t keys, const vec old_peak[NV], 
     UNROLL for (int j = 0; j < NV; j++) total[j] += sums[j];
 }
 
+// Fetches some of this task's rows of the output, and of the rows of Q, K and V that the next task adds.
+INLINE void fetch_ahead(const struct job *job, int64_t b, int64_t h, int64_t first, int64_t row, int64_t end) {
+    const float *q = row_of(job->q, b, h, 0), *out = job->out + (b * job->H + h) * job->Tq * job->Dv;
+    const float *k = row_of(job->k, b, h / job->group, 0), *v = row_of(job->v, b, h / job->group, 0);
+    for (int64_t t = first + row; t < first + end; t++)
+        for (int64_t d = 0; d < job->D; d += LINE) {
+            prefetch_l2(q, ((t + NR) * job->q.row + d) * sizeof(float));
+            prefetch_l2(k, ((t + NR) * job->k.row + d) * sizeof(float));
+            prefetch_l2(v, ((t + NR) * job->v.row + d) * sizeof(float));
+            prefetch_l2(out, (t * job->Dv + d) * sizeof(float));
+        }
+}
+
 static void query_block(void *shared, int64_t task, int rank) {
     (void)rank;
     struct job *job = shared;
@@ -139,12 +144,7 @@ static void query_block(void *shared, int64_t task, int rank) {
         const float *v = row_of(job->v, b, h / job->group, start);
         for (int64_t d = 0, rows; d < Dv; d += rows) {
             rows = next_rows(Dv - d);
-            if (PF && start == 0) for (int r = d * NR / Dv; r < (d + rows) * NR / Dv; r++) for (int64_t at = 0; at < D; at += LINE) {
-               prefetch_l2(row_of(job->q, b, h, first), ((NR + r) * job->q.row + at) * 4);
-               prefetch_l2(row_of(job->k, b, h / job->group, 0), ((first + NR + r) * job->k.row + at) * 4);
-               prefetch_l2(row_of(job->v, b, h / job->group, 0), ((first + NR + r) * job->v.row + at) * 4);
-               if (PF == 2) prefetch_l2(job->out + ((b * job->H + h) * job->Tq + first) * Dv, (r * Dv + at) * 4);
-            }
+            if (start == 0) fetch_ahead(job, b, h, first, d * NR / Dv, (d + rows) * NR / Dv);
             FOR_HEIGHT(rows, value_tile, mixed + d * NR, shrink, v + d, job->v.row, scores, keys);
         }
     }

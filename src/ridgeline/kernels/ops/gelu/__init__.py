@@ -26,4 +26,4 @@ def gelu(x: Tensor, approximate: str = "none", *, out: Tensor | None = None) -> 
     checks.floats("gelu", "x", x)
     if approximate not in ("none", "tanh"):
         raise InputError(f'gelu: approximate must be "none" or "tanh", not {approximate!r:.40}.')
-    return _KERNEL(x.shape, out, x, approximate == "tanh")
+    return _KERNEL(x.shape, out, (x,), approximate == "tanh")

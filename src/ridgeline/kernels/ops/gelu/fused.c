@@ -2,9 +2,8 @@
 #include "formulas.h"
 #include "tasks.h"
 
-#ifndef WAYS
-#define WAYS 4
-#endif
+enum { WAYS = 4 };
+
 struct job {
     float *y;
     const float *x;
@@ -32,8 +31,8 @@ INLINE void sweep(const bool tanh_form, const struct job job, int64_t i, int64_t
     }
 }
 
-static void erf_sweep(const void *job, int64_t first, int64_t end) { sweep(false, *(const struct job *)job, first, end); }
-static void tanh_sweep(const void *job, int64_t first, int64_t end) { sweep(true, *(const struct job *)job, first, end); }
+static void erf_sweep(const void *job, int64_t i, int64_t end) { sweep(false, *(const struct job *)job, i, end); }
+static void tanh_sweep(const void *job, int64_t i, int64_t end) { sweep(true, *(const struct job *)job, i, end); }
 
 void gelu(float *y, const float *x, int64_t count, int tanh_form, int threads) {
     run_rows(threads, count, 1, tanh_form ? tanh_sweep : erf_sweep, &(struct job){y, x});

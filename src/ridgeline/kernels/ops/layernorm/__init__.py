@@ -27,8 +27,8 @@ def layernorm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float = 1e-5, *, out: Tensor | None = None
 ) -> Tensor:
     """Over the last axis. Either of `weight` and `bias` may be None."""
-    checks.floats("layernorm", "x", x, "..., C")
+    checks.rows("layernorm", x)
     for name, vector in (("weight", weight), ("bias", bias)):
         if vector is not None:
             checks.shaped("layernorm", name, vector, (x.shape[-1],))
-    return _KERNEL(x.shape, out, x, weight, bias, checks.number("layernorm", "eps", eps, least=0))
+    return _KERNEL(x.shape, out, (x, weight, bias), checks.number("layernorm", "eps", eps, least=0))

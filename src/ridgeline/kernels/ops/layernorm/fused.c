@@ -53,12 +53,7 @@ static void normalise_rows(const void *shared, int64_t first, int64_t end) {
 
         int64_t i = 0;
         for (; i + LINE <= C; i += LINE) {
-#ifndef NOPF
             prefetch(x + i, least(C, 2048) * sizeof(float));
-#endif
-#ifdef PFY
-            __builtin_prefetch(y + i + PFY, 1);
-#endif
             UNROLL for (int lane = 0; lane < LINE; lane += LANES) {
                 const int64_t at = i + lane;
                 store(y + at, ((load(x + at) - guess) * scale + shift) * load(job.weight + at) + load(job.bias + at));

@@ -44,7 +44,7 @@ _KERNEL = Kernel("linear", "Tensor x, Tensor panels, Tensor? scales, Tensor? bia
 
 def linear(x: Tensor, weight: packing.Packed, bias: Tensor | None = None, *, out: Tensor | None = None) -> Tensor:
     """x [..., in] times a weight from `pack`, plus the bias."""
-    checks.floats("linear", "x", x, "..., in")
+    checks.rows("linear", x)
     if not isinstance(weight, packing.Packed):
         raise InputError(f"linear: weight must come from kernels.pack(weight), and not be a {type(weight).__name__}.")
     (N, K), shape = weight.shape, x.shape
@@ -52,4 +52,4 @@ def linear(x: Tensor, weight: packing.Packed, bias: Tensor | None = None, *, out
         raise InputError(f"linear: x has the shape {list(shape)}, but a {[N, K]} weight needs {K} in its last axis.")
     if bias is not None:
         checks.shaped("linear", "bias", bias, (N,))
-    return _KERNEL((*shape[:-1], N), out, x, weight._panels, weight._scales, bias, N)
+    return _KERNEL((*shape[:-1], N), out, (x, weight._panels, weight._scales, bias), N)

@@ -54,7 +54,7 @@ def panel_columns(dtype: torch.dtype) -> int:
 
 def pack(weight: Tensor, dtype: torch.dtype | str = torch.float32) -> Packed:
     """Copies an [out, in] weight for `linear`, as float32, bfloat16, or int8 with a scale for each output."""
-    checks.floats("pack", "weight", weight, "out, in")
+    checks.floats("pack", "weight", weight, ("out", "in"))
     stored = next((known for known, name in FORMATS.items() if dtype in (known, name, str(known)[6:])), None)
     if stored is None:
         raise InputError(f"pack: dtype must be torch.float32, torch.bfloat16 or torch.int8, not {dtype!r:.40}.")

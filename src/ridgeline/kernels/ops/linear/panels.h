@@ -8,31 +8,13 @@
 #include "tile.h"
 
 enum { STEP_BYTES = NR * sizeof(weight) };
-#ifndef AHEAD
-#define AHEAD 1024
-#endif
-#ifndef P1
-#define P1 4
-#endif
-#ifndef PFN
-#define PFN prefetch
-#endif
-#ifndef BIGP
-#define BIGP 4
-#endif
-#ifndef SMALLX
-#define SMALLX 65536
-#endif
-#ifndef PFW
-#define PFW 1
-#endif
 
 struct job {
     float *y;
     const float *x, *scales, *bias;  // the last two have one for each column, or are NULL
     const weight *w;
     int64_t M, N, K, panels;
-    int64_t height, width;             // many rows: a task's rows and panels
+    int64_t height;                    // many rows: how many a task takes through its panel
     int64_t copied_top[MOST_THREADS];  // and which rows of x each thread's scratch holds
     int status;
 };
@@ -67,7 +49,7 @@ INLINE void finish(const struct job *job, vec sums[][NV], const int rows, int64_
 
 // One row has too few sums to hide a multiply-add's latency, so it takes several panels at once. They lie
 // far apart, and each is followed by the next task's: that makes long streams, which keep more misses in flight.
-INLINE int streams_for(int rows) { return rows == 1 ? P1 : rows <= 3 ? 2 : 1; }
+INLINE int streams_for(int rows) { return rows == 1 ? 4 : rows <= 3 ? 2 : 1; }
 
 INLINE void stream(const int rows, const struct job *job, int64_t task) {
     const int streams = streams_for(rows);
@@ -80,8 +62,8 @@ INLINE void stream(const int rows, const struct job *job, int64_t task) {
     enum { STEPS = STEP_BYTES < LINE_BYTES ? LINE_BYTES / STEP_BYTES : 1 };  // at least a cache line's worth
     int64_t k = 0;
     for (; k + STEPS <= K; k += STEPS) {
-        UNROLL for (int s = 0; s < streams; s++) {
-            UNROLL for (int at = 0; at < STEP_BYTES; at += LINE_BYTES) if (AHEAD) PFN(w[s] + k * NR, AHEAD + at);
+        if (streams == 1) {  // the core follows several streams best by itself, but needs help with one
+            UNROLL for (int at = 0; at < STEP_BYTES; at += LINE_BYTES) prefetch(w[0] + k * NR, 1024 + at);
         }
         UNROLL for (int step = 0; step < STEPS; step++) {
             UNROLL for (int s = 0; s < streams; s++) {
@@ -107,16 +89,17 @@ static void few_rows(void *shared, int64_t task, int rank) {
     FOR_HEIGHT(job->M, stream, job, task);
 }
 
-// ---- More rows: strips of x pass over a block of panels in L2 ----
+// ---- More rows: strips of x pass over a panel in L2 ----
 
 enum { KC = 768, X_ROW = KC + LINE };  // x is copied in slices KC deep, whose rows are a constant apart
+enum { X_FLOATS = 1 << 18 };           // and a thread holds about this much of it at a time
 
 struct tile {
     const float *x;
     const weight *w;
     int64_t i, panel, depth;
     bool add;
-    int64_t x_ahead, x_pace, w_ahead, w_pace;  // in bytes: where to start fetching, and how much each turn
+    int64_t w_ahead, w_pace;  // in bytes: where to start fetching weights, and how many each turn
 };
 
 INLINE void steps(const int count, vec sums[][NV], const int rows, const float *x, const weight *w) {
@@ -135,14 +118,13 @@ INLINE void multiply_tile(const int rows, const struct job *job, struct tile t) 
     const weight *w = t.w;
     const int64_t turns = t.depth / TURN;
     ROLLED for (int64_t turn = 0; turn < turns; turn++, x += TURN, w += TURN * NR) {
-        prefetch_l2(t.x, t.x_ahead);
-        t.x_ahead += t.x_pace;
-        if (PFW) prefetch_l2(t.w, t.w_ahead);
-        if (PFW && t.w_pace > LINE_BYTES) {
+        prefetch_l2(t.x, rows * X_ROW * sizeof(float) + turn * LINE_BYTES);  // the start of the next strip
+        prefetch_l2(t.w, t.w_ahead);
+        if (t.w_pace > LINE_BYTES) {
             UNROLL for (int line = 1; line < W_LINES; line++) prefetch_l2(t.w, t.w_ahead + line * LINE_BYTES);
         }
         t.w_ahead += t.w_pace;
-        if (turn % 8 == 0 && turn < 8 * rows) prefetch_l2(y, (turn / 8 * job->N + NR - 1) * 4);
+        if (turn % 8 == 0 && turn < 8 * rows) prefetch_l2(y, (turn / 8 * job->N + NR - 1) * sizeof(float));
         steps(TURN, sums, rows, x, w);
     }
     ROLLED for (; x < t.x + t.depth; x++, w += NR) steps(1, sums, rows, x, w);
@@ -151,32 +133,26 @@ INLINE void multiply_tile(const int rows, const struct job *job, struct tile t) 
 
 static void many_rows(void *shared, int64_t task, int rank) {
     struct job *job = shared;
-    const int64_t K = job->K, kc = even_part(K, KC, TURN), across = ceil_div(job->panels, job->width);
-    const int64_t top = task / across * job->height, height = least(job->height, job->M - top);
-    const int64_t first = task % across * job->width, width = least(job->width, job->panels - first);
-    float *slices = scratch(ceil_div(K, kc) * job->height * X_ROW, &job->status), *slice = slices;
-    if (!slices) return;
+    const int64_t K = job->K, kc = even_part(K, KC, TURN), panel = task % job->panels;
+    const int64_t top = task / job->panels * job->height, height = least(job->height, job->M - top);
+    float *slice = scratch(ceil_div(K, kc) * job->height * X_ROW, &job->status);
+    if (!slice) return;
     const bool copied = job->copied_top[rank] == top;
     job->copied_top[rank] = top;
 
     for (int64_t k = 0; k < K; k += kc, slice += height * X_ROW) {
-        const int64_t depth = least(kc, K - k), strips = ceil_div(height, MR), turns = most(1, depth / TURN);
-        // Each tile fetches its share of the weights that follow its own: the next slice, or the next task's first.
-        const int64_t w_next = (k + kc < K ? kc : width * K - k) * STEP_BYTES;
-        const int64_t w_pace = ceil_div(TURN * STEP_BYTES, strips), x_pace = least(LINE_BYTES, ceil_div(MR * X_ROW * sizeof(float), width * turns));
+        const int64_t depth = least(kc, K - k), pace = ceil_div(TURN * STEP_BYTES, ceil_div(height, MR));
         for (int64_t i = 0, rows, strip = 0; i < height; i += rows, strip++) {
             rows = next_rows(height - i);
             for (int64_t row = i; !copied && row < i + rows; row++)
                 memcpy(slice + row * X_ROW, job->x + (top + row) * K + k, depth * sizeof(float));
-            for (int64_t p = 0; p < width; p++) {
-                const struct tile tile = {
-                    .x = slice + i * X_ROW, .w = job->w + ((first + p) * K + k) * NR,
-                    .i = top + i, .panel = first + p, .depth = depth, .add = k > 0,
-                    .x_ahead = rows * X_ROW * sizeof(float) + p * turns * x_pace, .x_pace = x_pace,
-                    .w_ahead = w_next + strip * turns * w_pace, .w_pace = w_pace,
-                };
-                FOR_HEIGHT(rows, multiply_tile, job, tile);
-            }
+            // Each strip fetches its share of the weights that follow these: the next slice, or the next task's.
+            const struct tile tile = {
+                .x = slice + i * X_ROW, .w = job->w + (panel * K + k) * NR, .i = top + i, .panel = panel,
+                .depth = depth, .add = k > 0, .w_ahead = depth * STEP_BYTES + strip * (depth / TURN) * pace,
+                .w_pace = pace,
+            };
+            FOR_HEIGHT(rows, multiply_tile, job, tile);
         }
     }
 }
@@ -193,11 +169,10 @@ int linear(float *y, const float *x, const weight *w, const float *scales, const
         run_tasks(threads, ceil_div(job.panels, streams_for(M)), few_rows, &job);
         return 0;
     }
-    job.height = even_part(M, most(MR, (1 << 19) / most(K, KC)), 1);  // 2 MB of x a thread
-    job.width = job.height * K <= SMALLX ? 1 : BIGP;
-    const int64_t across = ceil_div(job.panels, job.width);
-    if (across < 4 * threads) job.height = even_part(M, most(2 * MR, least(job.height, M * across / (4 * threads))), 1);
+    int64_t limit = most(4 * MR, X_FLOATS / most(K, KC));
+    if (job.panels < 4 * threads) limit = least(limit, most(2 * MR, M * job.panels / (4 * threads)));  // more tasks
+    job.height = even_part(M, limit, 1);
     for (int rank = 0; rank < least(threads, MOST_THREADS); rank++) job.copied_top[rank] = -1;
-    run_tasks(threads, ceil_div(M, job.height) * across, many_rows, &job);
+    run_tasks(threads, ceil_div(M, job.height) * job.panels, many_rows, &job);
     return job.status;
 }

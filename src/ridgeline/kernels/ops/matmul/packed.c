@@ -13,9 +13,6 @@
 enum { KC = NR > 16 ? 384 : 512, NC = NR > 16 ? 384 : 128, MC = 2048 };
 // A constant, so one register addresses all of a strip's rows. The extra line puts each in another cache set.
 enum { A_ROW = KC + LINE };
-#ifndef NARROW
-#define NARROW 512
-#endif
 
 struct matrix {
     const float *at;
@@ -153,7 +150,7 @@ static void divide(struct job *job, int threads) {
     }
     const int64_t share = ceil_div(job->N, threads / down);
     job->height = even_part(ceil_div(job->M, down), MC, 1);
-    job->width = even_part(share, threads > 1 ? NARROW : 4096, NR);  // narrow parts leave some for idle threads to take
+    job->width = even_part(share, threads > 1 ? 1024 : 4096, NR);  // narrow parts leave some for idle threads to take
 }
 
 int matmul(float *c, const float *a, int64_t a_row, int64_t a_column, const float *b, int64_t b_row,

@@ -22,5 +22,5 @@ _KERNEL = Kernel("softmax", "Tensor x", _run, reference)
 
 def softmax(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Over the last axis. As in torch, -inf gives 0, and a row of nothing else gives NaN."""
-    checks.floats("softmax", "x", x, "..., C")
-    return _KERNEL(x.shape, out, x)
+    checks.rows("softmax", x)
+    return _KERNEL(x.shape, out, (x,))
