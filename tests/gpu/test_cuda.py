@@ -7,6 +7,8 @@ import torch
 from torch import nn
 
 import ridgeline
+from ridgeline.hardware.gpu import measure_gpu
+from ridgeline.hardware.machine import CRAMPED
 from ridgeline.records import BETWEEN_OPS
 from ridgeline.trace import cupti
 
@@ -48,6 +50,16 @@ def test_machine_has_a_ceiling_at_or_above_each_matmul(cli):
     assert all(gpu["peak_flops"][dtype] >= rate["flops"] for dtype, rate in gpu["matmul"].items())
     assert gpu["bandwidth"]["L2"] > gpu["bandwidth"]["DRAM"]
     assert "Peak bf16" in cli("machine", "--device", "cuda").stdout
+
+
+def test_ceilings_from_a_nearly_full_gpu_are_measured_again(monkeypatch, tmp_path):
+    monkeypatch.setenv("RIDGELINE_CACHE", str(tmp_path))
+    torch.cuda.empty_cache()
+    ballast = torch.empty(torch.cuda.mem_get_info()[0] - 2**29, dtype=torch.uint8, device="cuda")
+    with pytest.warns(ridgeline.RidgelineWarning, match="nearly full"):
+        assert CRAMPED in measure_gpu("cuda").notes
+    del ballast
+    assert CRAMPED not in measure_gpu("cuda").notes
 
 
 def test_a_training_step_has_all_its_kernels_and_work(model, x):
@@ -136,6 +148,7 @@ def test_a_copy_from_the_host_is_a_transfer():
     profile = ridgeline.profile(batch.cuda)
     assert [(row.family, row.bytes) for row in ops(profile)] == [("transfer", batch.nbytes)]
     assert "transfers" in kinds(profile)
+    assert profile.peak_memory_bytes == batch.nbytes
 
 
 def test_record_runs_once_and_leaves_out_earlier_work(model, x):

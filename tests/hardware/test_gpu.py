@@ -4,8 +4,8 @@ import pytest
 import torch
 from rich.console import Console
 
-from ridgeline import InputError
-from ridgeline.hardware import choice, gpu, library
+from ridgeline import InputError, RidgelineWarning
+from ridgeline.hardware import choice, gpu, interference, library
 from ridgeline.hardware.survey import Survey
 from ridgeline.records import SweepPoint
 from ridgeline.report import machine_text
@@ -24,6 +24,22 @@ def test_the_gpu_survey_runs_with_the_cpu_standing_in(monkeypatch):
     hardware = gpu.measure_gpu("cpu")
     assert {dtype: rate.native for dtype, rate in hardware.matmul.items()} == {"fp32": 1, "fp16": 1, "bf16": 0}
     assert list(hardware.levels()) == ["DRAM"]
+
+
+def test_a_nearly_full_gpu_leaves_no_low_ceilings_behind(monkeypatch):
+    def measured(free_bytes, rate, **options):
+        monkeypatch.setattr(gpu, "free_memory_bytes", lambda _: free_bytes)
+        monkeypatch.setattr(library, "matmul_rates", lambda *_, **__: {"fp32": rate})
+        return gpu.measure_gpu("cpu", **options).peak_flops["fp32"]
+
+    monkeypatch.setattr(gpu, "facts", lambda _: gpu.Facts("Nearly full", 2**30, 2**20, ("fp32",)))
+    monkeypatch.setattr(gpu, "BUDGET_S", 0)
+    monkeypatch.setattr(interference.Watch, "busy", lambda *_: False)
+    with pytest.warns(RidgelineWarning, match="once there is room"):
+        assert [measured(2**20, 1e9), measured(2**20, 2e9)] == [1e9, 1e9]
+    assert [measured(2**28, 9e9), measured(2**20, 1e9)] == [9e9, 9e9]
+    with pytest.warns(RidgelineWarning, match="were kept"):
+        assert measured(2**20, 1e9, refresh=True) == 9e9
 
 
 def test_a_ceiling_is_the_higher_of_the_datasheet_and_what_ran():

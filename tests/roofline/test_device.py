@@ -11,7 +11,7 @@ from torch._C._profiler import _EventType
 from ridgeline import InputError
 from ridgeline.hardware import choice
 from ridgeline.records import BETWEEN_OPS, Kernel, Op, Samples, Tensor
-from ridgeline.roofline import device
+from ridgeline.roofline import device, residency
 from ridgeline.roofline.assemble import assemble
 from ridgeline.roofline.attribution import attribute
 from ridgeline.trace import cupti, events
@@ -78,6 +78,12 @@ def test_large_ops_on_the_cpu_are_named():
     assert "aten::mm" in profile.notes[0]
 
 
+def test_peak_memory_leaves_out_the_hosts_tensors():
+    on_host = X._replace(storage=2, device_type="cpu")
+    calls = step(op("aten::copy_", args=(X._replace(storage=1, device_type="cuda"), on_host)))
+    assert residency.peak_memory_bytes(calls, "cuda:0") == X.nbytes
+
+
 def event(name, start, end, *children, thread=1, tag=_EventType.TorchOp):
     return SimpleNamespace(
         name=name, start_time_ns=start, end_time_ns=end, children=children, start_tid=thread, tag=tag
@@ -114,14 +120,13 @@ def test_the_tracer_is_detached_only_where_that_is_safe(monkeypatch, cuda, switc
 
 
 def test_detaching_makes_the_call_that_its_thread_waits_for(monkeypatch):
-    called = threading.Event()
+    called, read = threading.Event(), []
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(torch.cuda, "synchronize", called.set)
     monkeypatch.delenv(cupti.SWITCH, raising=False)
     with cupti.detaching():
-        assert os.environ[cupti.SWITCH] == "1"
-        threading.Thread(target=called.wait, daemon=True).start()
-    assert called.is_set()
+        threading.Thread(target=lambda: called.wait() and read.append(os.getenv(cupti.SWITCH)), daemon=True).start()
+    assert read == ["1"]
     assert cupti.SWITCH not in os.environ
 
 

@@ -29,6 +29,7 @@ NATIVE_FROM = {
     "int8": (7, 5),
 }
 MATMUL_BYTES = 64  # to have free for each element of a square: a few times what the widest one takes
+LARGEST = 8192  # a matmul's side
 LIBRARY_PEAKS = (
     "This GPU isn't in the catalogue, so its peaks are the rates of torch's matmul. They are lower than the "
     "hardware's, and an op can beat its floor. --hardware takes a file with the datasheet's figures."
@@ -80,7 +81,7 @@ def measure_gpu(device: str, *, refresh: bool = False) -> Hardware:
         stage(f"Measuring {gpu.name} (cached afterwards)")
         dtypes = list(dict.fromkeys([*gpu.native, "fp16", "bf16"]))
         free = free_memory_bytes(device)
-        largest = max(1024, min(8192, math.isqrt(free // MATMUL_BYTES)))
+        largest = max(1024, min(LARGEST, math.isqrt(free // MATMUL_BYTES)))
         rates = library.matmul_rates(dtypes, device, budget_s=BUDGET_S, largest=largest)
         size = max(64, min(1024, free // 4 // MIB)) * MIB
         sweep = library.sweep([size], 1, device, budget_s=BUDGET_S / 4)
@@ -89,7 +90,12 @@ def measure_gpu(device: str, *, refresh: bool = False) -> Hardware:
             torch.cuda.empty_cache()
         return Survey(None, rates, sweep, "torch ops", fill_bandwidth=fill)
 
-    survey = cached_survey("gpu", gpu, 1, measure, refresh=refresh)
+    def has_room() -> bool:
+        if device.startswith("cuda"):
+            torch.cuda.empty_cache()  # what torch's allocator holds in reserve doesn't show as free
+        return free_memory_bytes(device) >= min(MATMUL_BYTES * LARGEST**2, gpu.memory_bytes // 4)
+
+    survey = cached_survey("gpu", gpu, 1, measure, refresh=refresh, has_room=has_room)
     sheets = catalogue.matches(gpu.name, gpu.memory_bytes, gpu.multiprocessors) if gpu.multiprocessors else []
     sheet = sheets[0] if len(sheets) == 1 else None
     hardware = with_caveats(gpu_hardware(survey, gpu, sheet), survey)
@@ -101,7 +107,8 @@ def measure_gpu(device: str, *, refresh: bool = False) -> Hardware:
 def gpu_hardware(survey: Survey, gpu: Facts, sheet: Hardware | None) -> Hardware:
     """One library matmul is no ceiling: other kernels and other data beat it. So a higher datasheet peak counts."""
     peaks: dict[str, float | None] = dict(survey.matmul_flops)
-    origin: dict[str, Origin] = {f"peak_flops.{dtype}": "measured" for dtype in peaks} | {"bandwidth.DRAM": "measured"}
+    origin: dict[str, Origin] = {f"peak_flops.{dtype}": "measured" for dtype in peaks}
+    origin["bandwidth.DRAM"] = "measured"
     for dtype, peak in sheet.peak_flops.items() if sheet else ():
         if sheet and (peak or 0) > (peaks.get(dtype) or 0):
             peaks[dtype], origin[f"peak_flops.{dtype}"] = peak, sheet.origin[f"peak_flops.{dtype}"]

@@ -20,6 +20,10 @@ BUSY = (
     "Other programs were using the cores while the ceilings were measured, so they may be too low. "
     "They are measured again once the machine is idle."
 )
+CRAMPED = (
+    "The GPU's memory was nearly full while the ceilings were measured, so they may be too low. "
+    "They are measured again once there is room."
+)
 
 
 def measure_cpu(threads: int, *, refresh: bool = False) -> Hardware:
@@ -34,19 +38,31 @@ def measure_cpu(threads: int, *, refresh: bool = False) -> Hardware:
     return with_caveats(cpu_hardware(survey, system, threads), survey)
 
 
-def cached_survey(kind: str, key: object, threads: int, measure: Callable[[], Survey], *, refresh: bool) -> Survey:
+def cached_survey(
+    kind: str,
+    key: object,
+    threads: int,
+    measure: Callable[[], Survey],
+    *,
+    refresh: bool,
+    has_room: Callable[[], bool] = lambda: True,
+) -> Survey:
     folder = store.cache_dir("machine")
     torch_version = sysinfo.describe().versions.get("torch")
     path = folder / f"{kind}-{store.digest(PROBES_VERSION, torch_version, key)}.json"
     with store.lock(folder):  # two runs that probed at once would each get half the machine
         cached = store.read_cached(path, Survey)
-        if cached and "fp32" not in cached.matmul_flops:
+        if cached and ("fp32" not in cached.matmul_flops or (cached.cramped and has_room())):
             cached = None
         if cached and not refresh and (not cached.busy or interference.busy_now(threads)):
             return cached
+        cramped = not has_room()
+        if cached and cramped and not cached.cramped:
+            warn("The GPU's memory is nearly full, so the cached ceilings were kept.")
+            return cached
         watch = interference.Watch()
         survey = measure()
-        survey = msgspec.structs.replace(survey, busy=watch.busy(threads))
+        survey = msgspec.structs.replace(survey, busy=watch.busy(threads), cramped=cramped)
         if cached and survey.busy and not cached.busy:
             warn("The machine is busy, so the cached ceilings were kept wherever they are higher.")
         if cached and (survey.busy or cached.busy):
@@ -56,7 +72,7 @@ def cached_survey(kind: str, key: object, threads: int, measure: Callable[[], Su
 
 
 def with_caveats(hardware: Hardware, survey: Survey) -> Hardware:
-    notes = [note for note in (survey.caveat, BUSY if survey.busy else None) if note]
+    notes = [note for note in (survey.caveat, survey.busy and BUSY, survey.cramped and CRAMPED) if note]
     for note in notes:
         warn(note)
     return msgspec.structs.replace(hardware, notes=notes)

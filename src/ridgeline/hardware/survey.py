@@ -25,6 +25,7 @@ class Survey(msgspec.Struct, frozen=True):
     caveat: str | None = None
     busy: bool = False
     fill_bandwidth: Rate | None = None  # a GPU writes faster than it reads or copies
+    cramped: bool = False  # too little of a GPU's memory was free for the probes' full sizes
 
     def best_of(self, other: Survey) -> Survey:
         """Interference only ever slows a probe, so the higher of two readings is the truer."""
@@ -35,6 +36,7 @@ class Survey(msgspec.Struct, frozen=True):
             matmul_flops=other.matmul_flops | rates,
             sweep=best_points([*self.sweep, *other.sweep]),
             busy=self.busy and other.busy,
+            fill_bandwidth=max(self.fill_bandwidth or 0, other.fill_bandwidth or 0) or None,
         )
 
 

@@ -40,7 +40,7 @@ class Tensor(NamedTuple):
     strides: tuple[int, ...] | None = None
     storage: int | None = None  # equal for views of one buffer; None if unknown or not yet allocated
     identity: int | None = None  # equal when the very same tensor is passed twice
-    device: str | None = None  # its type, such as "cuda"; None if unknown
+    device_type: str | None = None  # such as "cuda"; None if unknown
 
     @property
     def ndim(self) -> int:

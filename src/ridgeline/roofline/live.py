@@ -210,7 +210,7 @@ def _finish(name: str, run: _Measurement, *, subtract_overhead: bool = True) -> 
         run.notes += on_device.caveats(run.profiled[-1], samples.median_s)
     usage = run.meter.usage(len(run.times_s), torch.get_num_threads())
     result = assemble(name, scored, layer_samples, samples, run.hardware, usage=usage, notes=run.notes)
-    result.peak_memory_bytes = peak_memory_bytes(run.calls)
+    result.peak_memory_bytes = peak_memory_bytes(run.calls, run.device)
     result.gauges = run.gauges
     if run.device.startswith("cuda"):
         result.kernel_s = on_device.kernel_s(run.profiled)

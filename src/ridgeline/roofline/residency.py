@@ -73,8 +73,8 @@ def accesses(calls: Sequence[Call]) -> list[list[Access]]:
     return found
 
 
-def peak_memory_bytes(calls: Sequence[Call]) -> int:
-    """Tensors that the step finds in place, such as weights, plus the most that it has allocated at once."""
+def peak_memory_bytes(calls: Sequence[Call], device: str) -> int:
+    """Tensors that the step finds on the device, such as weights, plus the most that it has allocated at once."""
     blocks = sorted((a for c in calls for event in c.events() for a in event.allocations), key=lambda a: a.at_s)
     born_s: dict[int, float] = {}
     live: dict[int, int] = {}
@@ -89,6 +89,7 @@ def peak_memory_bytes(calls: Sequence[Call]) -> int:
     resident: dict[int, int] = {}
     for call in calls:
         for tensor in call.op.tensors():
-            if tensor.storage and call.op.start_s < born_s.get(tensor.storage, float("inf")):
+            here = device.startswith(tensor.device_type or "")
+            if here and tensor.storage and call.op.start_s < born_s.get(tensor.storage, float("inf")):
                 resident[tensor.storage] = max(tensor.nbytes, resident.get(tensor.storage, 0))
     return peak + sum(resident.values())

@@ -85,7 +85,7 @@ class Capture:
             use_kineto=True,
             use_device="cuda" if self._cuda else None,
         )
-        with _quiet_kineto():
+        with _quiet_kineto(), cupti.switched_on() if self._cuda else nullcontext():
             profiler.__enter__()
         try:
             with _quiet_allocator(), self._marks.marking() if self._detailed else nullcontext():

@@ -29,6 +29,21 @@ def _threads() -> set[int]:
 
 
 @contextmanager
+def switched_on() -> Iterator[None]:
+    """Kineto reads the switch as a session starts, as it ends, and once more after detaching.
+
+    If it is off by then, Kineto attaches again at once, which is the way that crashes with CUDA graphs.
+    """
+    if ours := SWITCH not in os.environ and detaches():
+        os.environ[SWITCH] = "1"
+    try:
+        yield
+    finally:
+        if ours:
+            del os.environ[SWITCH]
+
+
+@contextmanager
 def detaching() -> Iterator[None]:
     """Goes around the end of a profiler session.
 
@@ -38,14 +53,12 @@ def detaching() -> Iterator[None]:
     if not detaches():
         yield
         return
-    ours, before = SWITCH not in os.environ, _threads()
-    os.environ[SWITCH] = "1"
-    try:
-        yield
-    finally:
-        if ours:
-            del os.environ[SWITCH]
-        started, deadline = _threads() - before, timing.clock() + PATIENCE_S
-        while started & _threads() and timing.clock() < deadline:
-            torch.cuda.synchronize()
-            time.sleep(0.001)
+    before = _threads()
+    with switched_on():
+        try:
+            yield
+        finally:
+            started, deadline = _threads() - before, timing.clock() + PATIENCE_S
+            while started & _threads() and timing.clock() < deadline:
+                torch.cuda.synchronize()
+                time.sleep(0.001)

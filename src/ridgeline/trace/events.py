@@ -51,9 +51,8 @@ def _argument(value: Any, concrete: Any = None) -> Arg:
             return None  # a sparse tensor's cost depends on its values
         # A oneDNN tensor hides its buffer, but has it to itself.
         storage = value.storage_data_ptr if value.layout == torch.strided else value.impl_ptr
-        return Tensor(
-            tuple(value.sizes), dtype_name(value.dtype), tuple(value.strides) or None, storage, value.impl_ptr
-        )
+        strides = tuple(value.strides) or None
+        return Tensor(tuple(value.sizes), dtype_name(value.dtype), strides, storage, value.impl_ptr, value.device.type)
     if isinstance(value, list):
         return [_argument(item) for item in value]
     value = concrete if value is None else value
