@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from support import MIB, PAPER_CPU, paper_profile
 from torch import nn
 
+from ridgeline import kernels
 from ridgeline.records import MatmulRate
 
 
@@ -79,3 +80,19 @@ def test_unfused_optimizer(fused):
     optimizer = torch.optim.AdamW([weight], fused=fused)
     optimizer.step()
     assert ("unfused-optimizer" in findings(optimizer.step)) != fused
+
+
+def test_our_kernels_get_no_advice_that_is_meant_for_torchs():
+    q, x = torch.ones(1, 4, 256, 64), torch.ones(1024, 1024)
+    found = findings(lambda: (kernels.attention(q, q, q, causal=True), kernels.add_relu(kernels.gelu(x), x)))
+    assert list(found) == ["own-kernels"]
+    assert len(found["own-kernels"].rows) == 3
+
+
+@pytest.mark.parametrize(("dtype", "narrower"), [("fp32", True), ("int8", False)])
+def test_a_packed_weight_shows_in_its_own_shape_and_width(dtype, narrower):
+    x, weight = torch.ones(1, 1000), kernels.pack(torch.ones(9001, 1000), dtype)
+    profile = paper_profile(lambda: kernels.linear(x, weight))
+    assert profile.rows[0].shapes == [[1, 1000], [9001, 1000]]
+    assert profile.findings[0].kind == "streamed-weights"
+    assert ("8-bit" in profile.findings[0].advice) == narrower

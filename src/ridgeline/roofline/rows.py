@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+from ridgeline.cost.rules import own
 from ridgeline.records import BETWEEN_OPS, Bound, Layer, Phase, Row, Samples
 from ridgeline.records.profile import short_name
 from ridgeline.roofline.floors import Floor
@@ -48,7 +49,7 @@ class Scored:
 def layer_key(call: Call) -> LayerKey:
     if call.name == BETWEEN_OPS:
         return LayerKey(RowKey(BETWEEN_OPS, None, "forward", (), None, True), call.module)
-    tensors = call.op.tensors()
+    tensors = own.operands(call.op) if call.name.startswith(own.PREFIX) else call.op.tensors()
     shapes = None if call.op.args is None else tuple(t.shape for t in tensors[:MOST_SHAPES])
     dtype = (call.cost and call.cost.dtype) or (tensors[0].dtype if tensors else None)
     pattern = call.module and INDEX.sub("*", call.module)

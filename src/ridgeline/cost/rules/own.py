@@ -4,9 +4,19 @@ from ridgeline.cost.registry import builtin
 from ridgeline.cost.rules import attention, normalisation
 from ridgeline.cost.rules.matmul import contraction
 from ridgeline.cost.traffic import Cost, moves
-from ridgeline.records import Arg, Tensor
+from ridgeline.records import Arg, Op, Tensor
 
+PREFIX = "ridgeline::"
 GELU_FLOPS = 5
+
+
+def operands(op: Op) -> list[Tensor]:
+    """As the caller passed them: without the output, and with a packed weight in its own shape."""
+    match op.name, op.args:
+        case "ridgeline::linear", [Tensor() as x, Tensor() as panels, _, bias, _, Tensor() as out]:
+            weight = Tensor((out.shape[-1], x.shape[-1]), panels.dtype)
+            return [x, weight, *([bias] if isinstance(bias, Tensor) else [])]
+    return list(op.tensors()[:-1])
 
 
 @builtin("matmul", "ridgeline::matmul")

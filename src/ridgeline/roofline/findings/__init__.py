@@ -5,7 +5,7 @@ Detectors run from the most specific cause to the least, and a row is explained 
 
 from ridgeline.records import Finding
 from ridgeline.roofline.evidence import Evidence
-from ridgeline.roofline.findings import arithmetic, gpu, host, passes
+from ridgeline.roofline.findings import arithmetic, gpu, host, kernels, passes
 
 DETECTORS = (
     gpu.starved,
@@ -25,6 +25,7 @@ DETECTORS = (
     gpu.tiny_kernels,
     host.tiny_ops,
     host.uncosted,
+    kernels.top_rungs,
     arithmetic.slow_contractions,
     passes.slow_passes,
     host.page_faults,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from ridgeline import units
+from ridgeline.cost.rules import own
 from ridgeline.cost.rules.attention import MATH_BACKWARD
 from ridgeline.records import Finding, Row
 from ridgeline.records.ops import ITEM_BYTES
@@ -92,6 +93,8 @@ def streamed_weights(evidence: Evidence) -> Iterator[Finding]:
     time_s, floor_s, nbytes = (evidence.total(rows, name) for name in ("time_s", "floor_s", "bytes"))
     inputs = max(1, round(_rows_a_weight(top)))
     item_bytes = ITEM_BYTES.get(top.dtype or "", 4)
+    if top.op.startswith(own.PREFIX):  # it computes in fp32, however the weight is stored
+        item_bytes = max(1, round(2 * inputs * (top.bytes or 0) / (top.matmul_flops or 1)))
     # Intensity is 2 FLOPs for each input row and weight element, so this many rows reach the ridge.
     ridge = evidence.hardware.ridge(top.dtype or "fp32") or evidence.hardware.ridge() or 0
     batch = math.ceil(ridge * item_bytes / 2)

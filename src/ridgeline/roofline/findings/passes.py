@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from ridgeline import units
+from ridgeline.cost.rules import own
 from ridgeline.records import BETWEEN_OPS, Finding
 from ridgeline.roofline.evidence import Evidence, describe, pace
 from ridgeline.roofline.rows import Scored, fold
@@ -28,6 +29,7 @@ def _chains(calls: Sequence[Scored]) -> Iterator[list[Scored]]:
         if item and (item.call.family == "view" or item.call.name == BETWEEN_OPS):
             continue
         fusable = item and item.call.family in FUSABLE and item.call.cost and item.floor
+        fusable = fusable and item and not item.call.name.startswith(own.PREFIX)  # torch.compile can't see into ours
         if chain and not (item and fusable and item.key.module == chain[0].key.module):
             if linked:
                 yield chain
