@@ -38,7 +38,7 @@ def scalars(problem: Problem, shape: Shape) -> Shape:
 
 
 def as_tensor(result: object) -> Tensor:
-    tensor = torch.from_numpy(result) if isinstance(result, np.ndarray) else result
+    tensor = torch.from_numpy(np.ascontiguousarray(result)) if isinstance(result, np.ndarray) else result
     if not isinstance(tensor, Tensor):
         raise TypeError(f"Expected a tensor or an array, not a {type(result).__name__}.")
     return tensor.to_dense() if tensor.is_mkldnn else tensor

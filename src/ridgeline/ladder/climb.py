@@ -10,6 +10,7 @@ import torch
 
 from ridgeline import sysinfo, timing, units
 from ridgeline.errors import InputError
+from ridgeline.hardware.interference import busy_now
 from ridgeline.hardware.machine import measure_cpu
 from ridgeline.kernels import rungs
 from ridgeline.ladder import answers, contenders, onednn, peers, scoring
@@ -76,7 +77,9 @@ def climb(problem: Problem, shape: Shape, threads: int, mine: Path | None = None
         for entry in entries:
             stage(f"Checking against float64, {entry.rung.name}")
             entry.check()
+        busy = busy_now(threads)  # not during the timing, when our own workers would count as other programs
         time_in_turns(entries)
+        busy = busy or busy_now(threads)
         if yours:
             yours.check_again()
         found = [entry.rung for entry in entries]
@@ -102,16 +105,16 @@ def climb(problem: Problem, shape: Shape, threads: int, mine: Path | None = None
         tolerance=problem.tolerance(shape),
         best_peer=scoring.compare(found),
         rungs=found,
-        notes=[*scoring.doubt(found), *_caveats(problem, found)],
+        notes=[*scoring.doubt(found), *_caveats(problem, found, busy)],
         hardware=hardware,
     )
     return Outcome(ladder, users_output)
 
 
-def time_in_turns(entries: Sequence[Entry], rounds: int = ROUNDS) -> None:
+def time_in_turns(entries: Sequence[Entry]) -> None:
     stage("Timing")
     timers = {entry: entry.time for entry in entries if not entry.slow}
-    samples = timing.take_turns(timers, rounds=rounds)
+    samples = timing.take_turns(timers, rounds=ROUNDS)
     for entry in entries:
         if entry.rung.status == "ok":
             entry.rung.samples = samples.get(entry) or Samples([entry.first_s])
@@ -171,11 +174,13 @@ def _instruction_sets(bench: Bench, workers: ExitStack) -> list[onednn.Limited]:
     return entries
 
 
-def _caveats(problem: Problem, found: Sequence[Rung]) -> Iterator[str]:
+def _caveats(problem: Problem, found: Sequence[Rung], busy: bool) -> Iterator[str]:
     if not peers.has_onednn(problem):
         yield f"oneDNN is left out: this torch has no way to run its {problem.name}."
     if problem.name == "linear":
         yield "The errors of bf16 and int8 are those of rounding the weights. Each is checked on its rounded weights."
     spreads = sorted(rung.samples.spread or 0 for rung in found if rung.time_s)
-    if spreads and spreads[len(spreads) // 2] > NOISY:
+    if busy:  # threads that wait for a core take whole scheduler ticks, so even a steady time can be far too long
+        yield "Other programs were using the cores, which slows threaded kernels most. Run it again when they are idle."
+    elif spreads and spreads[len(spreads) // 2] > NOISY:
         yield "The machine's speed varied from round to round. Trust the ratios more than the times."

@@ -20,8 +20,8 @@ from ridgeline import timing
 from ridgeline.ladder.problems import Problem, Shape
 from ridgeline.records.ladder import Status
 
-OUTPUT, LOG = "output.f32", "log.txt"
-LOG_BYTES = 2**16
+OUTPUT = "output.f32"
+KEPT_BYTES, KEPT_LINES, CUT = 4096, 20, b"[...]"  # from each end of what it prints
 START_S = 120.0  # to import torch and compile
 
 
@@ -40,29 +40,31 @@ class Worker:
         self._place = Path(self._folder.name)
         their_requests, self._requests = os.pipe()
         self._replies, their_replies = os.pipe()
-        self._unread = b""
+        self._log, their_log = os.pipe()  # not a file, which a print in an endless loop would fill the disk with
+        os.set_blocking(self._log, False)
+        self._unread, self._printed = b"", bytearray()
         setup = {"op": problem.name, "shape": shape, "threads": torch.get_num_threads(), "folder": str(self._place)}
         setup |= {"path": path and str(path), "requests": their_requests, "replies": their_replies}
-        with (self._place / LOG).open("wb") as log:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "ridgeline.ladder.worker", json.dumps(setup)],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env={**os.environ, **env},
-                pass_fds=(their_requests, their_replies),
-                start_new_session=True,  # so that whatever it starts ends with it
-            )
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", "ridgeline.ladder.worker", json.dumps(setup)],  # -u unbuffers printf too
+            stdin=subprocess.DEVNULL,
+            stdout=their_log,
+            stderr=their_log,
+            env={**os.environ, **env},
+            pass_fds=(their_requests, their_replies),
+            start_new_session=True,  # so that whatever it starts ends with it
+        )
         os.close(their_requests)
         os.close(their_replies)
+        self._open = [self._requests, self._replies, self._log, their_log]  # with a writer left, the log never ends
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *details: object) -> None:
         self._kill()
-        os.close(self._requests)
-        os.close(self._replies)
+        for descriptor in self._open:
+            os.close(descriptor)
         self._folder.cleanup()
 
     def _kill(self) -> None:
@@ -78,7 +80,9 @@ class Worker:
             if timing.clock() > deadline:
                 self._kill()
                 raise Failure("timed out", f"it was stopped after {timeout_s:g} s")
-            if select.select([self._replies], [], [], 0.5)[0]:
+            ready = select.select([self._replies, self._log], [], [], 0.5)[0]
+            self._listen()
+            if self._replies in ready:
                 if not (data := os.read(self._replies, 2**16)):
                     raise Failure("crashed", self._ending())
                 self._unread += data
@@ -87,6 +91,12 @@ class Worker:
         line, _, self._unread = self._unread.partition(b"\n")
         reply: dict[str, Any] = json.loads(line)
         return reply
+
+    def _listen(self) -> None:
+        with suppress(BlockingIOError):
+            self._printed += os.read(self._log, 2**20)
+        if len(self._printed) > 3 * KEPT_BYTES:
+            self._printed[KEPT_BYTES:-KEPT_BYTES] = b"\n%s\n" % CUT
 
     def _ending(self) -> str:
         with suppress(subprocess.TimeoutExpired):
@@ -100,6 +110,9 @@ class Worker:
         return torch.from_numpy(np.fromfile(self._place / OUTPUT, np.float32)).view(self._output_shape)
 
     def log(self) -> str:
-        """The start of what it has printed."""
-        with (self._place / LOG).open("rb") as file:
-            return file.read(LOG_BYTES).decode(errors="replace")
+        """The start and the end of what it has printed."""
+        self._listen()
+        lines = bytes(self._printed).splitlines()
+        if len(lines) > 2 * KEPT_LINES:
+            lines[KEPT_LINES:-KEPT_LINES] = [CUT]
+        return b"".join(line + b"\n" for line in lines).decode(errors="replace")

@@ -68,7 +68,7 @@ def benchdnn(problem: Problem, shape: Shape) -> Rung | None:
         sizes = f"mb{N}ic{C}ih{H}iw{W}oc{F}oh{H - S + 1}ow{W - S + 1}kh{S}kw{S}ph0pw0"
         driver, options = "--conv", ["--dir=FWD_I", sizes]
     command = [program, driver, "--mode=P", "--max-ms-per-prb=1000", "--perf-template=ridgeline,%impl%,%0time%"]
-    rung = Rung(name="benchdnn", kind="instruction set", idea="its own inputs and timer")
+    rung = Rung(name="benchdnn", kind="instruction set", idea="its own inputs; a mean")
     try:
         env = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
         done = subprocess.run(

@@ -1,6 +1,6 @@
 """Turns the user's file into a call. Only a worker process does this."""
 
-import json
+import os
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -17,10 +17,14 @@ from ridgeline.ladder.contenders import c_call
 from ridgeline.ladder.problems import Problem, Shape
 
 
+class Refusal(InputError):
+    """The file can't be scored at all. Any other error, one from `ridgeline.kernels` too, is the kernel's own."""
+
+
 def load(
     path: Path, folder: Path, problem: Problem, shape: Shape, given: Sequence[Tensor], out: Tensor
 ) -> Callable[[], object]:
-    missing = InputError(
+    missing = Refusal(
         f"{path.name} has no function named {problem.symbol}. "
         f"For a file that shows what is expected, run: ridgeline ladder {problem.name} --new start{path.suffix}"
     )
@@ -45,10 +49,15 @@ def _import(path: Path) -> types.ModuleType:
 def _compile(path: Path, folder: Path) -> native.Library:
     """From a copy, which is UTF-8 whatever the original is. Never cached, since it may include anything."""
     copy = folder / "mine.c"
-    copy.write_bytes(f"#line 1 {json.dumps(str(path), ensure_ascii=False)}\n".encode() + starter.read(path))
+    name = b"".join(b"\\%03o" % byte for byte in os.fsencode(path))  # in octal, so that no name becomes code
+    copy.write_bytes(b'#line 1 "%s"\n' % name + starter.read(path))
+    try:
+        native.compiler_name()
+    except native.BuildError as error:
+        raise Refusal(f"{path.name} can't be built: {error}. Install gcc or clang, or set CC.") from None
     try:
         return native.load(copy, include=[rungs.INCLUDE, path.parent], folder=folder)
     except native.BuildError as error:
-        refusal = InputError(f"{path.name} doesn't build. Fix what the compiler reports above.")
+        refusal = Refusal(f"{path.name} doesn't build. Fix what the compiler reports above.")
         refusal.add_note("".join(getattr(error, "__notes__", ())) or str(error.__cause__ or error))
         raise refusal from None

@@ -1,6 +1,5 @@
 """The far side of `isolation.Worker`: loads the user's kernel, or oneDNN's, and calls it on request."""
 
-import ctypes
 import json
 import math
 import os
@@ -11,6 +10,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,6 @@ import torch
 from torch import Tensor
 
 from ridgeline import timing
-from ridgeline.errors import InputError
 from ridgeline.ladder import answers, peers, user_code
 from ridgeline.ladder.isolation import OUTPUT
 from ridgeline.ladder.problems import PROBLEMS, Problem, Shape
@@ -41,7 +40,7 @@ class Guarded:
 
 
 class UsersKernel:
-    """Its arrays never move, so an answer cached by address goes stale. And no two calls see the same values."""
+    """Its arrays never move, so an answer cached by address goes stale. And their values change with every call."""
 
     def __init__(self, problem: Problem, shape: Shape, path: Path, folder: Path) -> None:
         self._problem, self._shape, self._folder = problem, shape, folder
@@ -72,11 +71,8 @@ class UsersKernel:
             time_s = timing.once(call)
         given[0] = values.roll(-turn).view_as(given[0])
         output = self._out.array if result is None else result
-        return {
-            "time_s": time_s,
-            "turn": turn,
-            "fault": self._harm(given) or _save(output, self._out.array, self._folder),
-        }
+        fault = self._harm(given) or _save(output, self._problem.output(self._shape), self._folder)
+        return {"time_s": time_s, "turn": turn, "fault": fault}
 
     def _harm(self, given: list[Tensor]) -> str | None:
         for name, array in self._arrays.items():
@@ -88,13 +84,13 @@ class UsersKernel:
         return None
 
 
-def _save(result: object, like: Tensor, folder: Path) -> str | None:
+def _save(result: object, shape: Shape, folder: Path) -> str | None:
     try:
         output = answers.as_tensor(result)
     except TypeError:
         return f"it returned a {type(result).__name__}, and should return its output or None"
-    if output.shape != like.shape:
-        return f"its output has the shape {list(output.shape)}, not {list(like.shape)}"
+    if output.shape != shape:
+        return f"its output has the shape {list(output.shape)}, not {list(shape)}"
     output.detach().to("cpu", torch.float32).contiguous().numpy().tofile(folder / OUTPUT)
     return None
 
@@ -112,9 +108,8 @@ class OneDnn:
         self._run = peers.onednn(self._problem, self._shape, answers.inputs(self._problem, self._shape, seed))
         with torch.backends.mkldnn.verbose(1):  # ONEDNN_VERBOSE has it on already. Leaving turns it off, for the timing
             result = self._run()
-        ctypes.CDLL(None).fflush(None)
-        like = torch.empty(self._problem.output(self._shape), device="meta")
-        return {"fault": _save(result, like, self._folder), "time_s": timing.once(self._run)}
+        fault = _save(result, self._problem.output(self._shape), self._folder)
+        return {"fault": fault, "time_s": timing.once(self._run)}
 
 
 def _follow_parent() -> None:
@@ -132,26 +127,32 @@ def _users_traceback(error: BaseException) -> str:
     return "".join(report.format())
 
 
+class Server:
+    """The first request loads the contender, and the later ones call it."""
+
+    def __init__(self, problem: Problem, shape: Shape, path: Path | None, folder: Path) -> None:
+        self._load = partial(UsersKernel, problem, shape, path) if path else partial(OneDnn, problem, shape)
+        self._folder = folder
+        self._contender: UsersKernel | OneDnn | None = None
+
+    def reply(self, request: dict[str, Any]) -> Reply:
+        try:
+            if self._contender:
+                return self._contender.answer(**request)
+            self._contender = self._load(self._folder)
+        except user_code.Refusal as error:
+            return {"refused": str(error), "output": "".join(getattr(error, "__notes__", ()))}
+        except Exception as error:
+            return {"raised": type(error).__name__, "output": _users_traceback(error)}
+        return {}
+
+
 def serve(setup: dict[str, Any]) -> None:
-    problem, shape, folder = PROBLEMS[setup["op"]], tuple(setup["shape"]), Path(setup["folder"])
-    contender: UsersKernel | OneDnn | None = None
+    path = setup["path"] and Path(setup["path"])
+    server = Server(PROBLEMS[setup["op"]], tuple(setup["shape"]), path, Path(setup["folder"]))
     with os.fdopen(setup["requests"]) as requests, os.fdopen(setup["replies"], "w") as replies:
         for request in map(json.loads, requests):
-            reply: Reply = {}
-            try:
-                if contender:
-                    reply = contender.answer(**request)
-                elif setup["path"]:
-                    contender = UsersKernel(problem, shape, Path(setup["path"]), folder)
-                else:
-                    contender = OneDnn(problem, shape, folder)
-            except InputError as error:
-                reply = {"refused": str(error), "output": "".join(getattr(error, "__notes__", ()))}
-            except Exception as error:
-                reply = {
-                    "raised": traceback.format_exception_only(error)[-1].strip(),
-                    "output": _users_traceback(error),
-                }
+            reply = server.reply(request)
             timing.settle()
             print(json.dumps(reply), file=replies, flush=True)
 

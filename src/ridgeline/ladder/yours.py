@@ -1,5 +1,6 @@
 """Scores the user's kernel. Every answer is judged here, against inputs that the kernel has never seen."""
 
+import os
 import secrets
 from pathlib import Path
 from typing import Any
@@ -17,24 +18,29 @@ TIMED = "it passed alone, but not when timed on changing inputs, as a kernel tha
 
 class Yours(Entry):
     def __init__(self, worker: Worker, path: Path, problem: Problem, shape: Shape, timeout_s: float) -> None:
-        super().__init__(Rung(name=path.name, kind="yours"))
+        super().__init__(Rung(name=os.fsencode(path.name).decode(errors="replace"), kind="yours"))
         self._worker, self._problem, self._shape, self._timeout_s = worker, problem, shape, timeout_s
         self.output = ""  # the compiler's messages or a traceback, which hold paths and so stay out of the record
 
     def load(self) -> None:
         """Raises InputError for a file that can't be scored at all."""
         progress.stage(f"Loading {self.rung.name}")
-        self._guarded(lambda: len(self._ask(START_S)))
+        self._guarded(lambda: len(self._ask(max(START_S, self._timeout_s))))
 
     def _ask(self, timeout_s: float, **request: object) -> dict[str, Any]:
-        reply = self._worker.ask(timeout_s, **request)
+        try:
+            reply = self._worker.ask(timeout_s, **request)
+        except Failure as failure:
+            if failure.status == "timed out":
+                failure.detail += ". If it is only slow, raise --timeout or use a smaller --shape"
+            raise
         self.output = reply.get("output", "")
         if "refused" in reply:
             refusal = InputError(reply["refused"])
             refusal.add_note(self.output)
             raise refusal
         if "raised" in reply:
-            raise Failure("raised", reply["raised"].partition(":")[0])
+            raise Failure("raised", reply["raised"])
         return reply
 
     def _attempt(self, budget_s: float, when: str) -> float:
@@ -45,7 +51,7 @@ class Yours(Entry):
         first, *rest = answers.inputs(self._problem, self._shape, seed)
         answer = answers.Answer(self._problem, self._shape, [first.roll(-reply["turn"]), *rest])
         self._accept(answer, self._worker.output(), when)
-        return float(reply["time_s"])
+        return max(float(reply["time_s"]), 1e-9)  # a coarse clock can read 0
 
     def _check(self) -> float:
         """Twice: the first call may compile or allocate, and the second shows an answer that was kept."""
