@@ -261,11 +261,12 @@ def rungs(ladder: Ladder) -> Spec:
     colour = _colour("kind", KIND_COLOURS, [kinds[rung.kind] for rung in ladder.rungs])
     tooltip = ["name:N", "idea:N", "figures:N", alt.Tooltip("share:Q", format=".0%")]
     drawn = _chart(bars).mark_bar(height=11, yOffset=7).encode(x, y, color=colour, tooltip=tooltip)
+    tracks = _chart(bars).mark_bar(height=11, yOffset=7, color=ROOF, opacity=0.12).encode(y, x=alt.datum(1))
     roof = _chart([{"share": 1}]).mark_rule(color=ROOF, strokeDash=[4, 3]).encode(x)
     names = _chart(bars).mark_text(align="left", dy=-7, fontSize=12, limit=alt.expr("width - 215"))
     figures = _chart(bars).mark_text(align="right", dx=-5, dy=-7, fontSize=11)
     labels = names.encode(y, x=alt.value(0), text="name:N"), figures.encode(y, x=alt.value("width"), text="figures:N")
-    return _finished(alt.layer(drawn, roof, *labels), height=36 * len(bars) + 70)
+    return _finished(alt.layer(tracks, drawn, roof, *labels), height=36 * len(bars) + 70)
 
 
 def image(spec: Spec, suffix: str, title: str, subtitle: str) -> bytes:

@@ -1,5 +1,6 @@
 """A ladder in words, and in the terminal."""
 
+import math
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
@@ -20,10 +21,15 @@ def title(ladder: Ladder) -> str:
 
 
 def work(ladder: Ladder) -> str:
-    limit = "compute" if ladder.bound == "compute" else f"{ladder.level} bandwidth"
+    if ladder.bound == "compute":
+        roof, limit = units.flop_rate(ladder.flops / ladder.floor_s), "peak fp32"
+    else:
+        roof, limit = units.byte_rate(ladder.bytes / ladder.floor_s), f"{ladder.level} bandwidth"
+        if ladder.bytes / ladder.floor_s > 1.01 * (ladder.hardware.bandwidth.get(ladder.level or "") or math.inf):
+            limit += ", with part of the data in a nearer cache"
     return (
-        f"{units.flops(ladder.flops)} and {units.size(ladder.bytes)}: the floor is {units.seconds(ladder.floor_s)}, "
-        f"set by {limit}. Ceilings: {text.ceilings(ladder.hardware)}."
+        f"{units.flops(ladder.flops)} and {units.size(ladder.bytes)}: the floor is {units.seconds(ladder.floor_s)} "
+        f"and the roof {roof}, set by the measured {limit}."
     )
 
 
@@ -31,7 +37,7 @@ def method(ladder: Ladder) -> str:
     return (
         "Times are measured: the median of interleaved rounds, with the spread of their middle half. One with no "
         "spread is a single call. Error is the largest against float64, relative to the output; "
-        f"{ladder.tolerance:.0e} passes."
+        f"up to {ladder.tolerance:.0e} passes."
     )
 
 
@@ -67,7 +73,7 @@ def cells(ladder: Ladder, rung: Rung) -> list[str]:
 
 
 def verdict(ladder: Ladder) -> str:
-    """About the user's kernel if there is one, else our top rung, else the best library."""
+    """About the user's kernel if there is one, else our fastest rung on the plain inputs, else the best library."""
     ours = [rung for rung in ladder.rungs if rung.kind == "rung" and rung.time_s and rung.floor_s == ladder.floor_s]
     yours = [rung for rung in ladder.rungs if rung.kind == "yours"]
     top = min((r for r in ours if not r.name.endswith(".T")), key=lambda rung: rung.time_s or 0, default=None)
@@ -82,7 +88,7 @@ def verdict(ladder: Ladder) -> str:
 
 
 def faults(ladder: Ladder) -> list[tuple[Rung, str]]:
-    return [(rung, f"{rung.name}, {rung.status}: {rung.detail}.") for rung in ladder.rungs if rung.status != "ok"]
+    return [(r, text.plain(f"{r.name}, {r.status}: {r.detail}.")) for r in ladder.rungs if r.status != "ok"]
 
 
 def _bar(rung: Rung, plain_ascii: bool) -> Text:
@@ -116,7 +122,7 @@ def render(ladder: Ladder, width: int, *, plain_ascii: bool = False) -> Group:
         yield _table(ladder, width >= 116, plain_ascii)
         yield Text("\n" + method(ladder), "dim")
         for rung, fault in faults(ladder):
-            yield Text(text.plain(fault), "red" if rung.failed else "")
+            yield Text(fault, "red" if rung.failed else "")
         yield from map(terminal.note, ladder.notes)
 
     return Group(*parts())
