@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from ridgeline import timing
@@ -38,6 +40,43 @@ def test_interleave_rotates_the_order(taking):
     samples = timing.interleave({"a": taking(1, log=log), "b": taking(2, log=log)}, rounds=2)
     assert log == [1, 2, 2, 1]
     assert samples == {"a": Samples([1, 1]), "b": Samples([2, 2])}
+
+
+def test_take_turns_keeps_the_times_that_it_is_told():
+    log = []
+    timers = {name: lambda name=name: log.append(name) or len(log) for name in "abc"}
+    assert timing.take_turns(timers, rounds=2) == {"a": Samples([1, 6]), "b": Samples([2, 4]), "c": Samples([3, 5])}
+
+
+@pytest.fixture
+def settled(monkeypatch):
+    calls = []
+    monkeypatch.setattr(timing, "settle", lambda: calls.append(timing.clock()))
+    return calls
+
+
+def test_a_burst_drops_its_first_quarter_and_then_settles(taking, settled):
+    assert timing.burst(taking(9, 9, 1, 2, 3, 4, 5, 6), budget_s=38) == 3.5
+    assert settled == [39]
+
+
+def test_a_burst_over_budget_still_has_a_warm_call(taking, settled):
+    assert timing.burst(taking(100, 7, 1), budget_s=1) == 7
+
+
+def test_a_burst_prepares_each_call_off_the_clock(taking, settled):
+    log = []
+    assert timing.burst(taking(1, log=log), budget_s=30, prepare=taking(10, log=log)) == 1
+    assert log == [10, 1] * 3
+
+
+@pytest.mark.parametrize(("spinning", "naps"), [(0, 1), (5, 6), (1000, 40)])
+def test_settle_waits_for_spinning_threads_but_not_for_ever(spinning, naps, monkeypatch):
+    slept = []
+    fake = SimpleNamespace(sleep=slept.append, process_time=lambda: sum(slept[:spinning]))
+    monkeypatch.setattr(timing, "time", fake)
+    timing.settle()
+    assert len(slept) == naps
 
 
 def test_spread_needs_three_samples():
