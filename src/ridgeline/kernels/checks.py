@@ -1,6 +1,5 @@
 """What a kernel's arguments must be. C trusts them, so all is checked before any of it runs."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +9,8 @@ from torch import Tensor
 from ridgeline.errors import InputError
 
 FLOAT_BYTES = 4
+NUMBERS = (int, float, np.integer, np.floating)
+LARGEST = float(np.finfo(np.float32).max)
 
 
 def floats(op: str, name: str, value: object, axes: Sequence[str] = ()) -> None:
@@ -37,15 +38,17 @@ def shaped(op: str, name: str, value: Tensor, shape: Sequence[int]) -> None:
         raise InputError(f"{op}: {name} must have the shape {list(shape)}, not {list(value.shape)}.")
 
 
-def number(op: str, name: str, value: object, least: float = -math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value < math.inf:
-        limit = f" of at least {least}" if least > -math.inf else ""
+def number(op: str, name: str, value: object, least: float = -LARGEST) -> float:
+    if isinstance(value, bool) or not isinstance(value, NUMBERS) or not least <= value <= LARGEST:
+        limit = f" of at least {least}" if least > -LARGEST else ""
         raise InputError(f"{op}: {name} must be a finite number{limit}, not {value!r:.40}.")
     return float(value)
 
 
-def _span(t: Tensor) -> tuple[int, int]:
+def _span(op: str, t: Tensor) -> tuple[int, int]:
     start = t.data_ptr()
+    if not start and t.numel():
+        raise InputError(f"{op}: a tensor has a shape but no memory, as when its storage has been freed.")
     if t.is_contiguous():
         return start, start + t.nbytes
     last = sum((length - 1) * stride for length, stride in zip(t.shape, t.stride(), strict=True))
@@ -62,10 +65,10 @@ def _shares_memory(a: Tensor, b: Tensor) -> bool:
 
 
 def apart(op: str, out: Tensor, inputs: Sequence[Tensor | None]) -> None:
-    start, end = _span(out)
+    start, end = _span(op, out)
     for value in inputs:
         if value is not None:
-            first, last = _span(value)
+            first, last = _span(op, value)
             if first < end and start < last and _shares_memory(out, value):
                 raise InputError(f"{op}: out overlaps an input. Give it memory of its own, or leave it out.")
     if not out.is_contiguous():

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active, _increment_version, _is_tracing, _len_torch_dispatch_stack
-from torch.autograd import _profiler_enabled
+from torch.autograd import _profiler_enabled, forward_ad
 from torch.compiler import is_compiling
 
 from ridgeline.errors import InputError
@@ -36,9 +36,13 @@ class Kernel:
         """The inputs have been checked, and the first isn't None."""
         if out is not None:
             checks.shaped(self.name, "out", out, shape)
-        if torch.is_grad_enabled() and _wants_gradient((out, *inputs)):
+        transformed = _are_functorch_transforms_active() or forward_ad._current_level >= 0
+        if transformed or (torch.is_grad_enabled() and _wants_gradient((out, *inputs))):
             if out is not None:
-                raise InputError(f"{self.name}: out= can't record gradients. Leave it out, or use torch.no_grad().")
+                way_out = " under torch.func" if transformed else ", or use torch.no_grad()"
+                raise InputError(f"{self.name}: out= can't record gradients. Leave it out{way_out}.")
+            if transformed:  # C knows neither vmap's batches nor forward mode's tangents
+                return self.reference(*inputs, *scalars)
             # Views, because torch.compile can't trace a function that is given one tensor twice.
             views = [None if t is None else t.view_as(t) for t in inputs]
             return _Recorded.apply(self, shape, scalars, *views)  # type: ignore[no-any-return, no-untyped-call]
@@ -73,8 +77,8 @@ def _wants_gradient(tensors: Inputs) -> bool:
 
 
 def _watched(tensors: Inputs) -> bool:
-    """By a profiler, a tracer or a transform, or through a tensor that isn't just the floats at its address."""
-    if _profiler_enabled() or _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing():
+    """By a profiler or a tracer, or through a tensor that isn't just the floats at its address."""
+    if _profiler_enabled() or _len_torch_dispatch_stack() or _is_tracing():
         return True
     for t in tensors:  # noqa: SIM110
         if t is not None and (type(t) not in _PLAIN or t.is_neg()):
@@ -102,6 +106,7 @@ class _Recorded(torch.autograd.Function):
             given = dict(zip(ctx.places, variables, strict=True))
             return ctx.kernel.reference(*(given.get(at, t) for at, t in enumerate(inputs)), *ctx.scalars)
 
-        pull_back = torch.func.vjp(of_variables, *(inputs[at] for at in ctx.places))[1]
-        grads = dict(zip(ctx.places, pull_back(grad), strict=True))
+        with torch.autocast("cpu", enabled=False):  # the forward pass was float32
+            pull_back = torch.func.vjp(of_variables, *(inputs[at] for at in ctx.places))[1]
+            grads = dict(zip(ctx.places, pull_back(grad), strict=True))
         return None, None, None, *(grads.get(at) for at in range(len(inputs)))

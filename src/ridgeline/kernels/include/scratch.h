@@ -7,7 +7,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE = 2 << 20 };
+#ifndef HUGE_PAGE  // a small one leaves no slack for an overrun to hide in, under the address sanitizer
+#define HUGE_PAGE (2 << 20)
+#endif
 
 static pthread_key_t scratch_key;  // only so that a thread's memory is freed when it ends
 static pthread_once_t scratch_once = PTHREAD_ONCE_INIT;

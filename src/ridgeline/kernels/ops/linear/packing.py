@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from ridgeline.errors import InputError
 from ridgeline.kernels import checks, rungs
@@ -54,6 +55,11 @@ def panel_columns(dtype: torch.dtype) -> int:
 
 def pack(weight: Tensor, dtype: torch.dtype | str = torch.float32) -> Packed:
     """Copies an [out, in] weight for `linear`, as float32, bfloat16, or int8 with a scale for each output."""
+    return (_pack_uncompiled if is_compiling() else _pack)(weight, dtype)
+
+
+@torch.inference_mode(False)  # or autograd couldn't save the panels for a backward pass
+def _pack(weight: Tensor, dtype: torch.dtype | str) -> Packed:
     checks.floats("pack", "weight", weight, ("out", "in"))
     stored = next((known for known, name in FORMATS.items() if dtype in (known, name, str(known)[6:])), None)
     if stored is None:
@@ -72,6 +78,10 @@ def pack(weight: Tensor, dtype: torch.dtype | str = torch.float32) -> Packed:
     if type(scales) is Tensor and not scales.isfinite().all():
         raise InputError("pack: the weight holds NaN or infinity, which int8 can't. Use float32 or bfloat16.")
     return Packed((N, K), panels, scales)
+
+
+# torch.compiler.disable would import dynamo now, which takes seconds. This waits until it is called.
+_pack_uncompiled = torch._disable_dynamo(_pack)
 
 
 def _quantise(rows: Tensor, scales: Tensor) -> Tensor:

@@ -59,7 +59,7 @@ INLINE void stream(const int rows, const struct job *job, int64_t task) {
     clear_tile(sums, rows * streams);
     UNROLL for (int s = 0; s < streams; s++) w[s] = job->w + least(task + s * apart, job->panels - 1) * K * NR;
 
-    enum { STEPS = STEP_BYTES < LINE_BYTES ? LINE_BYTES / STEP_BYTES : 1 };  // at least a cache line's worth
+    enum { STEPS = (LINE_BYTES + STEP_BYTES - 1) / STEP_BYTES };  // at least a cache line's worth
     int64_t k = 0;
     for (; k + STEPS <= K; k += STEPS) {
         if (streams == 1) {  // the core follows several streams best by itself, but needs help with one
