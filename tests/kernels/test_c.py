@@ -1,0 +1,95 @@
+"""Every rung, built in each of several ways without a warning, and run by driver.c."""
+
+import os
+import platform
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from support import missing, require
+
+from ridgeline.kernels.rungs import INCLUDE, OPS
+from ridgeline.native.build import HEADERS
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="links and emulates as Linux does")
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 compiler")
+
+DRIVER = Path(__file__).with_name("driver.c")
+SOURCES = sorted(OPS.glob("*/*.c"))
+HOST = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
+STRICT = ("-std=gnu11", "-ffp-contract=fast", "-pthread", "-Wall", "-Wextra", "-Werror", f"-I{HEADERS}", f"-I{INCLUDE}")
+# Unoptimised, because instrumenting the unrolled tiles takes a minute a file.
+SANITIZED = ("-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-DHUGE_PAGE=64")
+
+
+def run(*command):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def build(tmp_path):
+    def build_(compiler, *flags, libraries=()):
+        command = (require(compiler), *STRICT, *flags)
+        probe = [*command, "-x", "c", "-", "-o", tmp_path / "probe", *libraries]
+        if subprocess.run(probe, input=b"#include <math.h>\nint main(void) {}", capture_output=True).returncode:
+            missing(f"needs the libraries for {compiler} {' '.join(flags)}")
+
+        def compile_(source):
+            op, target = source.parent.name, tmp_path / f"{source.parent.name}_{source.stem}.o"
+            names = [f"-D{name}={name}_{source.stem}" for name in (op, "gelu_tanh", "panel_columns")]
+            run(*command, *(["-O1"] if source == DRIVER else names), "-c", source, "-o", target)
+            return target
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            objects = list(pool.map(compile_, [DRIVER, *SOURCES]))
+        run(*command, *objects, "-o", tmp_path / "driver", "-lm", *libraries)
+        return tmp_path / "driver"
+
+    return build_
+
+
+def checked_width(*command):
+    """The vector's bytes, once the driver has passed a rung from every source."""
+    width, *passed = run(*command).split()
+    for source in SOURCES:
+        assert any(name.startswith(source.parent.name) and name.endswith(source.stem) for name in passed), source
+    return int(width)
+
+
+def test_gcc_with_openmp(build):
+    assert checked_width(build("gcc", "-O3", HOST, "-fopenmp")) >= 16
+
+
+def test_clang_with_gnu_openmp(build):
+    assert checked_width(build("clang", "-O3", HOST, "-DTEAM_GOMP", libraries=["-l:libgomp.so.1"])) >= 16
+
+
+def test_clang_without_openmp_under_the_sanitizers(build):
+    assert checked_width(build("clang", *SANITIZED, HOST)) >= 16
+
+
+def test_512_bit_tiles_without_openmp_under_the_sanitizers(build):
+    assert checked_width(build("gcc", *SANITIZED, "-DVECTOR_BYTES=64", "-Wno-psabi")) == 64
+
+
+def test_128_bit_tiles(build):
+    assert checked_width(build("gcc", "-O1", "-DVECTOR_BYTES=16", "-fopenmp")) == 16
+
+
+@on_x86
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_avx512_builds_and_runs_where_it_can(build, compiler):
+    driver = build(compiler, "-O1" if compiler == "gcc" else "-O0", "-march=skylake-avx512")
+    assert "%zmm" in run(require("objdump"), "-d", driver.with_name("matmul_packed.o"))
+    if {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= set(Path("/proc/cpuinfo").read_text().split()):
+        assert checked_width(driver) == 64
+
+
+@on_x86
+def test_neon_under_emulation(build):
+    emulator = require("qemu-aarch64", "qemu-aarch64-static")
+    assert checked_width(emulator, build("aarch64-linux-gnu-gcc", "-O2", "-static")) == 16
