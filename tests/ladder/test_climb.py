@@ -8,7 +8,8 @@ from support import PAPER_CPU
 from ridgeline.errors import InputError
 from ridgeline.ladder import answers, climb, contenders, entries, peers, scoring, starter
 from ridgeline.ladder.problems import PROBLEMS
-from ridgeline.records import Rung, Samples
+from ridgeline.records import Rung, Samples, SweepPoint, Work
+from ridgeline.roofline.floors import Floor
 
 # No size is a multiple of a vector or a tile, and no two are equal, so that swapped axes show.
 ODD = {
@@ -137,3 +138,10 @@ def test_the_roof_is_doubted_before_the_user_is(trusted, yours, status, noted):
     rungs = [Rung(name="a", kind="peer", roof_share=trusted), Rung(name="b", kind="yours", roof_share=yours)]
     assert bool(scoring.doubt(rungs)) == noted
     assert rungs[1].status == status
+
+
+@pytest.mark.parametrize(("roof", "noted"), [(100e9, True), (40e9, False)])
+def test_a_roof_far_above_the_probe_at_that_size_is_called_loose(roof, noted):
+    hardware = replace(PAPER_CPU, sweep=[SweepPoint(2**20, 99e9, 99e9, 99e9), SweepPoint(2**23, 30e9, 30e9, 30e9)])
+    bill = scoring.Bill(Work(0, 0, 10**7), Floor(0, 1e7 / roof, "L3"))
+    assert bool(list(scoring.loose_roofs({"top": bill}, hardware))) == noted

@@ -5,15 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _increment_version, _is_tracing, _len_torch_dispatch_stack
-from torch.autograd import _profiler_enabled, forward_ad
+from torch._C import _increment_version
 from torch.compiler import is_compiling
 
 from ridgeline.errors import InputError
-from ridgeline.kernels import checks
+from ridgeline.kernels import checks, shortcut
 
 _LIBRARY = torch.library.Library("ridgeline", "FRAGMENT")
-_PLAIN = (Tensor, torch.nn.Parameter)
 Inputs = Sequence[Tensor | None]
 
 
@@ -36,7 +34,7 @@ class Kernel:
         """The inputs have been checked, and the first isn't None."""
         if out is not None:
             checks.shaped(self.name, "out", out, shape)
-        transformed = _are_functorch_transforms_active() or forward_ad._current_level >= 0
+        transformed = shortcut.transformed()
         if transformed or (torch.is_grad_enabled() and _wants_gradient((out, *inputs))):
             if out is not None:
                 way_out = " under torch.func" if transformed else ", or use torch.no_grad()"
@@ -78,10 +76,10 @@ def _wants_gradient(tensors: Inputs) -> bool:
 
 def _watched(tensors: Inputs) -> bool:
     """By a profiler or a tracer, or through a tensor that isn't just the floats at its address."""
-    if _profiler_enabled() or _len_torch_dispatch_stack() or _is_tracing():
+    if shortcut.watched():
         return True
     for t in tensors:  # noqa: SIM110
-        if t is not None and (type(t) not in _PLAIN or t.is_neg()):
+        if t is not None and (type(t) not in shortcut.PLAIN or t.is_neg()):
             return True
     return False
 

@@ -105,7 +105,7 @@ def climb(problem: Problem, shape: Shape, threads: int, mine: Path | None = None
         tolerance=problem.tolerance(shape),
         best_peer=scoring.compare(found),
         rungs=found,
-        notes=[*scoring.doubt(found), *_caveats(problem, found, busy)],
+        notes=[*scoring.doubt(found), *scoring.loose_roofs(bills, hardware), *_caveats(problem, found, busy)],
         hardware=hardware,
     )
     return Outcome(ladder, users_output)

@@ -1,7 +1,7 @@
 """Sets measured rungs against the roof and against the fastest peer."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ridgeline import timing, units
@@ -11,6 +11,7 @@ from ridgeline.roofline.floors import Floor
 from ridgeline.roofline.runner import calls_of
 from ridgeline.trace.capture import Capture
 
+LOOSE = 1.5
 LEEWAY = 1.15  # a ceiling is itself measured, on a machine whose speed wanders
 
 
@@ -70,3 +71,14 @@ def doubt(rungs: Sequence[Rung]) -> list[str]:
             "Measure them again with ridgeline machine --refresh."
         ]
     return []
+
+
+def loose_roofs(bills: Mapping[str, Bill], hardware: Hardware) -> Iterator[str]:
+    """A floor must allow for a cache that holds the data, even where it is so full that it seldom will."""
+    for name, (work, floor) in bills.items():
+        point = max((p for p in hardware.sweep if p.bytes <= work.bytes), key=lambda p: p.bytes, default=None)
+        if point and floor.memory_s > floor.compute_s and work.bytes / floor.time_s > LOOSE * point.best:
+            yield (
+                f'The roof of rung "{name}" is loose: its {units.size(work.bytes)} barely fit in cache, and a probe '
+                f"over {units.cache_size(point.bytes)} reached only {units.byte_rate(point.best)}."
+            )

@@ -6,6 +6,9 @@ from torch import Tensor
 from ridgeline.errors import InputError
 from ridgeline.kernels import checks, rungs
 from ridgeline.kernels.dispatch import Kernel
+from ridgeline.kernels.shortcut import address, alone
+
+PACKED = "matmul/packed.c", "matmul", "ppnnpnnnnni"
 
 
 def reference(a: Tensor, b: Tensor) -> Tensor:
@@ -23,15 +26,34 @@ def _run(a: Tensor, b: Tensor, out: Tensor) -> None:
         a_at, a_strides = (a := checks.dense(a)).data_ptr(), (K, 1)
     if 1 not in b_strides or b_at % checks.FLOAT_BYTES:
         b_at, b_strides = (b := checks.dense(b)).data_ptr(), (N, 1)
-    multiply = rungs.function("matmul/packed.c", "matmul", "ppnnpnnnnni")
+    multiply = rungs.function(*PACKED)
     rungs.check_status(multiply(out.data_ptr(), a_at, *a_strides, b_at, *b_strides, M, K, N, torch.get_num_threads()))
 
 
 _KERNEL = Kernel("matmul", "Tensor a, Tensor b", _run, reference)
 
 
+def _directly(a: Tensor, b: Tensor, out: Tensor | None) -> Tensor | None:
+    """None for anything out of the ordinary, which then gets the full checks."""
+    if not (alone() and (a_at := address(a)) and (b_at := address(b)) and a.ndim == b.ndim == 2):
+        return None
+    (M, K), (depth, N) = a.shape, b.shape
+    if depth != K or not M * K * N:
+        return None
+    out = a.new_empty(M, N) if out is None else out
+    if not (at := address(out)) or out.shape != (M, N):
+        return None
+    if a_at - 4 * M * N < at < a_at + 4 * M * K or b_at - 4 * M * N < at < b_at + 4 * K * N:
+        return None
+    torch._C._increment_version((out,))
+    rungs.check_status(rungs.function(*PACKED)(at, a_at, K, 1, b_at, N, 1, M, K, N, torch.get_num_threads()))
+    return out
+
+
 def matmul(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
     """[M, K] times [K, N]. Either may be a transposed view, which isn't copied."""
+    if (result := _directly(a, b, out)) is not None:
+        return result
     checks.floats("matmul", "a", a, ("M", "K"))
     checks.floats("matmul", "b", b, ("K", "N"))
     (M, K), (depth, N) = a.shape, b.shape

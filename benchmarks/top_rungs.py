@@ -1,6 +1,6 @@
 """The top rungs against the vendor libraries, interleaved, on one and two threads.
 
-python benchmarks/kernels.py [matmul] [linear] [stream] [others]
+python benchmarks/top_rungs.py [matmul] [linear] [stream] [others]
 """
 
 import math
@@ -58,6 +58,7 @@ def matmul(card, threads):
             scale = 2 * n**3 / gauges[probe]()
             ours, theirs = ([scale * ratio for ratio in over(times, probe, name)] for name in ("ours", best))
             figures = f"{ratio_text(ours)} of the peak; {best} {statistics.median(theirs):.2f}x"
+            figures += f"; our best round over the probe's {scale * times[probe].best_s / times['ours'].best_s:.2f}x"
             card.add(f"matmul {n}, 0.90x of the peak", figures, statistics.median(ours) >= 0.9)
 
 

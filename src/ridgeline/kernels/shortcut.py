@@ -1,0 +1,48 @@
+"""Recognises the ordinary call in the fewest steps: the full checks cost as much as a small kernel."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, float32, is_grad_enabled, strided
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch.autograd import _profiler_enabled, forward_ad
+from torch.compiler import is_compiling
+
+from ridgeline.kernels.checks import FLOAT_BYTES
+
+PLAIN = (Tensor, torch.nn.Parameter)
+
+
+def transformed() -> bool:
+    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def traced() -> bool:
+    return bool(_len_torch_dispatch_stack() or _is_tracing())
+
+
+def watched() -> bool:
+    """By a profiler or a tracer, which sees only what goes through torch's dispatcher."""
+    return _profiler_enabled() or traced()
+
+
+def alone() -> bool:
+    """None of those, and not being compiled."""
+    if is_compiling() or _profiler_enabled() or _len_torch_dispatch_stack() or _is_tracing():
+        return False
+    return not _are_functorch_transforms_active() and forward_ad._current_level < 0
+
+
+def floats_at(t: Any) -> int:
+    """Where its floats start, if C can read them and nothing needs its gradient. Otherwise 0."""
+    if type(t) not in PLAIN or t.dtype is not float32 or not t.is_cpu or t.layout is not strided or t.is_nested:
+        return 0
+    if t.is_neg() or (t.requires_grad and is_grad_enabled()):
+        return 0
+    start: int = t.data_ptr()
+    return 0 if start % FLOAT_BYTES else start
+
+
+def address(t: Any) -> int:
+    """The same, for one that must be dense too."""
+    return at if (at := floats_at(t)) and t.is_contiguous() else 0
