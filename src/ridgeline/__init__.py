@@ -4,22 +4,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ridgeline.acceleration.model import accelerate
     from ridgeline.cost import rule
     from ridgeline.errors import InputError, RidgelineWarning
     from ridgeline.records import Profile, Work
+    from ridgeline.records.policy import Policy
     from ridgeline.roofline.counting import count
     from ridgeline.roofline.live import profile, record
     from ridgeline.roofline.loading import load
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Profile", "RidgelineWarning", "Work", "count", "load", "profile", "record", "rule"]
+__all__ = [
+    "InputError",
+    "Policy",
+    "Profile",
+    "RidgelineWarning",
+    "Work",
+    "accelerate",
+    "count",
+    "load",
+    "profile",
+    "record",
+    "rule",
+]
 
 # Resolved on first use: importing torch takes seconds, and reading a saved profile doesn't need it.
 _HOMES = {
     "InputError": "errors",
+    "Policy": "records.policy",
     "Profile": "records",
     "RidgelineWarning": "errors",
     "Work": "records",
+    "accelerate": "acceleration.model",
     "count": "roofline.counting",
     "load": "roofline.loading",
     "profile": "roofline.live",

@@ -59,8 +59,8 @@ def write(path: Path, data: bytes) -> None:
         raise _unwritable(path, error) from None
 
 
-def read_text_bytes(path: Path, limit_bytes: int) -> bytes:
-    """A text file's content as UTF-8, whichever Unicode encoding an editor or a shell saved it in."""
+def read_text_bytes(path: Path, limit_bytes: int, *, otherwise: str | None = None) -> bytes:
+    """A text file's content as UTF-8, whichever Unicode encoding it was saved in, or else the encoding `otherwise`."""
     try:
         with path.open("rb") as file:
             data = file.read(limit_bytes + 1)
@@ -73,6 +73,8 @@ def read_text_bytes(path: Path, limit_bytes: int) -> bytes:
     try:
         return data.decode(json.detect_encoding(data)).encode()
     except UnicodeError:
+        if otherwise:
+            return data.decode(otherwise, "replace").encode()
         raise InputError(f"{path} isn't UTF-8 or UTF-16 text.") from None
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ridgeline import __version__
-from ridgeline.cli import diff, hardware, ladder, machine, profile
+from ridgeline.cli import diff, hardware, ladder, machine, profile, route
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -16,6 +16,7 @@ app = typer.Typer(
 app.command("profile")(profile.command)
 app.command("diff")(diff.command)
 app.command("ladder")(ladder.command)
+app.add_typer(route.app, name="route")
 app.command("machine")(machine.command)
 app.command("hardware")(hardware.command)
 

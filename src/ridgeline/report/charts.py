@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import altair as alt
@@ -10,9 +11,12 @@ import vl_convert
 
 from ridgeline import units
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Change, Hardware, Ladder, Profile, Row
-from ridgeline.report import ladder_text, text, timeline
+from ridgeline.records.policy import Policy
+from ridgeline.report import ladder_text, policy_text, text, timeline
 from ridgeline.roofline.floors import peak_flops
 from ridgeline.roofline.rows import INDEX, fold
+from ridgeline.routing.mapping import Sheet
+from ridgeline.routing.timings import NOTABLE
 
 Spec = dict[str, Any]
 # Mid tones, which read on both a light and a dark page and differ in more than red and green.
@@ -21,6 +25,7 @@ PART_COLOURS = {"floor": "#3b82d6", "recoverable": "#e08a1e", "collectives": "#a
 CHANGE_COLOURS = {"in both": "#98a2ad", "added": "#e08a1e", "saved": "#3b82d6"}
 SPLIT_COLOURS = ("#3b82d6", "#a66bc9", "#e08a1e", "#98a2ad")
 KIND_COLOURS = {"our rungs": "#3b82d6", "yours": "#e08a1e", "libraries": "#98a2ad", "oneDNN alone": "#a66bc9"}
+BACKEND_COLOURS = ("#3b82d6", "#e08a1e", "#a66bc9", "#2a9d8f", "#d1495b", "#98a2ad", "#8d6e3f", "#b5bd2f")
 ROOF = "#7d8894"
 MOST_POINTS, MOST_MODULES, MOST_STEPS = 400, 14, 20
 
@@ -269,9 +274,54 @@ def rungs(ladder: Ladder) -> Spec:
     return _finished(alt.layer(tracks, drawn, roof, *labels), height=36 * len(bars) + 70)
 
 
+def _policy_map(policy: Policy, sheet: Sheet) -> Any:
+    cells = [
+        {"x": policy_text.size(cell.x), "y": "" if cell.y is None else policy_text.size(cell.y)}
+        | {"choice": cell.backend, "fastest": cell.best, "regret": cell.regret and round(cell.regret, 2)}
+        for cell in sheet.cells
+    ]
+    xs, ys = (list(dict.fromkeys(cell[axis] for cell in cells)) for axis in "xy")
+    x = alt.X(
+        "x:O",
+        title=sheet.x,
+        scale=alt.Scale(domain=xs),
+        axis=alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=6),
+    )
+    y = alt.Y("y:O", title=sheet.y, scale=alt.Scale(domain=ys[::-1]), axis=alt.Axis(labelOverlap=True))
+    colours = dict(zip(policy.backends, cycle(BACKEND_COLOURS), strict=False))
+    tooltip = ["x:O", "y:O", "choice:N", "fastest:N", "regret:Q"]
+    base = _chart(cells).encode(x, y, tooltip=tooltip)
+    choices = base.mark_rect(opacity=0.45).encode(color=_colour("choice", colours, colours))
+    dots = (
+        base.transform_filter("datum.fastest !== null")
+        .mark_circle(opacity=1)
+        .encode(
+            color=_colour("fastest", colours, colours), size=alt.value(alt.expr(f"datum.regret > {NOTABLE} ? 150 : 30"))
+        )
+    )
+    return alt.layer(choices, dots).properties(title=alt.Title(policy_text.point(sheet.fixed), fontSize=12, color=ROOF))
+
+
+def _map_height(sheet: Sheet, count: int) -> int:
+    return (26 if count == 1 else 16) * len({cell.y for cell in sheet.cells})
+
+
+def policy_map(policy: Policy, sheet: Sheet, count: int) -> Spec:
+    """One of `count` sheets, for a page."""
+    return _finished(_policy_map(policy, sheet), height=_map_height(sheet, count) + 100)
+
+
+def policy_maps(policy: Policy, sheets: Sequence[Sheet]) -> Spec:
+    """All of them, for an image."""
+    width = 680 if len(sheets) == 1 else 320
+    drawn = (_policy_map(policy, s).properties(width=width, height=_map_height(s, len(sheets))) for s in sheets)
+    spec: Spec = alt.concat(*drawn, columns=3).to_dict(validate=False)
+    return spec
+
+
 def image(spec: Spec, suffix: str, title: str, subtitle: str) -> bytes:
     """A chart on its own, as .svg or .png."""
-    alone = spec | {"width": 760, "height": spec["height"] + 50, "padding": 16}
+    alone = spec | {"padding": 16} | ({"width": 760, "height": spec["height"] + 50} if "height" in spec else {})
     alone |= {"title": {"text": title, "subtitle": subtitle, "anchor": "start"}, "config": {"view": {"stroke": None}}}
     return (
         vl_convert.vegalite_to_png(alone, scale=2) if suffix == ".png" else vl_convert.vegalite_to_svg(alone).encode()

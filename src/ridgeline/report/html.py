@@ -1,4 +1,4 @@
-"""A profile, a diff or a ladder as one HTML file that needs no network."""
+"""A report as one HTML file that needs no network."""
 
 from functools import cache
 
@@ -8,7 +8,12 @@ from markupsafe import Markup
 
 from ridgeline import units
 from ridgeline.records import Diff, Ladder, Profile
-from ridgeline.report import charts, diff_text, ladder_text, text, timeline
+from ridgeline.records.policy import Policy
+from ridgeline.report import charts, diff_text, ladder_text, policy_text, text, timeline
+from ridgeline.routing import mapping
+from ridgeline.routing.timings import NOTABLE, Timings
+
+MOST_POINTS = 1000
 
 
 @cache
@@ -45,6 +50,18 @@ def diff_page(diff: Diff) -> str:
 def ladder_page(ladder: Ladder) -> str:
     drawn = {"rungs": charts.rungs(ladder)}
     return _environment().get_template("ladder.html").render(l=ladder, charts=drawn, vega=_vega(), words=ladder_text)
+
+
+def policy_page(policy: Policy, timings: Timings) -> str:
+    sheets, regrets = mapping.sheets(policy, timings), timings.regrets_of(policy)
+    drawn = {f"map-{at}": charts.policy_map(policy, sheet, len(sheets)) for at, sheet in enumerate(sheets)}
+    worst = (-regrets).argsort(kind="stable")[:MOST_POINTS]
+    rows = [
+        (sizes, policy.choose(**sizes), regrets[at], [ms / 1e3 if ms > 0 else None for ms in timings.ms[at]])
+        for at, sizes in zip(worst, timings.named(worst), strict=True)
+    ]
+    context = {"p": policy, "rows": rows, "total": len(regrets), "notable": NOTABLE, "words": policy_text}
+    return _environment().get_template("policy.html").render(context, charts=drawn, vega=_vega())
 
 
 def framed(page: str) -> str:

@@ -7,7 +7,7 @@ from ridgeline.cost.traffic import Cost, moves
 from ridgeline.records import Arg, Op, Tensor
 
 PREFIX = "ridgeline::"
-GELU_FLOPS = 5
+GELU_FLOPS, RMS_FLOPS = 5, 4
 
 
 def operands(op: Op) -> list[Tensor]:
@@ -52,6 +52,16 @@ def softmax(x: Tensor, out: Tensor) -> Cost:
 @builtin("norm", "ridgeline::layernorm")
 def layernorm(x: Tensor, weight: Arg, bias: Arg, eps: Arg, out: Tensor) -> Cost:
     return moves((x, weight, bias), (out,), flops=normalisation.NORM_FLOPS * x.numel())
+
+
+@builtin("norm", "ridgeline::rmsnorm")
+def rmsnorm(x: Tensor, weight: Tensor, eps: Arg, out: Tensor) -> Cost:
+    return moves((x, weight), (out,), flops=RMS_FLOPS * x.numel())
+
+
+@builtin("pointwise", "ridgeline::rotary")
+def rotary(x: Tensor, cos: Tensor, sin: Tensor, out: Tensor) -> Cost:
+    return moves((x, cos, sin), (out,), flops=3 * x.numel())
 
 
 @builtin("pointwise", "ridgeline::gelu")

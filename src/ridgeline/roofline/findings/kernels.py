@@ -7,18 +7,21 @@ from ridgeline.cost.rules import own
 from ridgeline.records import Finding
 from ridgeline.roofline.evidence import Evidence, describe, pace
 
+NO_LADDER = ("rmsnorm", "rotary")
+
 
 def top_rungs(evidence: Evidence) -> Iterator[Finding]:
     if rows := evidence.select(lambda row: row.op.startswith(own.PREFIX) and row.bound in ("compute", "memory")):
         top = evidence.rows[rows[0]]
         time_s, floor_s = evidence.total(rows, "time_s"), evidence.total(rows, "floor_s")
+        name = top.op.removeprefix(own.PREFIX)
+        ladder = f" To set that one beside the libraries, run: ridgeline ladder {name}" * (name not in NO_LADDER)
         yield Finding(
             kind="own-kernels",
             title=f"Ridgeline's kernels run at {units.percent(floor_s / time_s)} of the limit",
             detail=f"{units.seconds(time_s)} against a floor of {units.seconds(floor_s)}. The most is lost by "
             f"{describe(top)}, at {pace(top)}.",
-            advice="They are tuned already, so expect little of this back. Reuse outputs with out= where you can. "
-            f"To set that one beside the libraries, run: ridgeline ladder {top.op.removeprefix(own.PREFIX)}",
+            advice="They are tuned already, so expect little of this back." + ladder,
             at_stake_s=evidence.total(rows, "recoverable_s"),
             rows=rows,
         )

@@ -28,8 +28,8 @@ def _chains(calls: Sequence[Scored]) -> Iterator[list[Scored]]:
     for item in (*calls, None):
         if item and (item.call.family == "view" or item.call.name == BETWEEN_OPS):
             continue
-        fusable = item and item.call.family in FUSABLE and item.call.cost and item.floor
-        fusable = fusable and item and not item.call.name.startswith(own.PREFIX)  # torch.compile can't see into ours
+        opaque = item and item.call.name.startswith(own.PREFIX)  # torch.compile can't see into ours
+        fusable = item and not opaque and item.call.family in FUSABLE and item.call.cost and item.floor
         if chain and not (item and fusable and item.key.module == chain[0].key.module):
             if linked:
                 yield chain

@@ -7,6 +7,8 @@ from ridgeline.errors import InputError
 from ridgeline.kernels import checks, rungs
 from ridgeline.kernels.dispatch import Kernel
 
+FUSED = "gelu/fused.c", "gelu", "ppnii"
+
 
 def reference(x: Tensor, tanh: bool = False) -> Tensor:
     return torch.nn.functional.gelu(x, approximate="tanh" if tanh else "none")
@@ -14,7 +16,7 @@ def reference(x: Tensor, tanh: bool = False) -> Tensor:
 
 def _run(x: Tensor, tanh: bool, out: Tensor) -> None:
     x = checks.dense(x)
-    activate = rungs.function("gelu/fused.c", "gelu", "ppnii")
+    activate = rungs.function(*FUSED)
     activate(out.data_ptr(), x.data_ptr(), x.numel(), tanh, torch.get_num_threads())
 
 

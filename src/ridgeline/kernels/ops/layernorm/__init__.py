@@ -6,6 +6,8 @@ from torch import Tensor
 from ridgeline.kernels import checks, rungs
 from ridgeline.kernels.dispatch import Kernel
 
+FUSED = "layernorm/fused.c", "layernorm", "ppppnnfi"
+
 
 def reference(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float = 1e-5) -> Tensor:
     return torch.nn.functional.layer_norm(x, x.shape[-1:], weight, bias, eps)
@@ -15,7 +17,7 @@ def _run(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, out:
     x, C = checks.dense(x), x.shape[-1]
     weight = x.new_ones(C) if weight is None else checks.dense(weight)
     bias = x.new_zeros(C) if bias is None else checks.dense(bias)
-    normalise = rungs.function("layernorm/fused.c", "layernorm", "ppppnnfi")
+    normalise = rungs.function(*FUSED)
     pointers = out.data_ptr(), x.data_ptr(), weight.data_ptr(), bias.data_ptr()
     normalise(*pointers, x.numel() // C, C, eps, torch.get_num_threads())
 

@@ -21,7 +21,7 @@ def _packed_reference(x: Tensor, panels: Tensor, scales: Tensor | None, bias: Te
 
 
 @cache
-def _function(dtype: torch.dtype, columns: int) -> Callable[..., int]:
+def function(dtype: torch.dtype, columns: int) -> Callable[..., int]:
     if columns != packing.panel_columns(dtype):
         raise InputError("linear: the weight was packed on another kind of CPU. Pack it again here.")
     return rungs.function(packing.source(dtype), "linear", "pppppnnni")
@@ -35,7 +35,7 @@ def _run(x: Tensor, panels: Tensor, scales: Tensor | None, bias: Tensor | None, 
     x, panels, bias = checks.dense(x), checks.dense(panels), None if bias is None else checks.dense(bias)
     vectors = None if scales is None else scales.data_ptr(), None if bias is None else bias.data_ptr()
     sizes = x.numel() // K, K, N, torch.get_num_threads()
-    multiply = _function(panels.dtype, columns)
+    multiply = function(panels.dtype, columns)
     rungs.check_status(multiply(out.data_ptr(), x.data_ptr(), panels.data_ptr(), *vectors, *sizes))
 
 

@@ -49,6 +49,13 @@ def source(dtype: torch.dtype) -> str:
     return f"linear/{FORMATS[dtype]}.c"
 
 
+def stored_dtype(op: str, name: str, dtype: object) -> torch.dtype:
+    for known, short in FORMATS.items():
+        if dtype in (known, short, str(known).removeprefix("torch.")):
+            return known
+    raise InputError(f"{op}: {name} must be torch.float32, torch.bfloat16 or torch.int8, not {dtype!r:.40}.")
+
+
 def panel_columns(dtype: torch.dtype) -> int:
     return rungs.function(source(dtype), "panel_columns", "")()
 
@@ -61,9 +68,7 @@ def pack(weight: Tensor, dtype: torch.dtype | str = torch.float32) -> Packed:
 @torch.inference_mode(False)  # or autograd couldn't save the panels for a backward pass
 def _pack(weight: Tensor, dtype: torch.dtype | str) -> Packed:
     checks.floats("pack", "weight", weight, ("out", "in"))
-    stored = next((known for known, name in FORMATS.items() if dtype in (known, name, str(known)[6:])), None)
-    if stored is None:
-        raise InputError(f"pack: dtype must be torch.float32, torch.bfloat16 or torch.int8, not {dtype!r:.40}.")
+    stored = stored_dtype("pack", "dtype", dtype)
     weight, (N, K), columns = weight.detach(), weight.shape, panel_columns(stored)
     panels = _allocate(weight, (-(-N // columns), K, columns), stored)
     scales = weight.new_zeros(len(panels) * columns) if stored == torch.int8 else None

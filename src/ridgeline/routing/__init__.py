@@ -1,0 +1,1 @@
+"""Learns which backend is fastest for which sizes, from anyone's timings. Free of torch."""

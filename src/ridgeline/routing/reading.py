@@ -1,0 +1,94 @@
+"""Timings from CSV files."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ridgeline import tables, units
+from ridgeline.errors import InputError, warn
+from ridgeline.routing.timings import Reading, Timings, combine
+from ridgeline.tables import Line, Table
+
+KNOWN = ("backend", "ms", "pass", "run", "ok")
+MOST_SIZES, MOST_BACKENDS, MOST_POINTS = 8, 64, 50_000
+LARGEST = 1e30
+# A spreadsheet writes true and false in its user's language.
+YES = ("", "true", "t", "yes", "y", "ok", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
+NO = ("false", "f", "no", "n", "fail", "failed", "falsch", "faux", "falso", "onwaar")
+
+
+def read(paths: Sequence[Path], sizes: Sequence[str] | None = None, *, to_compare: bool = True) -> Timings:
+    """Each file is a run on one device. Unless `sizes` names them, every other numeric column is a size."""
+    files = [tables.read(path, ("backend", "ms")) for path in paths]
+    names = list(sizes or _size_names(files[0]))
+    if not 1 <= len(names) <= MOST_SIZES:
+        cause = f"it has {len(names)} size columns, and needs 1 to {MOST_SIZES}. Name them with --sizes."
+        raise files[0].fault(files[0].header, cause)
+    for table in files[1:] if not sizes else ():
+        if extra := {name.casefold() for name in _size_names(table)} - set(map(str.casefold, names)):
+            raise table.fault(table.header, f"{paths[0].name} has no column {min(extra)!r:.40}. Use --sizes.")
+    readings = [reading for at, table in enumerate(files) for reading in _readings(table, names, at)]
+    source = units.listing([path.name for path in paths], most=3)
+    for noun, most, count in (
+        ("backends", MOST_BACKENDS, len({reading.backend.casefold() for reading in readings})),
+        ("points", MOST_POINTS, tried := len({reading.point for reading in readings})),
+    ):
+        if count > most:
+            raise InputError(f"{source} has {count:,} {noun}, and the limit is {most:,}. Leave some out.")
+    timings = combine(source, names, readings)
+    if not len(timings.points):
+        raise InputError(f"No row of {source} is ok, so there are no times to learn from.")
+    if to_compare and (~np.isnan(timings.ms)).sum(1).max() < 2 and not timings.failed.any():
+        hint = "If a column isn't a size, name those that are with --sizes." if len(timings.backends) > 1 else ""
+        raise InputError(f"No point in {source} has times for two backends, so there is nothing to choose. {hint}")
+    if lost := tried - len(timings.points):
+        warn(f"No backend worked at {units.plural(lost, 'point')} of {source}, which can't be scored.")
+    return timings
+
+
+def _size_names(table: Table) -> Iterator[str]:
+    for at, name in enumerate(table.header.cells):
+        if name and name.casefold() not in KNOWN:
+            if any(tables.number(line.cells[at], mark) is not None for line in table.lines for mark in ".,"):
+                yield name
+            else:
+                warn(f"The column {name!r:.40} of {table.path.name} holds no numbers, so it is ignored.")
+
+
+def _readings(table: Table, names: Sequence[str], file: int) -> Iterator[Reading]:
+    columns = []
+    for name in names:
+        if (column := table.column(name)) is None or column in columns or name.casefold() in KNOWN:
+            raise table.fault(table.header, f"there is no size column named {name!r:.40}, or it is named twice.")
+        columns.append(column)
+    known = {name: at for name in KNOWN if (at := table.column(name)) is not None}
+    mark = table.decimal_mark([known["ms"], *columns])
+    seen = Counter[object]()
+
+    def number(line: Line, column: int, least: float, wanted: str) -> float:
+        value = tables.number(cell := line.cells[column], mark)
+        if value is None or not least <= value <= LARGEST:
+            shown = f"{cell!r:.40}" if cell else "empty"
+            raise table.fault(line, f"{table.header.cells[column]} is {shown}, and must be {wanted}.")
+        return value
+
+    for line in table.lines:
+        cells = {name: line.cells[at] for name, at in known.items()}
+        point = tuple(number(line, column, 0, "a number from 0 up") for column in columns)
+        if not cells["backend"]:
+            raise table.fault(line, "backend is empty, and must be a name.")
+        flag = cells.get("ok", "").casefold()
+        if (
+            not (ok := flag in YES or tables.number(flag, mark) == 1)
+            and flag not in NO
+            and tables.number(flag, mark) != 0
+        ):
+            raise table.fault(line, f"ok is {cells['ok']!r:.40}, and must be 1 or 0.")
+        wanted = "a time above 0. If the backend failed there, set ok to 0 or delete the row"
+        run: object = (file, line.section, cells.get("run"))
+        if cells.get("pass"):  # a pass that comes round again belongs to the next run
+            seen[key := (run, point, cells["backend"].casefold(), cells["pass"])] += 1
+            run = (run, seen[key])
+        yield Reading(run, point, cells["backend"], number(line, known["ms"], 1 / LARGEST, wanted) if ok else None)
