@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 
 from ridgeline import kernels
+from ridgeline.kernels.ops.rmsnorm import rmsnorm
+from ridgeline.kernels.ops.rotary import rotary
 
 LAYOUTS = ("dense", "transposed", "strided", "padded", "offset", "unaligned", "expanded")
 
@@ -59,6 +61,15 @@ def attention_formula(q, k, v, causal=False, scale=None):
     return scores.softmax(-1) @ v
 
 
+def rmsnorm_formula(x, weight, eps):
+    return x / (x.square().mean(-1, keepdim=True) + eps).sqrt() * weight
+
+
+def rotary_formula(x, cos, sin):
+    (a, b), (cos_a, cos_b), (sin_a, sin_b) = (t.chunk(2, -1) for t in (x, cos[:, :, None], sin[:, :, None]))
+    return torch.cat([a * cos_a - b * sin_a, b * cos_b + a * sin_b], -1)
+
+
 class Case(NamedTuple):
     op: str
     ours: Callable
@@ -91,6 +102,13 @@ CASES = [
     ),
     Case("softmax", kernels.softmax, lambda x: x.softmax(-1), [(5, 7)]),
     Case("layernorm", kernels.layernorm, lambda x, w, b: F.layer_norm(x, (7,), w, b), [(5, 7), (7,), (7,)]),
+    Case(
+        "rmsnorm",
+        lambda x, weight, out=None: rmsnorm(x, weight, 1e-3, out=out),
+        lambda x, weight: rmsnorm_formula(x, weight, 1e-3),
+        [(5, 7), (7,)],
+    ),
+    Case("rotary", rotary, rotary_formula, [(2, 5, 3, 6), (1, 5, 6), (1, 5, 6)]),
     Case("gelu", kernels.gelu, F.gelu, [(5, 7)]),
     Case("add_relu", kernels.add_relu, lambda x, y: (x + y).relu(), [(5, 7), (5, 7)]),
     Case(

@@ -146,6 +146,7 @@ unary softmax_three_pass, softmax_online, softmax_vectorised;
 unary gelu_scalar, gelu_vectorised, gelu_tanh_scalar_tanh, gelu_tanh_vectorised;
 plain_layernorm layernorm_scalar, layernorm_vectorised;
 void layernorm_fused(float *, const float *, const float *, const float *, int64_t, int64_t, float, int);
+void rmsnorm_fused(float *, const float *, const float *, int64_t, int64_t, float, int);
 void gelu_fused(float *, const float *, int64_t, int, int);
 void add_relu_separate(float *, const float *, const float *, int64_t, int64_t, int);
 void add_relu_streaming(float *, const float *, const float *, int64_t, int);
@@ -184,6 +185,17 @@ static void check_layernorm(void *rung, const sizes s) {
     }
 }
 
+static void check_rmsnorm(void *rung, const sizes s) {
+    const int64_t R = s[0], C = s[1];
+    float *x = array(R * C, 2), *weight = array(C, 1), *y = array(R * C, NAN);
+    ((typeof(rmsnorm_fused) *)rung)(y, x, weight, R, C, 1e-2f, now.threads);
+    for (int64_t row = 0; row < R; row++, x += C, y += C) {
+        double mean_square = 0;
+        FOR(i, C) mean_square += (double)x[i] * x[i] / C;
+        FOR(i, C) expect(y[i], x[i] / sqrt(mean_square + 1e-2) * weight[i], 2e-6);
+    }
+}
+
 static void gelu_erf_fused(float *y, const float *x, int64_t R, int64_t C, int n) { gelu_fused(y, x, R * C, 0, n); }
 static void gelu_tanh_fused(float *y, const float *x, int64_t R, int64_t C, int n) { gelu_fused(y, x, R * C, 1, n); }
 
@@ -205,6 +217,24 @@ static void check_add_relu(void *rung, const sizes s) {
     if (rung == add_relu_streaming) add_relu_streaming(out, x, y, count, now.threads);
     else add_relu_separate(out, x, y, s[0], s[1], now.threads);
     FOR(i, count) expect(out[i], x[i] + y[i] < 0 ? 0 : x[i] + y[i], 0);
+}
+
+// ---- rotary: B, T, H, D, and whether the batch shares its tables ----
+
+void rotary_fused(float *, const float *, const float *, const float *, int64_t, int64_t, int64_t, int64_t, int);
+
+static const sizes TURNS[] = {{1, 1, 1, 2}, {2, 3, 2, 6, 1}, {3, 1, 9, 64}, {2, 5, 1, 70}, {3, 67, 4, 130, 1}};
+
+static void check_rotary(void *rung, const sizes s) {
+    const int64_t B = s[0], T = s[1], H = s[2], D = s[3], positions = s[4] ? T : B * T;
+    float *x = array(B * T * H * D, 1), *y = array(B * T * H * D, NAN);
+    float *cosines = array(positions * D, 1), *sines = array(positions * D, 1);
+    ((typeof(rotary_fused) *)rung)(y, x, cosines, sines, B * T, positions, H, D, now.threads);
+    FOR(b, B) FOR(t, T) FOR(h, H) FOR(d, D) {
+        const int64_t at = ((b * T + t) * H + h) * D + d, angle = ((s[4] ? 0 : b * T) + t) * D + d;
+        const double partner = d < D / 2 ? -x[at + D / 2] : x[at - D / 2];
+        expect(y[at], (double)x[at] * cosines[angle] + partner * sines[angle], 3e-7);
+    }
 }
 
 // ---- maxpool: planes, H, W, size ----
@@ -257,7 +287,8 @@ static const struct rung {
     RUNG(gelu, tanh_scalar_tanh, ROWS),     RUNG(gelu, tanh_vectorised, ROWS),
     RUNG(gelu, tanh_fused, ROWS),           RUNG(add_relu, separate, ROWS),
     RUNG(add_relu, streaming, SUMS),        RUNG(maxpool, separate, IMAGES),
-    RUNG(maxpool, streaming, IMAGES),
+    RUNG(maxpool, streaming, IMAGES),       RUNG(rmsnorm, fused, ROWS),
+    RUNG(rotary, fused, TURNS),
 };
 
 static void *run_case(void *argument) {

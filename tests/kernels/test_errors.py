@@ -9,7 +9,7 @@ import torch
 from ridgeline import kernels
 from ridgeline.errors import InputError
 from ridgeline.kernels import rungs
-from ridgeline.kernels.ops import linear
+from ridgeline.kernels.ops import linear, rmsnorm, rotary
 
 from .cases import CASES, PACKED, assert_close, each_kernel, randn
 
@@ -22,7 +22,7 @@ def _no_c(monkeypatch):
         pytest.fail("reached the C")
 
     monkeypatch.setattr(rungs, "function", reached)
-    monkeypatch.setattr(linear, "_function", reached)
+    monkeypatch.setattr(linear, "function", reached)
 
 
 before_c = pytest.mark.usefixtures("_no_c")
@@ -145,4 +145,28 @@ def test_a_missing_compiler_is_named_with_the_way_out(monkeypatch):
 
 
 def test_the_cases_cover_every_public_kernel():
-    assert {case.op for case in CASES} == set(kernels.__all__) - {"pack", "Packed"}
+    assert {case.op for case in CASES} == {*kernels.__all__, "rmsnorm", "rotary"} - {"pack", "Packed"}
+
+
+@before_c
+@pytest.mark.parametrize(
+    ("x", "cos", "sin", "message"),
+    [
+        ((2, 3, 4, 5), (2, 3, 5), (2, 3, 5), "can't be halved"),
+        ((2, 3, 4), (2, 3, 4), (2, 3, 4), "x must have the shape"),
+        ((2, 3, 4, 6), (3, 6), (3, 6), "cos must have the shape"),
+        ((3, 3, 4, 6), (2, 3, 6), (2, 3, 6), "cos must have the shape"),
+        ((2, 3, 4, 6), (2, 3, 3), (2, 3, 3), "cos must have the shape"),
+        ((2, 3, 4, 6), (2, 3, 6), (1, 3, 6), "sin must have the shape"),
+    ],
+)
+def test_rotary_needs_whole_tables_and_an_even_head(x, cos, sin, message):
+    with pytest.raises(InputError, match=message):
+        rotary.rotary(randn(*x), randn(*cos), randn(*sin))
+
+
+@before_c
+@pytest.mark.parametrize(("width", "eps", "message"), [(6, 0, "weight must have the shape"), (7, -1, "eps must be")])
+def test_rmsnorm_needs_a_weight_for_each_column_and_no_negative_eps(width, eps, message):
+    with pytest.raises(InputError, match=message):
+        rmsnorm.rmsnorm(X, randn(width), eps)

@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ridgeline import kernels
+from ridgeline.kernels.ops.rmsnorm import rmsnorm
+from ridgeline.kernels.ops.rotary import rotary
 
-from .cases import LAYOUTS, assert_close, attention_formula, laid_out, randn, threads
+from .cases import LAYOUTS, assert_close, attention_formula, laid_out, randn, rmsnorm_formula, rotary_formula, threads
 
 INF, NAN = math.inf, math.nan
 thorough = settings(max_examples=80)
@@ -157,6 +159,34 @@ def test_layernorm_keeps_its_digits_far_from_zero(C, mean, spread):
     assert_close(kernels.layernorm(x, None, None), F.layer_norm(x.double(), (C,)))
 
 
+@thorough
+@given(st.data(), st.lists(sizes(most=6), max_size=2), sizes(64, 576, 4096, 8192), st.sampled_from([0, 1e-6, 1]))
+def test_rmsnorm(data, batch, C, eps):
+    x, weight = tensor(data, *batch, C, specials=maybe_special(data)), tensor(data, C)
+    check(data, rmsnorm, (x, weight, eps), rmsnorm_formula(*doubles(x, weight), eps))
+
+
+@pytest.mark.parametrize("C", [3, 100, 200_001])
+@pytest.mark.parametrize("scale", [0, 1e-15, 1e15])
+def test_rmsnorm_keeps_its_digits_on_long_rows_and_far_from_one(C, scale):
+    x, weight = scale * (3 + randn(2, C)), randn(C)
+    assert_close(rmsnorm(x, weight, 1e-33), rmsnorm_formula(*doubles(x, weight), 1e-33), atol=0, rtol=2e-6)
+
+
+@thorough
+@given(st.data(), sizes(most=3), sizes(128, most=9), sizes(most=4), sizes(32, 64, most=20), st.booleans())
+def test_rotary(data, B, T, H, half, shared):
+    x = tensor(data, B, T, H, 2 * half, specials=maybe_special(data))
+    cos, sin = (tensor(data, 1 if shared else B, T, 2 * half) for _ in range(2))
+    check(data, rotary, (x, cos, sin), rotary_formula(*doubles(x, cos, sin)), atol=1e-6)
+
+
+def test_rotary_multiplies_by_a_complex_number_of_length_one():
+    x, angles = randn(2, 5, 3, 8), randn(2, 5, 4, seed=1)
+    want = torch.complex(*x.double().chunk(2, -1)) * (1j * angles.double()[:, :, None]).exp()
+    assert_close(rotary(x, angles.cos().tile(2), angles.sin().tile(2)), torch.cat([want.real, want.imag], -1))
+
+
 @pytest.mark.parametrize("approximate", ["none", "tanh"])
 @given(st.data(), st.lists(sizes(128), max_size=2))
 def test_gelu(approximate, data, shape):
@@ -205,6 +235,8 @@ def test_sizes_of_zero(data, shape):
     check(data, kernels.attention, (q, k, v), attention_formula(q, k, v))
     check(data, kernels.maxpool2d, (x, 1), x)
     check(data, kernels.layernorm, (x, None, None), x)
+    check(data, rmsnorm, (x, randn(D), 1e-5), x)
+    check(data, rotary, (x.tile(2), randn(A, B, 2 * D), randn(A, B, 2 * D)), x.tile(2))
     check(data, kernels.add_relu, (x, x), x)
     check(data, kernels.softmax, (x,), x)
     check(data, kernels.gelu, (x,), x)
