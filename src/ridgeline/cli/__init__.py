@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ridgeline import __version__
-from ridgeline.cli import diff, hardware, ladder, machine, profile, route
+from ridgeline.cli import diff, hardware, ladder, machine, profile, route, tune
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -14,6 +14,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("profile")(profile.command)
+app.command("tune")(tune.command)
 app.command("diff")(diff.command)
 app.command("ladder")(ladder.command)
 app.add_typer(route.app, name="route")

@@ -7,7 +7,9 @@ from ridgeline import units
 from ridgeline.records import COLLECTIVE, Hardware, Profile, Row
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-UNTRIED = "None of this advice was tried here. Each time at stake is an estimate, and they can overlap."
+UNTRIED = (
+    "None of this advice was tried here; ridgeline tune tries fixes. Times at stake are estimates, and can overlap."
+)
 
 
 def plain(text: str) -> str:

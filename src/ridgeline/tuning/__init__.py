@@ -1,0 +1,1 @@
+"""Tries the fixes that a profile suggests, and keeps those that work."""

@@ -1,0 +1,151 @@
+"""One run of `tune`: profile, try each candidate, try the winners together, and time the best again."""
+
+import gc
+import math
+from collections.abc import Sequence
+
+import torch
+from msgspec.structs import replace
+
+from ridgeline import timing, units
+from ridgeline.errors import UserCodeError, first_line
+from ridgeline.hardware import interference
+from ridgeline.progress import stage
+from ridgeline.records import Profile
+from ridgeline.records.tuning import Trial, Tuning
+from ridgeline.tuning import candidates, racing
+from ridgeline.tuning.candidates import COMPILE, LOSSY, Candidate
+from ridgeline.tuning.outputs import Checker
+from ridgeline.tuning.variants import Subject, Variant, outermost
+
+RACE_S = 8.0  # is enough for one, if six rounds fit in it
+BUSY = "Other programs were using the cores, which favours fewer threads. Run it again when they are idle."
+
+
+class _Session:
+    def __init__(self, subject: Subject, profile: Profile, tolerance: float, budget_s: float) -> None:
+        self._deadline = timing.clock() + budget_s
+        self._subject, self._tolerance, self._step_s = subject, tolerance, profile.wall_s
+        self._race_s = min(RACE_S, budget_s / 12)
+        self._plain, self.checker = Variant(subject), Checker(subject, trains=candidates.trains(profile))
+        self.winners: list[tuple[Trial, Variant]] = []
+
+    @property
+    def left_s(self) -> float:
+        return self._deadline - timing.clock()
+
+    def _race(self, *variants: Variant) -> list[list[float]]:
+        enough_s = self._race_s * (1 + len(variants)) / 2
+        return racing.race([self._plain, *variants], self._step_s, enough_s=enough_s, most_s=self.left_s)
+
+    def attempt(self, chosen: Sequence[Candidate], why: str) -> Trial:
+        gc.collect()  # the last loser's packed weights
+        variant = Variant(self._subject, chosen)
+        trial = Trial(names=[candidate.label for candidate in chosen], why=why, code=variant.code())
+        # What is kept back times this one, and then the best again.
+        race_s = max(self._race_s, 2 * racing.LEAST_ROUNDS * self._step_s)
+        allowed_s = self.left_s - min(2 * race_s, self.left_s / 3)
+        try:
+            if self.left_s < 6 * self._step_s:
+                raise racing.OutOfTime
+            stage(f"Trying {trial.name}, setting it up")
+            with racing.time_limit(allowed_s):
+                trial.setup_s = timing.once(lambda: self._warm_up(variant))
+                trial.error = self.checker.error(variant)
+            stage(f"Trying {trial.name}, timing it")
+            trial.speedup = racing.speedup(*self._race(variant))
+        except racing.OutOfTime:
+            trial.verdict, trial.detail = "out of time", "raise --budget, or try it alone with --only"
+        except Exception as error:
+            cause = error.__cause__ if isinstance(error, UserCodeError) and error.__cause__ else error
+            trial.verdict, trial.detail = "failed", f"{type(cause).__name__}: {first_line(cause)}"
+        else:
+            self._judge(trial, lossy=any(candidate.name in LOSSY for candidate in chosen))
+            self.winners += [(trial, variant)] if trial.verdict == "faster" else []
+        return trial
+
+    def _warm_up(self, variant: Variant) -> None:
+        variant.build()
+        with variant.applied():
+            variant.run()
+            if any(candidate.name == COMPILE for candidate in variant.candidates):
+                variant.run()  # sizes that have changed compile once more
+
+    def _judge(self, trial: Trial, *, lossy: bool) -> None:
+        assert trial.speedup
+        trial.verdict = racing.verdict(trial.speedup)
+        if trial.error == math.inf:
+            trial.verdict, trial.error, trial.detail = "inexact", None, "shapes, integers or NaNs in its output differ"
+        elif (trial.error or 0) > self._tolerance and trial.verdict == "faster":
+            trial.verdict, trial.detail = "inexact", f"--tolerance {1.1 * (trial.error or 0):.2g} would allow it"
+        elif trial.error is None and lossy and trial.verdict == "faster":
+            trial.verdict, trial.detail = "inexact", "it rounds, and there is no output to check"
+        elif trial.speedup.low is None and trial.verdict == "too noisy":
+            trial.detail = f"the budget left time for only {units.plural(len(trial.speedup.ratios), 'round')}"
+
+    def _ranked(self) -> list[tuple[Trial, Variant]]:
+        return sorted(self.winners, key=lambda winner: -(winner[0].speedup.median if winner[0].speedup else 0))
+
+    def combine(self) -> list[Trial]:
+        """The best of each group. Compiling again may not fit the budget, so the rest go first without it."""
+        best: dict[str, Candidate] = {}
+        for _, variant in self._ranked():
+            best.setdefault(variant.candidates[0].group, variant.candidates[0])
+        quick = [candidate for candidate in best.values() if candidate.name != COMPILE]
+        sets = [quick, [*quick, best[COMPILE]]] if COMPILE in best else [quick]
+        return [self.attempt(chosen, "each was faster alone") for chosen in sets if len(chosen) > 1]
+
+    def confirm(self) -> tuple[Trial | None, str | None]:
+        """The best of several noisy figures flatters, so the two best run again. The simpler one wins a tie."""
+        finalists = sorted(self._ranked()[:2], key=lambda w: (COMPILE in w[0].names, len(w[0].names)))
+        if not finalists:
+            return None, None
+        stage("Timing the best again")
+        plain_s, *times_s = self._race(*(variant for _, variant in finalists))
+        if len(plain_s) < racing.LEAST_ROUNDS:
+            return self._ranked()[0][0], "The budget left no time to confirm the best, whose figure may flatter it."
+        ahead = racing.speedup(times_s[0], times_s[-1]).median >= racing.WORTHWHILE
+        trial, found = finalists[-ahead][0], racing.speedup(plain_s, times_s[-ahead])
+        if racing.verdict(found) == "too noisy" and found.median >= racing.WORTHWHILE and trial.speedup:
+            found = racing.summary([*trial.speedup.ratios, *found.ratios])
+        if racing.verdict(found) != "faster":
+            return None, f"{trial.name} won at first, but was {found.median:.2f}x when timed again: not clearly faster."
+        return replace(trial, speedup=found), None
+
+
+def tune(step: timing.Step, profile: Profile, *, budget_s: float, tolerance: float, only: Sequence[str] = ()) -> Tuning:
+    """`only` names candidates to try whatever the profile says."""
+    start, watch, threads = timing.clock(), interference.Watch(), torch.get_num_threads()
+    stage("Finding its models and outputs")
+    device = (
+        "cpu"
+        if not profile.hardware or profile.hardware.kind == "cpu"
+        else "cuda"
+        if torch.cuda.is_available()
+        else "mps"
+    )
+    subject = Subject(step, outermost(step), device)
+    session, trials = _Session(subject, profile, tolerance, budget_s - (timing.clock() - start)), []
+    for candidate in candidates.from_profile(profile, threads, has_model=bool(subject.models)):
+        if not only or candidate.name in only:
+            tried = candidate.possible if only else candidate.promising
+            skipped = Trial(names=[candidate.label], why=candidate.why)
+            trials.append(session.attempt([candidate], candidate.why) if tried else skipped)
+    together = session.combine()
+    best, doubt = session.confirm()
+    notes = [session.checker.note, doubt, BUSY if watch.busy(threads) else None]
+    if best and len(subject.models) > 1 and any(line.startswith("model") for line in best.code):
+        kinds = units.listing([type(model).__name__ for model in subject.models], most=4)
+        notes.append(f"The step calls several modules, and each was changed: {kinds}.")
+    return Tuning(
+        name=profile.name,
+        hardware=profile.hardware.title if profile.hardware else "",
+        wall_s=profile.wall_s,
+        tolerance=tolerance,
+        budget_s=budget_s,
+        elapsed_s=timing.clock() - start,
+        candidates=trials,
+        together=together,
+        best=best,
+        notes=list(filter(None, notes)),
+    )

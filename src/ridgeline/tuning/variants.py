@@ -1,0 +1,116 @@
+"""The user's step with some candidates applied, in a way that can be switched on and off between rounds."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+
+from ridgeline.acceleration.model import accelerate
+from ridgeline.hardware.library import using_threads
+from ridgeline.timing import Step
+from ridgeline.tuning.candidates import BF16, CHANNELS_LAST, COMPILE, WEIGHTS, Candidate
+
+
+class Subject(NamedTuple):
+    step: Step
+    models: list[nn.Module]  # the outermost modules that it calls
+    device: str
+
+
+def outermost(step: Step) -> list[nn.Module]:
+    """Those that two calls have in common: one that is made afresh each time can't be changed."""
+    depth, seen = 0, dict[int, nn.Module]()
+
+    def entering(module: nn.Module, _: object) -> None:
+        nonlocal depth
+        if (depth := depth + 1) == 1:
+            seen[id(module)] = module
+
+    def leaving(*_: object) -> None:
+        nonlocal depth
+        depth -= 1
+
+    with register_module_forward_pre_hook(entering), register_module_forward_hook(leaving, always_call=True):
+        step()
+        first, seen = seen, {}
+        step()
+    # One with no parameters, such as a loss, isn't what the user calls their model.
+    return [module for key, module in first.items() if key in seen and next(module.parameters(), None) is not None]
+
+
+@contextmanager
+def _forward(model: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    before = vars(model).get("forward")
+    model.forward = forward
+    try:
+        yield
+    finally:
+        del model.forward
+        vars(model).update({"forward": before} if before else {})
+
+
+@contextmanager
+def _channels_last(models: Sequence[nn.Module]) -> Iterator[None]:
+    """In the parameters themselves, so that an optimizer still finds them."""
+    kept = {p: p.data for model in models for p in model.parameters() if p.ndim == 4}
+    try:
+        for p in kept:
+            p.data = p.data.to(memory_format=torch.channels_last)
+        yield
+    finally:
+        for p, data in kept.items():
+            p.data = data.copy_(p.data)
+
+
+class Variant:
+    """With no candidates, it is the step as it stands."""
+
+    def __init__(self, subject: Subject, candidates: Sequence[Candidate] = ()) -> None:
+        self.subject, self.candidates = subject, candidates
+        self._names = {candidate.name for candidate in candidates}
+        self._threads = next((c.threads for c in candidates if c.threads), torch.get_num_threads())
+        self._weights = next((WEIGHTS[name] for name in self._names if name in WEIGHTS), None)
+        self._kept: list[nn.Module] = []
+        self._step, self._forwards = subject.step, dict[nn.Module, Callable[..., Any]]()
+
+    def build(self) -> None:
+        with using_threads(self._threads):
+            for model in self.subject.models if self._weights or COMPILE in self._names else ():
+                changed = accelerate(model, weights=self._weights) if self._weights else model
+                self._forwards[model] = torch.compile(changed.forward) if COMPILE in self._names else changed.forward
+                self._kept.append(changed)  # its forward may hold it only weakly
+        if COMPILE in self._names and not self.subject.models:
+            self._step = torch.compile(self.subject.step)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.enter_context(using_threads(self._threads))
+            if CHANNELS_LAST in self._names:
+                stack.enter_context(_channels_last(self.subject.models))
+            for model, forward in self._forwards.items():
+                stack.enter_context(_forward(model, forward))
+            yield
+
+    def run(self, step: Step | None = None) -> object:
+        """Autocast is entered for each call, as it would be in a loop: that is when it converts the weights."""
+        if BF16 not in self._names:
+            return (step or self._step)()
+        with torch.autocast(self.subject.device, torch.bfloat16):
+            return (step or self._step)()
+
+    def code(self) -> list[str]:
+        lines = [f"torch.set_num_threads({c.threads})" for c in self.candidates if c.threads]
+        if CHANNELS_LAST in self._names:
+            lines.append("model = model.to(memory_format=torch.channels_last)")
+        if self._weights:
+            option = "" if self._weights == "fp32" else f', weights="{self._weights}"'
+            lines.append(f"model = ridgeline.accelerate(model{option})")
+        if COMPILE in self._names:
+            lines.append("model.compile()" if self.subject.models else "step = torch.compile(step)")
+        if BF16 in self._names:
+            lines.append(f'step = torch.autocast("{self.subject.device}", torch.bfloat16)(step)')
+        return lines

@@ -1,0 +1,81 @@
+import math
+
+import numpy as np
+import pytest
+import scipy.stats
+import torch
+from msgspec.structs import replace
+from support import PAPER_CPU, paper_profile
+from torch import nn
+
+from ridgeline import InputError
+from ridgeline.records import MatmulRate
+from ridgeline.tuning import candidates, outputs, racing, variants
+
+
+def promising(fn, hardware=PAPER_CPU, has_model=True):
+    with torch.no_grad():
+        found = candidates.from_profile(paper_profile(fn, hardware), 1, has_model=has_model)
+    return {candidate.name for candidate in found if candidate.promising} - {"threads"}
+
+
+def test_candidates_follow_where_the_time_goes():
+    linear, conv = nn.Linear(2048, 2048), nn.Conv2d(64, 64, 3)
+    one, many, images = torch.ones(1, 2048), torch.ones(512, 2048), torch.ones(1, 64, 64, 64)
+    assert promising(lambda: linear(one)) == {"accelerate", "bf16-weights", "int8-weights", "bf16"}
+    assert promising(lambda: linear(many)) == {"accelerate", "bf16"}
+    assert promising(lambda: linear(many), has_model=False) == {"bf16"}
+    assert promising(lambda: many.exp().sin()) == {"compile"}
+    emulating = replace(PAPER_CPU, matmul={"bf16": MatmulRate(1e9, False)})
+    assert promising(lambda: conv(images), emulating) == {"channels_last"}
+
+
+def test_names_are_read_as_people_type_them():
+    assert candidates.parse_names("Channels-Last, torch.compile,") == ["channels_last", "compile"]
+    with pytest.raises(InputError, match="int8-weights"):
+        candidates.parse_names("int4")
+
+
+@pytest.mark.parametrize("rounds", [5, 6, 9, 17, 40])
+def test_the_interval_is_the_sign_tests(rounds):
+    ratios = np.random.default_rng(rounds).lognormal(size=rounds)
+    found, expected = racing.summary(ratios.tolist()), scipy.stats.quantile_test(ratios).confidence_interval(0.95)
+    assert [found.low, found.high] == [None if math.isnan(end) else end for end in expected]
+
+
+@pytest.mark.parametrize(
+    ("ratios", "verdict"),
+    [
+        ([1.1] * 6, "faster"),
+        ([1.1] * 5, "too noisy"),
+        ([1.01] * 6, "no gain"),
+        ([0.9] * 6, "slower"),
+        ([0.1] * 2, "slower"),
+        ([0.7, 1.5, 1.5] * 2, "too noisy"),
+    ],
+)
+def test_verdicts(ratios, verdict):
+    assert racing.verdict(racing.summary(ratios)) == verdict
+
+
+@pytest.mark.parametrize(
+    ("expected", "got", "error"),
+    [
+        ({"a": torch.tensor([4.0, 1]), "b": None}, {"a": torch.tensor([4.0, 2]).bfloat16(), "b": None}, 0.25),
+        (np.array([2.0, math.nan, -math.inf]), np.array([3.0, math.nan, -math.inf]), 0.5),
+        (torch.tensor([2.0, torch.finfo().min]), torch.tensor([3.0, torch.finfo().min]), 0.5),
+        (torch.tensor([1.0]), torch.tensor([math.nan]), math.inf),
+        (torch.tensor([50000]), torch.tensor([50001]), math.inf),
+        ("some text", "some next", math.inf),
+        (torch.ones(2), torch.ones(2, 1), math.inf),
+        ([torch.ones(0), 2.0], [torch.ones(0), 2.0], 0),
+    ],
+)
+def test_errors(expected, got, error):
+    assert outputs.error(list(outputs.tensors(expected)), list(outputs.tensors(got))) == error
+
+
+def test_models_are_the_outermost_lasting_modules_with_parameters():
+    first, second, loss = nn.Sequential(nn.Linear(2, 2)), nn.Linear(2, 2), nn.MSELoss()
+    x = torch.ones(2)
+    assert variants.outermost(lambda: loss(second(nn.Linear(2, 2)(first(x))), x)) == [first, second]

@@ -1,0 +1,136 @@
+"""Whole runs on a clock that the test keeps: a step takes what its variant is said to."""
+
+import time
+
+import pytest
+import torch
+from support import paper_profile
+from torch import nn
+
+from ridgeline import timing
+from ridgeline.tuning import racing, trials, variants
+from ridgeline.tuning.candidates import NAMES
+
+
+@pytest.fixture
+def tune(monkeypatch):
+    """Stand-ins that round as the real ones do, so that no policy is measured and nothing is compiled."""
+
+    def accelerate(model, weights):
+        twin = nn.Module()
+        twin.forward = lambda *args: type(model).forward(model, *args) * (1 if weights == "fp32" else 1.01)
+        return twin
+
+    monkeypatch.setattr(variants, "accelerate", accelerate)
+    monkeypatch.setattr(torch, "compile", lambda fn: fn)
+    monkeypatch.setattr("ridgeline.sysinfo.usable_cores", lambda: torch.get_num_threads() + 1)
+
+    def run(step, speedups, only=NAMES, **options):
+        def sample(variant, step_s):
+            gains = [speedups.get(candidate.name, 1) for candidate in variant.candidates]
+            return 1 / torch.tensor([1.0, *(g() if callable(g) else g for g in gains)]).prod().item()
+
+        monkeypatch.setattr(racing, "sample", sample)
+        found = trials.tune(step, paper_profile(step), only=only, **{"budget_s": 600, "tolerance": 1e-3} | options)
+        return found, {trial.name: trial for trial in (*found.candidates, *found.together)}
+
+    return run
+
+
+@pytest.fixture
+def step():
+    model, x = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(16, 8)).eval(), torch.randn(2, 3, 4, 4)
+    return torch.no_grad()(lambda: model(x))
+
+
+def test_winners_are_tried_together_and_losers_are_shown(tune, step):
+    found, by_name = tune(step, {"accelerate": 2, "channels_last": 1.5, "threads": 0.7, "int8-weights": 4})
+    assert [by_name[name].verdict for name in ("accelerate", "compile", "int8-weights")] == [
+        "faster",
+        "no gain",
+        "inexact",
+    ]
+    assert {trial.verdict for name, trial in by_name.items() if "thread" in name} == {"slower"}
+    assert by_name["int8-weights"].error == pytest.approx(0.01, rel=1e-3)
+    assert (found.best.names, found.best.speedup.median) == (["accelerate", "channels_last"], pytest.approx(3))
+    assert found.best.code == [
+        "model = model.to(memory_format=torch.channels_last)",
+        "model = ridgeline.accelerate(model)",
+    ]
+
+
+def test_a_wider_tolerance_admits_one_kind_of_weights(tune, step):
+    found, _ = tune(step, {"accelerate": 2, "bf16-weights": 3, "int8-weights": 4}, tolerance=0.02)
+    assert (found.best.code, found.together) == (['model = ridgeline.accelerate(model, weights="int8")'], [])
+
+
+def test_a_failure_is_reported_and_the_rest_go_on(tune, step, monkeypatch):
+    monkeypatch.setattr(variants, "accelerate", lambda *_, **__: 1 / 0)
+    found, by_name = tune(step, {"compile": 1.2})
+    assert (by_name["accelerate"].verdict, by_name["accelerate"].detail) == (
+        "failed",
+        "ZeroDivisionError: division by zero",
+    )
+    assert found.best.code == ["model.compile()"]
+
+
+def test_a_set_up_that_outlasts_the_budget_is_stopped(tune, step, monkeypatch):
+    def stubborn(fn):
+        while True:
+            try:
+                time.sleep(0.01)
+            except Exception:
+                continue
+
+    monkeypatch.setattr(torch, "compile", stubborn)
+    found, by_name = tune(step, {}, only=["compile"], budget_s=1)
+    assert (by_name["compile"].verdict, found.best) == ("out of time", None)
+
+
+def test_a_win_that_does_not_repeat_is_not_recommended(tune, step):
+    gains = iter([1.5] * 2 * racing.LEAST_ROUNDS)
+    found, by_name = tune(step, {"compile": lambda: next(gains, 1)}, only=["compile"])
+    assert (by_name["compile"].verdict, found.best) == ("faster", None)
+    assert "won at first" in found.notes[0]
+
+
+def test_the_model_is_left_as_it_was(tune):
+    model, x, threads = nn.Conv2d(3, 4, 3), torch.randn(2, 3, 4, 4), torch.get_num_threads()
+    tune(torch.no_grad()(lambda: model(x)), dict.fromkeys(NAMES, 1.5))
+    assert model.weight.is_contiguous() and model.training and "forward" not in vars(model)
+    assert torch.get_num_threads() == threads
+
+
+def test_training_is_checked_by_its_forward_pass(tune):
+    model, x = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Dropout()), torch.randn(2, 3, 8, 8)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+    def step():
+        model(x).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    found, by_name = tune(step, {"channels_last": 2, "bf16": 3})
+    assert (by_name["accelerate"].verdict, by_name["accelerate"].why) == ("skipped", "it is for inference")
+    assert by_name["channels_last"].error < 1e-5 < by_name["bf16"].error
+    assert found.best.names == ["channels_last"] and "forward pass was checked" in found.notes[0] and model.training
+
+
+def test_rounding_is_never_recommended_unchecked(tune):
+    a = torch.ones(8, 8)
+    found, by_name = tune(lambda: (a @ a, None)[1], {"bf16": 3, "compile": 2})
+    assert by_name["bf16"].verdict == "inexact"
+    assert (found.best.code, found.best.error) == (["step = torch.compile(step)"], None)
+
+
+def test_a_race_ends_at_its_budget(monkeypatch):
+    now, noise = [0.0], iter([1, 2, 2, 1, 1, 1] * 100)
+
+    def sample(variant, step_s):
+        now[0] += 1
+        return next(noise)
+
+    monkeypatch.setattr(timing, "clock", lambda: now[0])
+    monkeypatch.setattr(racing, "sample", sample)
+    assert len(racing.race(["a", "b"], 1, enough_s=1, most_s=100)[0]) == racing.LEAST_ROUNDS
+    assert len(racing.race(["a", "b"], 1, enough_s=100, most_s=7)[0]) == 3
