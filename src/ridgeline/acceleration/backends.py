@@ -14,6 +14,7 @@ from torch import Tensor
 from ridgeline import kernels
 from ridgeline.kernels import rungs
 from ridgeline.kernels.ops import gelu, layernorm, linear, rmsnorm
+from ridgeline.kernels.ops.linear import packing
 
 TORCH = "torch"
 Plan = Callable[[Tensor, int], Tensor]  # from a dense input and its address
@@ -131,4 +132,11 @@ BACKENDS: dict[str, dict[str, Callable[[Operands], Backend]]] = {
     "rmsnorm": {"fused": RmsNorm},
     "gelu": {"fused": lambda _: Gelu("none")},
     "gelu-tanh": {"fused": lambda _: Gelu("tanh")},
+}
+SOURCES = {
+    "linear": packing.source(torch.float32),
+    "layernorm": layernorm.FUSED[0],
+    "rmsnorm": rmsnorm.FUSED[0],
+    "gelu": gelu.FUSED[0],
+    "gelu-tanh": gelu.FUSED[0],
 }

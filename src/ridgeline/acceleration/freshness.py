@@ -1,6 +1,7 @@
 """Notices when a layer's tensors are no longer those that its backends were made from."""
 
 import ctypes
+import threading
 import weakref
 from collections.abc import Mapping
 from functools import cache
@@ -13,9 +14,10 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from ridgeline.kernels import checks
 from ridgeline.kernels.shortcut import PLAIN
 
-GLIMPSE_BYTES = 64
+GLIMPSE_FLOATS = 16
 Parameters = Mapping[str, Tensor | None]
 _LIVE: "weakref.WeakSet[Snapshot]" = weakref.WeakSet()
+_LISTING = threading.Lock()
 
 
 class _Mark(NamedTuple):
@@ -27,10 +29,18 @@ class _Mark(NamedTuple):
     glimpse: bytes = b""
 
 
+def _window(t: Tensor) -> memoryview:
+    """One cache line. With nothing else to go on, values from all over: the first row may be a padding's zeros."""
+    span = 1 + sum((length - 1) * stride for length, stride in zip(t.shape, t.stride(), strict=True))
+    floats = memoryview((ctypes.c_float * span).from_address(t.data_ptr()))
+    step = max(1, (span - 1) // (GLIMPSE_FLOATS - 1)) if t.is_inference() else 1
+    return floats[::step][:GLIMPSE_FLOATS]
+
+
 class Snapshot:
     """A dense vector is read in place, so it only has to stay where it is. All else is copied, and must not change.
 
-    Tensors from inference mode keep no count of their edits, so a few of their bytes are compared as well.
+    Not every edit is counted, and none is of a tensor from inference mode, so a few values are compared as well.
     """
 
     def __init__(self, parameters: Parameters) -> None:
@@ -40,17 +50,15 @@ class Snapshot:
         self.weight, self.bias = (self._take(name, parameters.get(name)) for name in ("weight", "bias"))
         if self.copied:
             _watch_optimizers()
-            _LIVE.add(self)
+            with _LISTING:
+                _LIVE.add(self)
 
     def _take(self, name: str, t: Tensor | None) -> Tensor | None:
         if t is None or (t.ndim == 1 and checks.is_dense(t)):
             self._marks.append(_Mark(name, t, 0 if t is None else t.data_ptr()))
             return None if t is None else t.detach()
-        count = min(GLIMPSE_BYTES, t.untyped_storage().nbytes() - t.element_size() * t.storage_offset())
-        window = memoryview((ctypes.c_char * int(count)).from_address(t.data_ptr()))
-        self._marks.append(
-            _Mark(name, t, t.data_ptr(), None if t.is_inference() else t._version, window, bytes(window))
-        )
+        version, window = None if t.is_inference() else t._version, _window(t)
+        self._marks.append(_Mark(name, t, t.data_ptr(), version, window, window.tobytes()))
         self.copied.append(t.detach())
         return t.detach() if t.ndim > 1 else checks.dense(t.detach())  # a checkpoint's file may leave it unaligned
 
@@ -72,7 +80,9 @@ class Snapshot:
 
 def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     """A fused step writes to the weights without counting it."""
-    if live := list(_LIVE):
+    with _LISTING:
+        live = list(_LIVE)
+    if live:
         given = (
             p for group in optimizer.param_groups for p in group["params"] if p.requires_grad or p.grad is not None
         )
@@ -80,7 +90,6 @@ def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
         for snapshot in live:
             if any(t.untyped_storage().data_ptr() in stepped for t in snapshot.copied):
                 snapshot.stepped = True
-                _LIVE.discard(snapshot)
 
 
 @cache

@@ -7,9 +7,10 @@ import torch
 
 from ridgeline import native, store, sysinfo
 from ridgeline.acceleration import sweeps
-from ridgeline.acceleration.backends import BACKENDS, TORCH
+from ridgeline.acceleration.backends import BACKENDS, SOURCES, TORCH
 from ridgeline.hardware import interference
 from ridgeline.hardware.library import using_threads
+from ridgeline.kernels import rungs
 from ridgeline.records.policy import Policy
 
 
@@ -50,7 +51,8 @@ def _usable(op: str, cached: Cached) -> bool:
 
 
 def policy(op: str) -> Policy:
-    """For torch's present thread count."""
+    """For torch's present thread count. Raises InputError if the op's kernel can't be built."""
+    rungs.library(SOURCES[op])
     folder = store.cache_dir("policies")
     with store.lock(folder):  # two sweeps at once would each get half the machine
         cached = store.read_cached(folder / _name(op), Cached)
@@ -59,5 +61,7 @@ def policy(op: str) -> Policy:
 
 def refresh(threads: int) -> tuple[sweeps.Sweep, Policy]:
     """Measures every op again, and returns linear's."""
+    for source in SOURCES.values():
+        rungs.library(source)
     with using_threads(threads), store.lock(store.cache_dir("policies")):
         return [_measure(op, scored=op == "linear") for op in BACKENDS][0]  # noqa: RUF015

@@ -37,12 +37,13 @@ def recognise(layer: nn.Module) -> Kind | None:
     conv1d = getattr(sys.modules.get("transformers.pytorch_utils"), "Conv1D", nn.Linear)
     if weight.ndim == 2 and forward in (nn.Linear.forward, conv1d.forward):
         return Kind("linear", transposed=forward is not nn.Linear.forward)
-    eps = getattr(layer, "variance_epsilon", getattr(layer, "eps", None))
+    torchs = forward in (nn.LayerNorm.forward, nn.RMSNorm.forward)
+    eps = layer.eps if torchs else getattr(layer, "variance_epsilon", getattr(layer, "eps", None))
     if eps is None and forward is nn.RMSNorm.forward:
         eps = torch.finfo(torch.float32).eps
     if weight.ndim != 1 or not isinstance(eps, float | int) or not 0 <= eps <= 1:
         return None
-    if forward in (nn.LayerNorm.forward, nn.RMSNorm.forward):
+    if torchs:
         return Kind("layernorm" if forward is nn.LayerNorm.forward else "rmsnorm", eps)
     if "bias" in names or _names(forward) is None:
         return None
@@ -76,7 +77,7 @@ def _agrees(layer: nn.Module, reference: Callable[[Tensor], Tensor]) -> bool:
             (4,) * rank, generator=torch.Generator().manual_seed(0), dtype=torch.float32, device="cpu"
         )
         try:
-            with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.random.fork_rng(devices=[]):
                 result = layer.forward(given := x.clone())
                 torch.testing.assert_close((result, given), (reference(x), x), rtol=1e-5, atol=1e-6 * min(1, scale))
         except Exception:  # it may be anything, such as a layer that needs an image

@@ -73,13 +73,17 @@ def rebuilt(function: Any) -> Any:
             return None
         closure = tuple(CellType(ours) if cell == CellType(inner) else cell for cell in closure)
     elif (
-        function.__module__.startswith("transformers.")
+        str(function.__module__).startswith("transformers.")
         and NAME in function.__code__.co_names
         and _agrees(scope.get(NAME, int))
     ):
         scope = scope | {NAME: _Rotation(scope[NAME])}
     else:
         return None
+    return function_like(function, scope, closure)
+
+
+def function_like(function: FunctionType, scope: dict[str, Any], closure: tuple[CellType, ...] | None) -> FunctionType:
     copy = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, closure)
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
@@ -89,11 +93,11 @@ class Rotated:
     """An attention layer's forward. It holds the layer weakly, or a deleted model's packed weights would linger."""
 
     def __init__(self, layer: nn.Module) -> None:
-        self._layer, self._theirs = weakref.ref(layer), type(layer).forward
+        self.layer, self._theirs = weakref.ref(layer), type(layer).forward
         self._ours = rebuilt(self._theirs) or self._theirs
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Rotated, (self._layer(),)
+        return Rotated, (self.layer(),)
 
     def __call__(self, *args: Any, **named: Any) -> Any:
-        return (self._theirs if is_compiling() else self._ours)(self._layer(), *args, **named)
+        return (self._theirs if is_compiling() else self._ours)(self.layer(), *args, **named)

@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 
 import torch
@@ -75,6 +76,11 @@ class Routed:
         """A copy or a pickle packs its weights again."""
         return Routed, (self.layer, self.kind, self.settings)
 
+    @property
+    def __code__(self) -> CodeType:
+        """torch.export reads it from the outermost forward."""
+        return type(self.layer).forward.__code__
+
     def __call__(self, *args: Any, **named: Any) -> Any:
         if named or len(args) != 1:
             return self.layer.forward(*args, **named)
@@ -86,6 +92,9 @@ class Routed:
             ):
                 return plan(x, at)
         return self._traced(x) if is_compiling() else self.carefully(x)
+
+    def forget(self) -> None:
+        self._prepared = None
 
     def choose(self, shape: tuple[int, ...]) -> str:
         ours, policy = next(iter(BACKENDS[self.kind.op])), self.settings.policies[self.kind.op]
@@ -124,8 +133,8 @@ class Routed:
 
     def carefully(self, x: Any) -> Any:
         """A shape's first call, and whatever else is out of the ordinary."""
-        if self._prepared and not self._prepared.snapshot.holds(self._parameters):
-            self._prepared = None
+        if (prepared := self._prepared) and not prepared.snapshot.holds(self._parameters):
+            self.forget()
         if shortcut.transformed() or shortcut.traced():  # what comes of a trace should run without us
             return self.layer.forward(x)
         if reason := self._obstacle(x):
@@ -167,12 +176,18 @@ class Routed:
         return torch.ops.ridgeline.routed(x, weight, bias, self.kind.transposed, self._handle)
 
 
+def _same(a: Tensor | None, b: Tensor | None) -> bool:
+    if a is b or a is None or b is None:
+        return a is b
+    return (a.data_ptr(), a.shape, a.stride()) == (b.data_ptr(), b.shape, b.stride())
+
+
 def _in_graph(x: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool, handle: int) -> Tensor:
     routed = _LAYERS.get(handle)
-    own = routed._parameters.get("weight") if routed else None
     with torch.no_grad():
-        if routed and own is not None and own.data_ptr() == weight.data_ptr():
-            return routed(x).contiguous()  # type: ignore[no-any-return]
+        if routed and _same(weight, routed._parameters.get("weight")) and _same(bias, routed._parameters.get("bias")):
+            # Another thread may be compiling, and then a plain call would come back here.
+            return (routed.carefully if is_compiling() else routed)(x).contiguous()  # type: ignore[no-any-return]
         return nn.functional.linear(x, weight.T if transposed else weight, bias).contiguous()
 
 

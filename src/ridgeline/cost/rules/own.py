@@ -1,4 +1,4 @@
-"""Ridgeline's own kernels. Each takes its output last, and counts as the torch op that it stands in for."""
+"""Ridgeline's own kernels. A kernel takes its output last, and counts as the torch op that it stands in for."""
 
 from ridgeline.cost.registry import builtin
 from ridgeline.cost.rules import attention, normalisation
@@ -16,6 +16,8 @@ def operands(op: Op) -> list[Tensor]:
         case "ridgeline::linear", [Tensor() as x, Tensor() as panels, _, bias, _, Tensor() as out]:
             weight = Tensor((out.shape[-1], x.shape[-1]), panels.dtype)
             return [x, weight, *([bias] if isinstance(bias, Tensor) else [])]
+        case "ridgeline::routed", _:
+            return list(op.tensors())
     return list(op.tensors()[:-1])
 
 
@@ -36,6 +38,18 @@ def linear(x: Tensor, panels: Tensor, scales: Arg, bias: Arg, N: Arg, out: Tenso
         flops=len(vectors) * out.numel(),
         dtype=x.dtype,
     )
+
+
+@builtin("matmul", "ridgeline::routed", last_resort=True)
+def routed(x: Tensor, weight: Tensor, bias: Arg, transposed: Arg) -> Cost:
+    """An accelerated linear layer in a compiled graph. The backend's op shows inside it."""
+    return contraction(x, weight, x.like((*x.shape[:-1], weight.shape[bool(transposed)])), x.shape[-1], bias)
+
+
+@builtin("copy", "mkldnn::_reorder_linear_weight")
+def lay_out(weight: Tensor) -> Cost:
+    """For oneDNN, on an accelerated layer's first call."""
+    return moves((weight,), (weight.like(),))
 
 
 @builtin("attention", "ridgeline::attention")
