@@ -162,3 +162,13 @@ def test_tensors_without_data_are_refused():
     x = torch.empty(8, 8, device="meta")
     with pytest.raises(ridgeline.InputError, match="fake or meta"):
         ridgeline.profile(lambda: x @ x)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*")
+def test_a_torchscript_model_is_profiled():
+    x = torch.ones(4, 64)
+    traced = torch.jit.trace(torch.nn.Sequential(torch.nn.Linear(64, 32)), x)
+    assert ridgeline.count(lambda: traced(x)).matmul_flops == 2 * 4 * 64 * 32
+    with ridgeline.record() as run:
+        traced(x)
+    assert run.profile.matmul_flops == 2 * 4 * 64 * 32

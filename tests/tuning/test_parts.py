@@ -78,4 +78,5 @@ def test_errors(expected, got, error):
 def test_models_are_the_outermost_lasting_modules_with_parameters():
     first, second, loss = nn.Sequential(nn.Linear(2, 2)), nn.Linear(2, 2), nn.MSELoss()
     x = torch.ones(2)
-    assert variants.outermost(lambda: loss(second(nn.Linear(2, 2)(first(x))), x)) == [first, second]
+    subject = variants.subject_of(lambda: loss(second(nn.Linear(2, 2)(first(x))), x), "cpu", trains=False)
+    assert (subject.models, subject.idle_gradients) == ([first, second], True)

@@ -101,6 +101,13 @@ def test_the_model_is_left_as_it_was(tune):
     assert torch.get_num_threads() == threads
 
 
+def test_accelerate_comes_with_no_grad_where_that_was_forgotten(tune):
+    model, x = nn.Linear(4, 4), torch.ones(4)
+    found, by_name = tune(lambda: model(x), {"no_grad": 1.1, "accelerate": 2}, only=["no_grad", "accelerate"])
+    assert by_name["no_grad"].code == ["step = torch.no_grad()(step)"]
+    assert found.best.code == ["model = ridgeline.accelerate(model)", "step = torch.no_grad()(step)"]
+
+
 def test_training_is_checked_by_its_forward_pass(tune):
     model, x = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Dropout()), torch.randn(2, 3, 8, 8)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)

@@ -27,12 +27,15 @@ class ModuleMarks:
         self._known = list(known)
         self._seen: dict[int, nn.Module] = {}
         self._open: dict[int, list[_RecordFunctionFast]] = {}  # by thread
+        self.outermost: dict[int, tuple[nn.Module, bool]] = {}  # and whether gradients were being recorded
         self._handles: list[torch.utils.hooks.RemovableHandle] = []
 
     def _enter(self, module: nn.Module, args: object) -> None:
         self._seen[id(module)] = module
         mark = _RecordFunctionFast(f"{MARKER}{id(module)}")
-        self._open.setdefault(threading.get_ident(), []).append(mark)
+        if not (marks := self._open.setdefault(threading.get_ident(), [])):
+            self.outermost[id(module)] = module, torch.is_grad_enabled()
+        marks.append(mark)
         mark.__enter__()
 
     def _exit(self, *_: object) -> None:
@@ -107,7 +110,7 @@ class ModuleMarks:
 
 
 def _kind(module: nn.Module) -> str:
-    return type(module._modules.get("_orig_mod", module)).__name__
+    return type(getattr(module, "_orig_mod", module)).__name__
 
 
 def reachable_modules(fn: Any) -> list[nn.Module]:

@@ -9,8 +9,9 @@ from ridgeline.records import Profile, Row
 from ridgeline.trace.calls import CONTRACTIONS
 
 ACCELERATE, CHANNELS_LAST, COMPILE, BF16, THREADS = "accelerate", "channels_last", "compile", "bf16", "threads"
+NO_GRAD = "no_grad"
 WEIGHTS = {ACCELERATE: "fp32", "bf16-weights": "bf16", "int8-weights": "int8"}
-NAMES = (*WEIGHTS, THREADS, CHANNELS_LAST, BF16, COMPILE)
+NAMES = (NO_GRAD, *WEIGHTS, THREADS, CHANNELS_LAST, BF16, COMPILE)
 LOSSY = (BF16, "bf16-weights", "int8-weights")
 WORTH_TRYING = 0.05  # of the step's time
 
@@ -44,7 +45,9 @@ def trains(profile: Profile) -> bool:
     return any(row.phase != "forward" for row in profile.rows)
 
 
-def from_profile(profile: Profile, threads: int, *, has_model: bool) -> Iterator[Candidate]:
+def from_profile(
+    profile: Profile, threads: int, *, has_model: bool, idle_gradients: bool = False
+) -> Iterator[Candidate]:
     """torch.compile comes last, because it may use up the budget."""
     on_cpu = profile.hardware is None or profile.hardware.kind == "cpu"
 
@@ -56,6 +59,8 @@ def from_profile(profile: Profile, threads: int, *, has_model: bool) -> Iterator
     def matmul(row: Row) -> bool:
         return row.family == "matmul" and row.dtype == "fp32" and not row.op.startswith("ridgeline::")
 
+    if idle_gradients:
+        yield Candidate(NO_GRAD, "it records gradients, and never uses them", True)
     no_model = None if has_model else "the step calls no nn.Module that outlives it"
     obstacle = no_model or ("it is for inference" if trains(profile) else None if on_cpu else "it is for CPUs")
     yield by_share(ACCELERATE, "fp32 matmuls", matmul, obstacle)

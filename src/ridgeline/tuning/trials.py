@@ -16,7 +16,7 @@ from ridgeline.records.tuning import Trial, Tuning
 from ridgeline.tuning import candidates, racing
 from ridgeline.tuning.candidates import COMPILE, LOSSY, Candidate
 from ridgeline.tuning.outputs import Checker
-from ridgeline.tuning.variants import Subject, Variant, outermost
+from ridgeline.tuning.variants import Subject, Variant, subject_of
 
 RACE_S = 8.0  # is enough for one, if six rounds fit in it
 BUSY = "Other programs were using the cores, which favours fewer threads. Run it again when they are idle."
@@ -27,7 +27,8 @@ class _Session:
         self._deadline = timing.clock() + budget_s
         self._subject, self._tolerance, self._step_s = subject, tolerance, profile.wall_s
         self._race_s = min(RACE_S, budget_s / 12)
-        self._plain, self.checker = Variant(subject), Checker(subject, trains=candidates.trains(profile))
+        self._plain, self._trains = Variant(subject), candidates.trains(profile)
+        self.checker = Checker(subject, trains=self._trains)
         self.winners: list[tuple[Trial, Variant]] = []
 
     @property
@@ -76,8 +77,10 @@ class _Session:
         trial.verdict = racing.verdict(trial.speedup)
         if trial.error == math.inf:
             trial.verdict, trial.error, trial.detail = "inexact", None, "shapes, integers or NaNs in its output differ"
-        elif (trial.error or 0) > self._tolerance and trial.verdict == "faster":
+        elif (trial.error or 0) > self._tolerance and (trial.verdict == "faster" or not lossy):
             trial.verdict, trial.detail = "inexact", f"--tolerance {1.1 * (trial.error or 0):.2g} would allow it"
+            if not lossy and not self._trains and any(model.training for model in self._subject.models):
+                trial.detail = "the model is in training mode, where dropout differs. Call model.eval() first"
         elif trial.error is None and lossy and trial.verdict == "faster":
             trial.verdict, trial.detail = "inexact", "it rounds, and there is no output to check"
         elif trial.speedup.low is None and trial.verdict == "too noisy":
@@ -124,9 +127,11 @@ def tune(step: timing.Step, profile: Profile, *, budget_s: float, tolerance: flo
         if torch.cuda.is_available()
         else "mps"
     )
-    subject = Subject(step, outermost(step), device)
+    subject = subject_of(step, device, trains=candidates.trains(profile))
     session, trials = _Session(subject, profile, tolerance, budget_s - (timing.clock() - start)), []
-    for candidate in candidates.from_profile(profile, threads, has_model=bool(subject.models)):
+    for candidate in candidates.from_profile(
+        profile, threads, has_model=bool(subject.models), idle_gradients=subject.idle_gradients
+    ):
         if not only or candidate.name in only:
             tried = candidate.possible if only else candidate.promising
             skipped = Trial(names=[candidate.label], why=candidate.why)

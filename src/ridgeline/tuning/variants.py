@@ -6,39 +6,31 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from ridgeline.acceleration.model import accelerate
 from ridgeline.hardware.library import using_threads
 from ridgeline.timing import Step
-from ridgeline.tuning.candidates import BF16, CHANNELS_LAST, COMPILE, WEIGHTS, Candidate
+from ridgeline.trace.modules import ModuleMarks
+from ridgeline.tuning.candidates import BF16, CHANNELS_LAST, COMPILE, NO_GRAD, WEIGHTS, Candidate
 
 
 class Subject(NamedTuple):
     step: Step
     models: list[nn.Module]  # the outermost modules that it calls
     device: str
+    idle_gradients: bool  # it records them, and has no backward pass
 
 
-def outermost(step: Step) -> list[nn.Module]:
-    """Those that two calls have in common: one that is made afresh each time can't be changed."""
-    depth, seen = 0, dict[int, nn.Module]()
-
-    def entering(module: nn.Module, _: object) -> None:
-        nonlocal depth
-        if (depth := depth + 1) == 1:
-            seen[id(module)] = module
-
-    def leaving(*_: object) -> None:
-        nonlocal depth
-        depth -= 1
-
-    with register_module_forward_pre_hook(entering), register_module_forward_hook(leaving, always_call=True):
-        step()
-        first, seen = seen, {}
-        step()
-    # One with no parameters, such as a loss, isn't what the user calls their model.
-    return [module for key, module in first.items() if key in seen and next(module.parameters(), None) is not None]
+def subject_of(step: Step, device: str, *, trains: bool) -> Subject:
+    calls = ModuleMarks(), ModuleMarks()
+    for marks in calls:
+        with marks.marking():
+            step()
+    # One that is made afresh each time can't be changed, and one with no parameters, such as a loss, is no model.
+    lasting = [found for key, found in calls[0].outermost.items() if key in calls[1].outermost]
+    models = [model for model, _ in lasting if next(model.parameters(), None) is not None]
+    recording = any(p.requires_grad for model, recorded in lasting if recorded for p in model.parameters())
+    return Subject(step, models, device, recording and not trains)
 
 
 @contextmanager
@@ -73,6 +65,7 @@ class Variant:
         self._names = {candidate.name for candidate in candidates}
         self._threads = next((c.threads for c in candidates if c.threads), torch.get_num_threads())
         self._weights = next((WEIGHTS[name] for name in self._names if name in WEIGHTS), None)
+        self._no_grad = subject.idle_gradients and bool(self._weights or NO_GRAD in self._names)
         self._kept: list[nn.Module] = []
         self._step, self._forwards = subject.step, dict[nn.Module, Callable[..., Any]]()
 
@@ -89,6 +82,8 @@ class Variant:
     def applied(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.enter_context(using_threads(self._threads))
+            if self._no_grad:
+                stack.enter_context(torch.no_grad())
             if CHANNELS_LAST in self._names:
                 stack.enter_context(_channels_last(self.subject.models))
             for model, forward in self._forwards.items():
@@ -111,6 +106,8 @@ class Variant:
             lines.append(f"model = ridgeline.accelerate(model{option})")
         if COMPILE in self._names:
             lines.append("model.compile()" if self.subject.models else "step = torch.compile(step)")
+        if self._no_grad:
+            lines.append("step = torch.no_grad()(step)")
         if BF16 in self._names:
             lines.append(f'step = torch.autocast("{self.subject.device}", torch.bfloat16)(step)')
         return lines
