@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -17,7 +18,7 @@ LIMIT_BYTES = 32 * 2**20
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 100  # rows
 FORMULA = re.compile(r"'*[=+@\t\r-]")
-SPACES = re.compile(r"(?<=\d)[ \u00a0\u202f'\u2019](?=\d{3})")  # between thousands
+SPACES = re.compile(r"(?<=\d)[ \u202f'\u2019](?=\d{3})")  # between thousands
 # For each decimal mark, with the other one between thousands.
 NUMBER = {
     mark: re.compile(
@@ -41,10 +42,10 @@ class Table:
     delimiter: str
 
     def column(self, name: str) -> int | None:
-        """In any letter case, unless the case tells two apart."""
+        """In any letter case and with spaces for underscores, unless that tells two apart."""
         names = self.header.cells
         found = [at for at, given in enumerate(names) if given == name]
-        found = found or [at for at, given in enumerate(names) if given.casefold() == name.casefold()]
+        found = found or [at for at, given in enumerate(names) if _folded(given) == _folded(name)]
         if len(found) > 1:
             raise self.fault(self.header, f"two columns are named {name!r:.40}. Rename one.")
         return found[0] if found else None
@@ -71,10 +72,13 @@ class Table:
         usual = "," if self.delimiter == ";" else "."
         if not proof and (unusual := doubt.get("." if usual == "," else ",")):
             line, cell = unusual
-            raise self.fault(
-                line, f"{cell} could hold a decimal mark or a thousands mark. Save it with neither in doubt."
-            )
+            way_out = "Save it with no thousands marks, and with commas between cells and points in decimals."
+            raise self.fault(line, f"{cell} could hold a decimal mark or a thousands mark. {way_out}")
         return next(iter(proof), usual)
+
+
+def _folded(name: str) -> str:
+    return name.casefold().replace(" ", "_")
 
 
 def number(cell: str, mark: str = ".") -> float | None:
@@ -100,11 +104,12 @@ def _lines(path: Path, text: str, delimiter: str) -> Iterator[Line]:
 def read(path: Path, required: Sequence[str]) -> Table:
     """The header is the first row with the required names, so a title above it is passed over."""
     text = store.read_text_bytes(path, LIMIT_BYTES, otherwise="cp1252").decode()
+    text = unicodedata.normalize("NFC", text).replace("\u00a0", " ")  # names that look the same are the same
     if "\0" in text:
         raise InputError(f"{path} isn't text. If it is a workbook, save it as CSV.")
 
     def missing(line: Line) -> list[str]:
-        return [name for name in required if name not in map(str.casefold, line.cells)]
+        return [name for name in required if name not in map(_folded, line.cells)]
 
     tops = [(line, each) for each in DELIMITERS for line in islice(_lines(path, text, each), HEADER_WITHIN)]
     if not tops:

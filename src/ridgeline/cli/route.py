@@ -1,24 +1,25 @@
 """`ridgeline route`. Its modules import NumPy and SciPy, so each verb imports them when it runs."""
 
-from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ridgeline import store, units
+from ridgeline import store
 from ridgeline.cli import session
 from ridgeline.errors import InputError
 from ridgeline.progress import stage
 from ridgeline.records.policy import Policy
 
 if TYPE_CHECKING:
+    from ridgeline.records.routing import Chip
+    from ridgeline.routing.estimating import Anchor
     from ridgeline.routing.timings import Timings
 
 app = typer.Typer(
     no_args_is_help=True, help="Learn which backend is fastest for which sizes, here or on another device."
 )
-SHEETS = 3  # of a map, in the terminal
+SHEETS, TICKS, TICKS_A_SHEET = 3, 17, 10  # of a map, in the terminal
 
 Sizes = Annotated[
     str | None, typer.Option(metavar="NAMES", help="The size columns, as in batch,N.", show_default="all other numbers")
@@ -44,11 +45,8 @@ def _show(policy: Policy, timings: "Timings") -> None:
     from ridgeline.routing import mapping
 
     console = session.console()
-    console.print(
-        policy_text.render(
-            policy, mapping.sheets(policy, timings, SHEETS, 17 if len(timings.sizes) < 3 else 9), console.width
-        )
-    )
+    sheets = mapping.sheets(policy, timings, SHEETS, TICKS if len(timings.sizes) < 3 else TICKS_A_SHEET)
+    console.print(policy_text.render(policy, sheets, console.width))
 
 
 @app.command()
@@ -122,8 +120,6 @@ def estimate(
 ) -> None:
     """Give a policy for a chip that nobody measured, or a table of them for every chip."""
     from ridgeline.cli import route_files as files
-    from ridgeline.report import routing_text, terminal
-    from ridgeline.routing import calibration, estimating, export, reading, slowing
     from ridgeline.routing.chips import find, nearest
 
     with session.handling_errors():
@@ -135,40 +131,53 @@ def estimate(
         table, inputs = files.chip_table(chips, named[0].path)
         inputs += [each.path for each in named] + ([calibrate] if calibrate else [])
         suffixes = (".csv",) if plan else files.CODE + (files.PICTURES if target else (".csv",))
-        paths, console = files.destinations(output, suffixes, inputs), session.console()
+        paths = files.destinations(output, suffixes, inputs)
         with session.working():
-            runs = defaultdict(list)
-            for each in named:
-                runs[each.known_device(table)].append(each.path)
-            anchors = {}
-            for chip, group in runs.items():
-                timings = files.timings(group, sizes)
-                kinds, sizes = slowing.kinds_of(timings.backends, backend or ()), ",".join(timings.sizes)
-                anchors[chip] = estimating.Anchor(chip, timings, kinds, one_factor=one_factor)
-            if not target:
-                policies = estimating.table(anchors, table or list(anchors))
-            else:
-                anchor = anchors[nearest(chip := find(target, table), list(anchors))]
-                real = reading.read([calibrate], anchor.timings.sizes, to_compare=False) if calibrate else None
-                result, timings = anchor.estimate(chip, real)
-        if not target:
-            session.print_json(policies) if json else console.print(routing_text.chip_table(policies))
-            files.write(paths, policies)
+            anchors = files.anchors(named, table, sizes, backend or (), one_factor=one_factor)
+            chip = find(target, [*table, *anchors]) if target else None
+            anchor = anchors[nearest(chip, list(anchors))] if chip else None
+            real = files.timings([calibrate], sizes, anchor.timings, to_compare=False) if anchor and calibrate else None
+        if not (anchor and chip):
+            _every_chip(anchors, table, paths, json)
         elif plan:
-            template = export.template(calibration.plan(timings, anchor.kinds, plan))
-            for path in paths:
-                store.write(path, template)
-                session.say("", f"Wrote {path}. Fill in ms on {chip.title}, then give it to --calibrate.")
-            if not paths:
-                session.print_bytes(template)
+            _plan(anchor, chip, plan, paths)
         else:
-            if json:
-                session.print_json(result)
-            else:
-                console.print(routing_text.slowdown(result.slowdown, result.kinds), routing_text.kinds(result.kinds))
-                console.print(*map(terminal.note, result.notes), sep="\n", end="\n" * (1 + bool(result.notes)))
-                _show(result.policy, timings)
-            files.write(paths, result.policy, timings)
+            _one_chip(anchor, chip, real, paths, json)
+
+
+def _every_chip(anchors: "dict[Chip, Anchor]", table: "list[Chip]", paths: list[Path], json: bool) -> None:
+    from ridgeline.cli import route_files
+    from ridgeline.report import routing_text
+    from ridgeline.routing import estimating
+
+    with session.working():
+        policies = estimating.table(anchors, list(dict.fromkeys([*table, *anchors])))
+    session.print_json(policies) if json else session.console().print(routing_text.chip_table(policies))
+    route_files.write(paths, policies)
+
+
+def _plan(anchor: "Anchor", chip: "Chip", count: int, paths: list[Path]) -> None:
+    from ridgeline.routing import calibration, export
+
+    template = export.template(calibration.plan(anchor.estimate(chip)[1], anchor.kinds, count))
+    for path in paths:
+        store.write(path, template)
+        session.say("", f"Wrote {path}. Fill in ms on {chip.title}, then give it to --calibrate.")
+    if not paths:
+        session.print_bytes(template)
+
+
+def _one_chip(anchor: "Anchor", chip: "Chip", real: "Timings | None", paths: list[Path], json: bool) -> None:
+    from ridgeline.cli import route_files
+    from ridgeline.report import routing_text
+
+    result, timings = anchor.estimate(chip, real)
+    if json:
+        session.print_json(result)
+    else:
+        session.console().print(routing_text.estimate(result))
+        _show(result.policy, timings)
+    route_files.write(paths, result.policy, timings)
 
 
 @app.command()
@@ -189,7 +198,7 @@ def study(
     """Report regret: cross-validated, on simulated weaker devices, and on a second real one."""
     from ridgeline.cli import route_files as files
     from ridgeline.report import routing_text
-    from ridgeline.routing import reading, slowing, studying
+    from ridgeline.routing import slowing, studying
 
     with session.handling_errors():
         with session.working():
@@ -197,20 +206,11 @@ def study(
             table, _ = files.chip_table(chips, named[0].path)
             if len(devices := {chip for each in named if (chip := each.device(table))}) > 1:
                 raise InputError("These files come from different chips. Give the second one to --against.")
-            timings, device, second = (
-                files.timings([each.path for each in named], sizes),
-                next(iter(devices), None),
-                None,
-            )
+            timings = files.timings([each.path for each in named], sizes)
+            device, second = next(iter(devices), None), None
             if against:
                 other, device = files.Named.parse(against), device or named[0].known_device(table)
-                second = other.known_device(table), reading.read([other.path], timings.sizes)
-            fallback: Policy | str | None = None
-            if default:
-                fallback = next((name for name in timings.backends if name.casefold() == default.casefold()), None)
-                if not fallback and not Path(default).expanduser().suffix:
-                    raise InputError(f"--default takes a policy's file, or {units.listing(timings.backends, 'or')}.")
-                fallback = fallback or Policy.load(default)
+                second = other.known_device(table), files.timings([other.path], sizes, timings)
             kinds = slowing.kinds_of(timings.backends, backend or ())
-            found = studying.study(timings, kinds, device, table, second, fallback)
+            found = studying.study(timings, kinds, device, table, second, files.default(default, timings))
         session.print_json(found) if json else session.console().print(routing_text.study(found))

@@ -85,6 +85,8 @@ class Policy(msgspec.Struct, kw_only=True):
             document = msgspec.json.decode(data)
             if isinstance(document, dict) and "format" in document:
                 store.check_format(document["format"], path)
+            if isinstance(document, dict) and "entries" in document:
+                raise InputError(f"{path} is a table of policies. Write one chip's with route estimate --target.")
             policy = msgspec.convert(document, cls)
             policy.check()
         except (msgspec.MsgspecError, RecursionError) as error:

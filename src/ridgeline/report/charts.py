@@ -275,31 +275,27 @@ def rungs(ladder: Ladder) -> Spec:
 
 
 def _policy_map(policy: Policy, sheet: Sheet) -> Any:
+    """Every name is made plain: the image renderer aborts on a control character."""
     cells = [
         {"x": policy_text.size(cell.x), "y": "" if cell.y is None else policy_text.size(cell.y)}
-        | {"choice": cell.backend, "fastest": cell.best, "regret": cell.regret and round(cell.regret, 2)}
+        | {"choice": text.plain(cell.backend), "fastest": cell.best and text.plain(cell.best)}
+        | {"regret": cell.regret and round(cell.regret, 2)}
         for cell in sheet.cells
     ]
     xs, ys = (list(dict.fromkeys(cell[axis] for cell in cells)) for axis in "xy")
-    x = alt.X(
-        "x:O",
-        title=sheet.x,
-        scale=alt.Scale(domain=xs),
-        axis=alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=6),
-    )
-    y = alt.Y("y:O", title=sheet.y, scale=alt.Scale(domain=ys[::-1]), axis=alt.Axis(labelOverlap=True))
-    colours = dict(zip(policy.backends, cycle(BACKEND_COLOURS), strict=False))
-    tooltip = ["x:O", "y:O", "choice:N", "fastest:N", "regret:Q"]
-    base = _chart(cells).encode(x, y, tooltip=tooltip)
-    choices = base.mark_rect(opacity=0.45).encode(color=_colour("choice", colours, colours))
-    dots = (
-        base.transform_filter("datum.fastest !== null")
-        .mark_circle(opacity=1)
-        .encode(
-            color=_colour("fastest", colours, colours), size=alt.value(alt.expr(f"datum.regret > {NOTABLE} ? 150 : 30"))
-        )
-    )
-    return alt.layer(choices, dots).properties(title=alt.Title(policy_text.point(sheet.fixed), fontSize=12, color=ROOF))
+    across = alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=6)
+    down = alt.Axis(labelOverlap=True) if sheet.y else None
+    x = alt.X("x:O", title=text.plain(sheet.x), scale=alt.Scale(domain=xs), axis=across)
+    y = alt.Y("y:O", title=text.plain(sheet.y or ""), scale=alt.Scale(domain=ys[::-1]), axis=down)
+    colours = dict(zip(map(text.plain, policy.backends), cycle(BACKEND_COLOURS), strict=False))
+    columns = min(len(colours), max(2, 330 // (25 + 6 * max(map(len, colours)))))  # to fit a phone
+    legend = alt.Legend(title=None, orient="top", symbolOpacity=1, columns=columns, labelLimit=130)
+    choice, fastest = (_colour(field, colours, colours).legend(legend) for field in ("choice", "fastest"))
+    base = _chart(cells).encode(x, y, tooltip=["x:O", "y:O", "choice:N", "fastest:N", "regret:Q"])
+    size = alt.value(alt.expr(f"datum.regret > {NOTABLE} ? 150 : 30"))
+    dots = base.transform_filter("datum.fastest !== null").mark_circle(opacity=1).encode(color=fastest, size=size)
+    title = alt.Title(text.plain(policy_text.point(sheet.fixed)), fontSize=12, color=ROOF)
+    return alt.layer(base.mark_rect(opacity=0.45).encode(color=choice), dots).properties(title=title)
 
 
 def _map_height(sheet: Sheet, count: int) -> int:
@@ -319,7 +315,7 @@ def policy_maps(policy: Policy, sheets: Sequence[Sheet]) -> Spec:
     return spec
 
 
-def image(spec: Spec, suffix: str, title: str, subtitle: str) -> bytes:
+def image(spec: Spec, suffix: str, title: str, subtitle: str | list[str]) -> bytes:
     """A chart on its own, as .svg or .png."""
     alone = spec | {"padding": 16} | ({"width": 760, "height": spec["height"] + 50} if "height" in spec else {})
     alone |= {"title": {"text": title, "subtitle": subtitle, "anchor": "start"}, "config": {"view": {"stroke": None}}}

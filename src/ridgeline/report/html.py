@@ -56,8 +56,9 @@ def policy_page(policy: Policy, timings: Timings) -> str:
     sheets, regrets = mapping.sheets(policy, timings), timings.regrets_of(policy)
     drawn = {f"map-{at}": charts.policy_map(policy, sheet, len(sheets)) for at, sheet in enumerate(sheets)}
     worst = (-regrets).argsort(kind="stable")[:MOST_POINTS]
+    times_s = {at: [ms / 1e3 if ms > 0 else None for ms in timings.ms[at]] for at in worst}
     rows = [
-        (sizes, policy.choose(**sizes), regrets[at], [ms / 1e3 if ms > 0 else None for ms in timings.ms[at]])
+        (sizes, policy.choose(**sizes), regrets[at], zip(times_s[at], timings.failed[at], strict=True))
         for at, sizes in zip(worst, timings.named(worst), strict=True)
     ]
     context = {"p": policy, "rows": rows, "total": len(regrets), "notable": NOTABLE, "words": policy_text}

@@ -14,7 +14,11 @@ from ridgeline.routing.mapping import Sheet
 from ridgeline.routing.timings import NOTABLE
 
 COLOURS = ("blue", "yellow", "magenta", "green", "cyan", "red")
-MARK = f"* marks a timed point where the choice takes over {NOTABLE}x the best time."
+DOTS = (
+    "A cell's colour is the policy's choice, and a dot's is the fastest backend there. "
+    f"A large dot is a regret over {NOTABLE}."
+)
+MARK = f"* marks a point where the choice takes over {NOTABLE}x the best time."
 
 
 def size(value: float) -> str:
@@ -50,7 +54,7 @@ def regret(score: Regret) -> str:
 
 def verdict(policy: Policy) -> str:
     count = sum(isinstance(rule, Rule) for rule, _ in walk(policy.rule))
-    subject = f"A policy of {units.plural(count, 'rule')}, from {policy.origin} times"
+    subject = f"A policy of {units.plural(count, 'rule') if count else 'one backend'}, from {policy.origin} times"
     return subject + (f". Cross-validated, it has {regret(policy.regret)}." if policy.regret else ".")
 
 
@@ -64,26 +68,35 @@ def _colour(policy: Policy, backend: str) -> str:
 
 
 def _short(value: float) -> str:
-    return f"{value / 1024:.0f}k" if value >= 1024 and value % 1024 == 0 else f"{value:g}"
+    for unit, suffix in ((2**30, "G"), (2**20, "M"), (2**10, "k")):
+        if 1 <= value / unit < 1024 and value % unit == 0:
+            return f"{value / unit:.0f}{suffix}"
+    return f"{value:g}"
 
 
-def _sheet(policy: Policy, sheet: Sheet, width: int) -> Table:
-    distinct = len({name[:3] for name in policy.backends}) == len(policy.backends)
-    signs = {name: name[:3] if distinct else str(at) for at, name in enumerate(policy.backends)}
+def _signs(policy: Policy, most: int) -> dict[str, str]:
+    """As much of each name as fits, or numbers if that doesn't tell them apart."""
+    names = {rule: plain(rule)[:most] for rule, _ in walk(policy.rule) if isinstance(rule, str)}
+    return names if len({*names.values()}) == len(names) else {name: str(at) for at, name in enumerate(names, 1)}
+
+
+def _sheet(policy: Policy, sheet: Sheet, width: int) -> RenderableType:
     xs = list(dict.fromkeys(cell.x for cell in sheet.cells))
-    corner = plain(f"{sheet.y} \\ {sheet.x}" if sheet.y else sheet.x)
-    each = 1 + max(4, *(len(_short(x)) for x in xs))
-    xs = xs[:: -(-len(xs) // max(1, (width - len(corner) - 2) // each))]
+    corner = plain(f"{sheet.y} \\ {sheet.x}" if sheet.y else sheet.x)[: width // 3]
+    room = width - 2 - max(len(corner), *(len(_short(cell.y or 0)) for cell in sheet.cells))
+    xs = xs[:: -(-len(xs) // max(1, room // (1 + max(4, *(len(_short(x)) for x in xs)))))]
+    least = 1 + max(4, *(len(_short(x)) for x in xs))
+    signs = _signs(policy, min(12, max(least, room // len(xs)) - 2))
     table = Table(box=None, padding=(0, 1, 0, 0), header_style="dim")
     table.add_column(Text(corner), justify="right", style="dim")
     for x in xs:
         table.add_column(_short(x), no_wrap=True, min_width=4)
     for y in dict.fromkeys(cell.y for cell in reversed(sheet.cells)):
         row = [cell for cell in sheet.cells if cell.y == y and cell.x in xs]
-        marks = [plain(signs[cell.backend]) + "*" * ((cell.regret or 1) > NOTABLE) for cell in row]
+        marks = [signs[cell.backend] + "*" * ((cell.regret or 1) > NOTABLE) for cell in row]
         table.add_row("" if y is None else _short(y), *map(Text, marks, (_colour(policy, c.backend) for c in row)))
-    table.caption = None if distinct else Text(plain(", ".join(f"{sign} is {name}" for name, sign in signs.items())))
-    return table
+    key = ", ".join(f"{sign} is {plain(name)}" for name, sign in signs.items() if not plain(name).startswith(sign))
+    return Group(table, Text(key, "dim")) if key else table
 
 
 def render(policy: Policy, sheets: Sequence[Sheet], width: int) -> Group:

@@ -8,18 +8,19 @@ from rich.text import Text
 
 from ridgeline import units
 from ridgeline.records.policy import Regret
-from ridgeline.records.routing import PolicyTable, Slowdown, Study
+from ridgeline.records.routing import Estimate, PolicyTable, Slowdown, Study
 from ridgeline.report import policy_text, terminal
 from ridgeline.report.text import plain
 from ridgeline.routing.slowing import BANDWIDTH, COMPUTE, CPU
 from ridgeline.routing.timings import NOTABLE
 
-KINDS = {CPU: "runs on the CPU", COMPUTE: "is compute-limited", BANDWIDTH: "is bandwidth-limited"}
+KINDS = {CPU: "on the CPU", COMPUTE: "compute-limited on the GPU", BANDWIDTH: "bandwidth-limited on the GPU"}
 
 
 def kinds(found: Mapping[str, str]) -> Text:
-    parts = (f"{name} {KINDS.get(kind, f'is split as {kind}')}" for name, kind in found.items())
-    return Text(plain(f"Taken as given: {'; '.join(parts)}. --backend changes that."), "dim")
+    groups = {kind: [name for name in found if found[name] == kind] for kind in found.values()}
+    parts = (f"{units.listing(names)} {KINDS.get(kind, f'split as {kind}')}" for kind, names in groups.items())
+    return Text(plain(f"Assumed: {'; '.join(parts)}. --backend changes that."), "dim")
 
 
 def slowdown(slow: Slowdown, found: Mapping[str, str]) -> Text:
@@ -34,12 +35,18 @@ def slowdown(slow: Slowdown, found: Mapping[str, str]) -> Text:
     )
 
 
+def estimate(found: Estimate) -> Group:
+    notes = map(terminal.note, found.notes)
+    return Group(slowdown(found.slowdown, found.kinds), kinds(found.kinds), *notes, Text())
+
+
 def chip_table(table: PolicyTable) -> Group:
-    rows = terminal.table(left=["chip", "anchor", "basis"], right=["GPU", "CPU", "q", "margin", "compute", "bandwidth"])
+    rows = terminal.table(left=["chip:GPU:CPU", "anchor", "basis"], right=["q", "margin", "compute", "bandwidth"])
     for slow in (row.slowdown for row in table.chips):
-        names = (Text(plain(name)) for name in (slow.chip.name, slow.anchor.title, slow.basis))
-        figures = slow.chip.gpu_cores, slow.chip.cpu_cores, f"{slow.q:.2f}", slow.margin, slow.compute, slow.bandwidth
-        rows.add_row(*names, *(cell if isinstance(cell, str) else f"{cell:g}" for cell in figures))
+        chip, anchor = slow.chip, slow.anchor
+        names = f"{chip.name}:{chip.gpu_cores}:{chip.cpu_cores}", f"{anchor.name}:{anchor.gpu_cores}", slow.basis
+        figures = (f"{figure:g}" for figure in (slow.margin, slow.compute, slow.bandwidth))
+        rows.add_row(*(Text(plain(name.removeprefix("Apple "))) for name in names), f"{slow.q:.2f}", *figures)
     title = f"{units.plural(len(table.chips), 'chip')}, each with the estimated slowdowns that pick its policy"
     return Group(Text(title, "bold"), rows, Text(), kinds(table.kinds), *map(terminal.note, table.notes))
 
@@ -52,10 +59,10 @@ def _regrets(regrets: Mapping[str, Regret]) -> Table:
 
 
 def _simulated(study: Study) -> Table:
-    table = terminal.table(left=["policy"], right=[f"GPU {each.slowdown:g}x slower" for each in study.simulated])
+    table = terminal.table(left=["policy"], right=[f"{each.slowdown:g}x slower" for each in study.simulated])
     for name in study.simulated[0].regrets:
         scores = (each.regrets[name] for each in study.simulated)
-        table.add_row(name, *(f"  {s.geomean:.3f} {s.worst:5.1f} {units.percent(s.over_1_25):>3}" for s in scores))
+        table.add_row(name, *(f"{s.geomean:.3f} {s.worst:4.1f} {units.percent(s.over_1_25):>3}" for s in scores))
     return table
 
 
@@ -74,7 +81,7 @@ def study(found: Study) -> Group:
         always = {f"always {name}": score for name, score in found.always.items()}
         yield _regrets({"cross-validated": found.regret, "on its own points": found.fitted} | always)
         if found.simulated:
-            yield terminal.heading("Weaker devices", f"simulated: geomean, worst, share over {NOTABLE}x")
+            yield terminal.heading("Weaker GPUs", f"simulated: geomean, worst, share over {NOTABLE}x")
             yield _simulated(found)
             yield Text(plain(f"The default is {found.default}. The last three estimates have the margin."), "dim")
             yield kinds(found.kinds)

@@ -18,7 +18,7 @@ from ridgeline.routing.timings import Floats, Rows, Timings
 DEVICE, PROCESSOR, BACKEND, NEARBY, NOISE = 1.0, 0.1, 0.05, 0.05, 0.03  # variances
 REACH = 2.0  # of "nearby", in the logs of sizes
 DOUBT = 0.8  # how far behind the best, in logs, a backend may still turn out to win
-MOST_POINTS = 300
+MOST_POINTS, MOST_CELLS = 300, 2000  # planning takes memory as the square of the cells
 
 
 class _Cells:
@@ -40,7 +40,8 @@ class _Cells:
 
 def plan(estimated: Timings, kinds: Kinds, count: int) -> Timings:
     """One point after another, each the one that settles the most about the close contests."""
-    sample = np.linspace(0, len(estimated.points) - 1, min(MOST_POINTS, len(estimated.points))).astype(int)
+    most = max(count, min(MOST_POINTS, MOST_CELLS // len(estimated.backends)))
+    sample = np.linspace(0, len(estimated.points) - 1, min(most, len(estimated.points))).astype(int)
     estimated = estimated.take(sample)
     cells = _Cells(estimated, kinds)
     doubt = cells.covariance(np.arange(len(cells.point)))

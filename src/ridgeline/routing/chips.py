@@ -30,9 +30,10 @@ def read(path: Path) -> list[Chip]:
                 figures[name] = value = tables.number(line.cells[at], mark) or 0.0
                 if not 1e-9 < value < 1e12 or (name in COUNTS and not value.is_integer()):
                     noun = "a whole number" if name in COUNTS else "empty or a number"
-                    raise table.fault(line, f"{name} is {line.cells[at]!r:.40}, and must be {noun} above 0.")
+                    shown = f"{line.cells[at]!r:.40}" if line.cells[at] else "empty"
+                    raise table.fault(line, f"{name} is {shown}, and must be {noun} above 0.")
         if not (title := line.cells[table.column("name") or 0]):
-            raise table.fault(line, "name is empty.")
+            raise table.fault(line, "name is empty, and must be a chip's.")
         chips.append(Chip(title, int(figures["gpu_cores"]), int(figures["cpu_cores"]), *map(figures.get, SCORES)))
     return chips
 
@@ -62,7 +63,8 @@ def find(spelled: str, chips: Sequence[Chip]) -> Chip:
         return Chip(name, gpu, cpu)
     near = [f"{chip.name}:{chip.gpu_cores}" for chip in named]
     near = near or difflib.get_close_matches(f"Apple {name}", list(dict.fromkeys(chip.name for chip in chips)))
-    cause = f"The table has no chip {spelled!r:.60}." if chips else "There is no table of chips. Give one with --chips."
+    cause = f"No chip in the table (--chips) is called {spelled!r:.60}."
+    cause = cause if chips else "There is no table of chips. Give one with --chips."
     guess = f" Did you mean {units.listing(near, 'or')}?" if near else ""
     raise InputError(f"{cause}{guess} To go by core counts alone, write NAME:GPU_CORES:CPU_CORES.")
 

@@ -34,7 +34,7 @@ class Anchor:
         return policy
 
     def factors(self, compute: float, bandwidth: float) -> str:
-        return f"{compute:g}" + f" and {bandwidth:g}" * (slowing.BANDWIDTH in self.kinds.values())
+        return f"{compute:g}" + f" ({bandwidth:g} in bandwidth)" * (slowing.BANDWIDTH in self.kinds.values())
 
     def estimate(self, target: Chip, real: Timings | None = None) -> tuple[Estimate, Timings]:
         """With the times that it was fitted to."""

@@ -69,17 +69,13 @@ def python(document: Policy | PolicyTable) -> bytes:
     policies, credit = _parts(document)
     variables = _identifiers(policies[0].sizes, [*keyword.kwlist, "chip", "gpu_cores", "cpu_cores", "CHIPS"])
     parameters = ", ".join(variables.values())
-    lines = [f"# {credit} {policies[0].source!a}"]
+    lines = [ascii(f"{credit} {policies[0].source}")]  # in a comment, "coding=x" would name an encoding
     for at, policy in enumerate(policies):
         name = "choose" if isinstance(document, Policy) else f"_policy_{at}"
         lines += ["", "", f"def {name}({parameters}):", *_python_body(policy.rule, variables)]
     if isinstance(document, PolicyTable):
-        lines += [
-            "",
-            "",
-            "# By the anchor's name and GPU cores, and the slowdowns of compute and bandwidth.",
-            "POLICIES = {",
-        ]
+        lines += ["", "", "# By the anchor's name and GPU cores, and the slowdowns of compute and bandwidth."]
+        lines.append("POLICIES = {")
         for at, entry in enumerate(document.entries):
             key = entry.anchor.name, entry.anchor.gpu_cores, entry.compute, entry.bandwidth
             lines.append(f"{INDENT}{key!a}: _policy_{at},")

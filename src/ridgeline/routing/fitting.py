@@ -11,7 +11,10 @@ from itertools import combinations, combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
+from ridgeline import units
+from ridgeline.errors import warn
 from ridgeline.records.policy import Policy, Regret, Rule
 from ridgeline.routing import smoothing
 from ridgeline.routing.timings import Floats, Rows, Timings, summarise
@@ -23,6 +26,7 @@ FACTOR_PRICE = 0.05  # of that again, for each further factor in its product
 UNTIMED, FAILED = 0.05, 5.0  # added to the log of regret, so that neither is chosen for want of evidence
 MOST_SPLITS, MOST_POINTS = 400, 2000  # to look ahead over
 FOLDS, REPEATS = 5, 3
+_POOLS = ThreadpoolController()
 
 
 class Split(NamedTuple):
@@ -38,18 +42,20 @@ Tree = Split | int
 def _products(timings: Timings) -> list[dict[int, int]]:
     """Each size's power, in such as batch x N^2 or M / N. N^2 alone would order the points as N does."""
     order, positive = timings.order, timings.points.min(0) > 0
-    degrees = (2, 3) if len(order) <= 4 else (2,)
-    mixed = (Counter(each) for degree in degrees for each in combinations_with_replacement(order, degree))
+    choose = combinations_with_replacement if len(order) <= 4 else combinations
+    factors = [*choose(order, 2), *choose(order, 3), *combinations(order, max(4, len(order)))]
+    mixed = map(Counter, factors)
     ratios = ({a: 1, b: -1} for a, b in combinations(order, 2) if positive[b])
     return [*({size: 1} for size in order), *(product for product in mixed if len(product) > 1), *ratios]
 
 
 def _rounded(bound: float, values: Floats) -> float:
-    """The fewest digits that leave each value on its side."""
+    """The fewest digits that leave each value on its side. A fraction on the bound could round to the other."""
+    whole = (values == values.round()).all()
     for digits in range(2, 17):
         short = float(f"{bound:.{digits}g}")
-        short = float(math.floor(short)) if (values == values.round()).all() else short
-        if ((values <= short) == (values <= bound)).all():
+        short = float(math.floor(short)) if whole else short
+        if ((values <= short) == (values <= bound)).all() and (whole or not np.isclose(values, short, atol=0).any()):
             return short
     return bound
 
@@ -76,7 +82,8 @@ class _Search:
 
     def point_costs(self, tree: Tree, rows: Rows) -> Floats:
         if not isinstance(tree, Split):
-            return self.costs[rows, tree]
+            costs: Floats = self.costs[rows, tree]
+            return costs
         below = self.values[tree.feature, rows] <= tree.at_most
         return np.where(below, self.point_costs(tree.then, rows), self.point_costs(tree.otherwise, rows))
 
@@ -98,7 +105,7 @@ class _Search:
             bounds += lows.tolist()
         if not features:
             return np.array([], int), np.array([])
-        below = self.values[features][:, rows] <= np.array(bounds)[:, None]
+        below = self.values[:, rows][features] <= np.array(bounds)[:, None]
         distinct = np.sort(np.unique(np.packbits(below, 1), axis=0, return_index=True)[1])
         return np.array(features, int)[distinct], np.array(bounds)[distinct]
 
@@ -141,7 +148,7 @@ class _Search:
         feature, first = np.unravel_index(losses.argmin(), losses.shape)
         ties = np.flatnonzero(losses[feature] == losses[feature, first])
         at = ties[len(ties) // 2]  # of bounds that are as good, the middle one is the safest
-        middle = math.sqrt(ranked[feature, at] * ranked[feature, at + 1])
+        middle = math.sqrt(ranked[feature, at]) * math.sqrt(ranked[feature, at + 1])
         split = tree._replace(feature=int(feature), at_most=middle)
         inside, outside = self.sides(split, rows)
         then, otherwise = self.tune(tree.then, inside, depth - 1), self.tune(tree.otherwise, outside, depth - 1)
@@ -149,24 +156,28 @@ class _Search:
 
 
 def fit(timings: Timings) -> Policy:
-    search = _Search(timings)
-    rows, measured = np.arange(len(search.costs)), np.arange(len(timings.points))
-    tree = search.grow(rows, DEPTH)
-    for _ in range(DEPTH):
-        if tree == (tree := search.tune(tree, rows, DEPTH)):
-            break
+    with _POOLS.limit(limits=1, user_api="blas"):  # the products are small, and threads would wait for busy cores
+        search = _Search(timings)
+        rows, measured = np.arange(len(search.costs)), np.arange(len(timings.points))
+        tree = search.grow(rows, DEPTH)
+        for _ in range(DEPTH):
+            if tree == (tree := search.tune(tree, rows, DEPTH)):
+                break
 
-    def named(tree: Tree) -> Rule | str:
+    def named(tree: Tree, rows: Rows) -> Rule | str:
         if not isinstance(tree, Split):
             return timings.backends[tree]
+        inside, outside = search.sides(tree, rows)
+        if not (len(inside) and len(outside)):  # only interpolated points asked for this rule
+            return named(tree.then if len(inside) else tree.otherwise, rows)
+        if (then := named(tree.then, inside)) == (otherwise := named(tree.otherwise, outside)):
+            return then
         product = {timings.sizes[size]: power for size, power in search.products[tree.feature].items()}
-        bound = _rounded(tree.at_most, search.values[tree.feature, measured])
-        return Rule(product, bound, named(tree.then), named(tree.otherwise))
+        return Rule(product, _rounded(tree.at_most, search.values[tree.feature, measured]), then, otherwise)
 
     ranges = {name: (min(all_), max(all_)) for name, all_ in zip(timings.sizes, timings.points.T.tolist(), strict=True)}
-    return Policy(
-        sizes=timings.sizes, backends=timings.backends, rule=named(tree), source=timings.source, ranges=ranges
-    )
+    rule = named(tree, measured)
+    return Policy(sizes=timings.sizes, backends=timings.backends, rule=rule, source=timings.source, ranges=ranges)
 
 
 def held_out_choices(timings: Timings, seed: int = 0) -> Rows:
@@ -174,8 +185,7 @@ def held_out_choices(timings: Timings, seed: int = 0) -> Rows:
     folds = np.random.default_rng(seed).permutation(len(timings.points)) % FOLDS
     chosen = np.zeros(len(folds), int)
     for fold in np.unique(folds):
-        policy, unseen = fit(timings.take(folds != fold)), timings.take(folds == fold)
-        chosen[folds == fold] = [timings.backends.index(policy.choose(**point)) for point in unseen.named()]
+        chosen[folds == fold] = timings.take(folds == fold).choices(fit(timings.take(folds != fold)))
     return chosen
 
 
@@ -185,5 +195,7 @@ def cross_validate(timings: Timings) -> Regret:
 
 def fit_and_score(timings: Timings) -> Policy:
     policy = fit(timings)
+    if len(failures := np.flatnonzero(timings.failed[np.arange(len(timings.points)), timings.choices(policy)])):
+        warn(f"At {units.plural(len(failures), 'point')}, the policy picks a backend that failed there.")
     policy.regret = cross_validate(timings) if len(timings.points) > 1 else None
     return policy

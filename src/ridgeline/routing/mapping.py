@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ridgeline.records.policy import Policy
-from ridgeline.routing.timings import Timings
+from ridgeline.routing.timings import Floats, Timings
 
 MOST_TICKS, MOST_SHEETS = 24, 9
 
@@ -32,9 +32,16 @@ def _spread(values: list[float], most: int) -> list[float]:
     return [values[at] for at in np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)]
 
 
+def _ticks(column: Floats) -> list[float]:
+    """A grid's values, or percentiles of scattered ones, so that the map has most where the points have."""
+    values = np.unique(column)
+    ticks = values if len(values) <= 100 else np.unique(np.percentile(column, range(101), method="nearest"))
+    return list(map(float, ticks))
+
+
 def sheets(policy: Policy, timings: Timings, most: int = MOST_SHEETS, ticks: int = MOST_TICKS) -> list[Sheet]:
     """The two sizes with the most values are the axes, the next varies by sheet, and the rest are at their medians."""
-    values = {name: np.unique(column).tolist() for name, column in zip(timings.sizes, timings.points.T, strict=True)}
+    values = {name: _ticks(column) for name, column in zip(timings.sizes, timings.points.T, strict=True)}
     ranked = sorted(values, key=lambda name: -len(values[name]))
     axes = [name for name in values if name in ranked[:2]]
     middles = {name: values[name][len(values[name]) // 2] for name in ranked[3:]}

@@ -19,16 +19,22 @@ YES = ("", "true", "t", "yes", "y", "ok", "wahr", "vrai", "verdadero", "verdadei
 NO = ("false", "f", "no", "n", "fail", "failed", "falsch", "faux", "falso", "onwaar")
 
 
-def read(paths: Sequence[Path], sizes: Sequence[str] | None = None, *, to_compare: bool = True) -> Timings:
-    """Each file is a run on one device. Unless `sizes` names them, every other numeric column is a size."""
+def read(
+    paths: Sequence[Path], sizes: Sequence[str] | None = None, *, like: Timings | None = None, to_compare: bool = True
+) -> Timings:
+    """Each file is a run on one device. Unless `sizes` names them, every other numeric column is a size.
+
+    All must have the same sizes, and so must the device that they are `like`.
+    """
     files = [tables.read(path, ("backend", "ms")) for path in paths]
-    names = list(sizes or _size_names(files[0]))
+    names = like.sizes if like else list(sizes or _size_names(files[0]))
     if not 1 <= len(names) <= MOST_SIZES:
         cause = f"it has {len(names)} size columns, and needs 1 to {MOST_SIZES}. Name them with --sizes."
         raise files[0].fault(files[0].header, cause)
-    for table in files[1:] if not sizes else ():
-        if extra := {name.casefold() for name in _size_names(table)} - set(map(str.casefold, names)):
-            raise table.fault(table.header, f"{paths[0].name} has no column {min(extra)!r:.40}. Use --sizes.")
+    for table in () if sizes else files:
+        if extra := [name for name in _size_names(table) if name.casefold() not in map(str.casefold, names)]:
+            cause = f"{like.source if like else paths[0].name} has no column {extra[0]!r:.40}."
+            raise table.fault(table.header, f"{cause} If it isn't a size, name those that are with --sizes.")
     readings = [reading for at, table in enumerate(files) for reading in _readings(table, names, at)]
     source = units.listing([path.name for path in paths], most=3)
     for noun, most, count in (
@@ -60,35 +66,34 @@ def _size_names(table: Table) -> Iterator[str]:
 def _readings(table: Table, names: Sequence[str], file: int) -> Iterator[Reading]:
     columns = []
     for name in names:
-        if (column := table.column(name)) is None or column in columns or name.casefold() in KNOWN:
-            raise table.fault(table.header, f"there is no size column named {name!r:.40}, or it is named twice.")
+        if (column := table.column(name)) is None or name.casefold() in KNOWN:
+            raise table.fault(table.header, f"there is no size column named {name!r:.40}. Add it, or see --sizes.")
+        if column in columns:
+            raise table.fault(table.header, f"the size {name!r:.40} is named twice.")
         columns.append(column)
     known = {name: at for name in KNOWN if (at := table.column(name)) is not None}
     mark = table.decimal_mark([known["ms"], *columns])
     seen = Counter[object]()
 
-    def number(line: Line, column: int, least: float, wanted: str) -> float:
+    def number(line: Line, column: int, wanted: str, *, may_be_0: bool = False) -> float:
         value = tables.number(cell := line.cells[column], mark)
-        if value is None or not least <= value <= LARGEST:
+        if value is None or not (1 / LARGEST <= value <= LARGEST or (may_be_0 and value == 0)):
             shown = f"{cell!r:.40}" if cell else "empty"
+            wanted = wanted if not value or value < 0 else f"between {1 / LARGEST:g} and {LARGEST:g}"
             raise table.fault(line, f"{table.header.cells[column]} is {shown}, and must be {wanted}.")
         return value
 
     for line in table.lines:
         cells = {name: line.cells[at] for name, at in known.items()}
-        point = tuple(number(line, column, 0, "a number from 0 up") for column in columns)
+        point = tuple(number(line, column, "a number from 0 up", may_be_0=True) for column in columns)
         if not cells["backend"]:
             raise table.fault(line, "backend is empty, and must be a name.")
         flag = cells.get("ok", "").casefold()
-        if (
-            not (ok := flag in YES or tables.number(flag, mark) == 1)
-            and flag not in NO
-            and tables.number(flag, mark) != 0
-        ):
+        if (ok := True if flag in YES else False if flag in NO else tables.number(flag, mark)) not in (0, 1):
             raise table.fault(line, f"ok is {cells['ok']!r:.40}, and must be 1 or 0.")
         wanted = "a time above 0. If the backend failed there, set ok to 0 or delete the row"
         run: object = (file, line.section, cells.get("run"))
         if cells.get("pass"):  # a pass that comes round again belongs to the next run
             seen[key := (run, point, cells["backend"].casefold(), cells["pass"])] += 1
             run = (run, seen[key])
-        yield Reading(run, point, cells["backend"], number(line, known["ms"], 1 / LARGEST, wanted) if ok else None)
+        yield Reading(run, point, cells["backend"], number(line, known["ms"], wanted) if ok else None)

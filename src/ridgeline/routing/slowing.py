@@ -17,8 +17,8 @@ LAUNCH_PERCENTILE = 10
 Kinds = Mapping[str, str | tuple[str, str]]
 
 
-def kinds_of(backends: Sequence[str], given: Sequence[str] = ()) -> Kinds:
-    """From NAME=KIND or NAME=GPU+CPU. The rest go by their names."""
+def kinds_of(backends: Sequence[str], given: Sequence[str] = (), *, strict: bool = True) -> Kinds:
+    """From NAME=KIND or NAME=GPU+CPU. The rest go by their names. Unless strict, other names are passed over."""
     names = {name.casefold(): name for name in backends}
     kinds: dict[str, str | tuple[str, str]] = {name: CPU if "cpu" in key else COMPUTE for key, name in names.items()}
     if "reduced" in names:
@@ -29,6 +29,8 @@ def kinds_of(backends: Sequence[str], given: Sequence[str] = ()) -> Kinds:
         name, _, kind = (part.strip().casefold() for part in text.rpartition("="))
         gpu, _, cpu = (part.strip() for part in kind.partition("+"))
         if name not in names or not (kind in (CPU, COMPUTE, BANDWIDTH) or {gpu, cpu} <= names.keys()):
+            if not strict:
+                continue
             raise InputError(
                 f"--backend takes NAME=cpu, NAME=compute, NAME=bandwidth or NAME=ONE+OTHER, not {text!r:.60}. "
                 f"The backends are {units.listing(backends, most=20)}."

@@ -9,37 +9,46 @@ from ridgeline.routing.timings import Floats, Rows, Timings
 
 REACH, NOISE = 4.0, 0.003  # of the Gaussian process, in the logs of sizes and of times
 MOST_POINTS = 1000
-SCATTER = 0.4  # of the usual distance to the nearest point
+SCATTER, NEIGHBOURS = 0.4, 16  # in units of the usual distance to the nearest point: a step, and the most reach
+MISFIT = 0.1  # in the logs of times. What the process misses by beyond this is a cliff, not noise
 
 
-def covariance(a: Floats, b: Floats, reach: float = REACH) -> Floats:
+def covariance(a: Floats, b: Floats, reach: float) -> Floats:
     """Matern's 3/2, which follows a kink without ringing."""
     distances: Floats = cdist(a, b) / reach
     return (1 + distances) * np.exp(-distances)
 
 
+def _spacing(logs: Floats) -> float:
+    sample = logs[:: -(-len(logs) // MOST_POINTS)]
+    return float(np.median(np.partition(cdist(sample, logs), 1)[:, 1])) if len(logs) > 1 else 0
+
+
 def interpolate(timings: Timings, points: Floats, like: Rows | None = None) -> Timings:
-    """Each new point lacks the backends that the measured one in `like` lacks: by default, the nearest."""
+    """A new point has the failures of the nearest measured one, and its gaps too, or those of the one in `like`."""
     logs, wanted = timings.logs(), timings.logs(points)
-    nearest = cdist(wanted, logs).argmin(1) if like is None else like
+    nearest = cdist(wanted, logs).argmin(1)
+    reach = min(REACH, NEIGHBOURS * _spacing(logs)) or REACH
     ms = np.full((len(points), len(timings.backends)), np.nan)
     for column, times in enumerate(np.log(timings.ms).T):
         known = np.flatnonzero(~np.isnan(times))
-        known = known[np.argsort(cdist(logs[known], wanted).min(1), kind="stable")[:MOST_POINTS]]
+        if len(known) > MOST_POINTS:
+            known = known[np.argsort(cdist(logs[known], wanted).min(1), kind="stable")[:MOST_POINTS]]
         if len(known):
-            mean, system = times[known].mean(), covariance(logs[known], logs[known]) + NOISE * np.eye(len(known))
-            ms[:, column] = np.exp(
-                mean + covariance(wanted, logs[known]) @ np.linalg.solve(system, times[known] - mean)
-            )
-    ms[np.isnan(timings.ms[nearest])] = np.nan
-    return replace(timings, points=points, ms=ms, failed=np.zeros(ms.shape, bool))
+            system = covariance(logs[known], logs[known], reach) + NOISE * np.eye(len(known))
+            weights = np.linalg.solve(system, times[known] - (mean := times[known].mean()))
+            missed = np.zeros(len(times))
+            missed[known] = NOISE * weights
+            cliffs = (missed - missed.clip(-MISFIT, MISFIT))[nearest]
+            ms[:, column] = np.exp(mean + covariance(wanted, logs[known], reach) @ weights + cliffs)
+    ms[np.isnan(timings.ms[nearest if like is None else like])] = np.nan
+    return replace(timings, points=points, ms=ms, failed=timings.failed[nearest])
 
 
 def scatter(timings: Timings, copies: int) -> Timings:
     """Points around each measured one. A size with only two values may be a flag, and stays as it is."""
     logs = timings.logs()
-    spacing = np.median(np.sort(cdist(logs, logs), 1)[:, min(1, len(logs) - 1)])
-    moves = SCATTER * spacing * np.array([len(np.unique(column)) > 2 for column in logs.T])
+    moves = SCATTER * _spacing(logs) * np.array([len(np.unique(column)) > 2 for column in logs.T])
     origins = np.tile(np.arange(len(logs)), copies)
     steps = np.empty((len(origins), len(moves)))
     steps[:, timings.order] = np.random.default_rng(0).normal(size=steps.shape)

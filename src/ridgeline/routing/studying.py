@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 from msgspec.structs import replace
 
+from ridgeline import units
 from ridgeline.errors import InputError
 from ridgeline.progress import stage
 from ridgeline.records.policy import Policy, Regret
@@ -120,6 +121,9 @@ def study(
         second_device=None,
         notes=[],
     )
+    for name, count in zip(timings.backends, timings.failed.sum(0).tolist(), strict=True):
+        if count:
+            result.notes.append(f"{name} failed at {units.plural(count, 'point')}, where it scores as if not timed.")
     if second and device:
         result.second_device = _second_device(Anchor(device, timings, kinds), *second, default)
         result.notes.append(NOT_BLIND)

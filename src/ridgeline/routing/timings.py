@@ -48,9 +48,8 @@ class Timings:
     def logs(self, points: Floats | None = None) -> Floats:
         """Of the sizes, for distances between points. A size of 0 counts as at most a half."""
         least = np.where(self.points > 0, self.points, np.inf).min(0)
-        return np.log(
-            np.where((points := self.points if points is None else points) > 0, points, np.minimum(least, 1) / 2)
-        )
+        points = self.points if points is None else points
+        return np.log(np.where(points > 0, points, np.minimum(least, 1) / 2))
 
     @cached_property
     def regrets(self) -> Floats:
@@ -63,11 +62,14 @@ class Timings:
         """Of one column for each point. -1 is a backend that has none."""
         return np.where(chosen < 0, self.regrets.max(1), self.regrets[np.arange(len(chosen)), chosen])
 
-    def regrets_of(self, policy: Policy | str) -> Floats:
+    def choices(self, policy: Policy | str) -> Rows:
         """Of a policy, or of one backend everywhere."""
         columns = {name.casefold(): at for at, name in enumerate(self.backends)}
         chosen = (policy if isinstance(policy, str) else policy.choose(**point) for point in self.named())
-        return self.regrets_at(np.array([columns.get(name.casefold(), -1) for name in chosen]))
+        return np.array([columns.get(name.casefold(), -1) for name in chosen])
+
+    def regrets_of(self, policy: Policy | str) -> Floats:
+        return self.regrets_at(self.choices(policy))
 
 
 def summarise(regrets: Floats) -> Regret:
