@@ -2,9 +2,6 @@
 
 import csv
 import json
-import os
-import subprocess
-import sys
 from contextlib import nullcontext
 
 import pytest
@@ -21,7 +18,7 @@ from ridgeline.hardware import interference
 from ridgeline.hardware.library import using_threads
 from ridgeline.routing.timings import Reading
 
-from .layers import assert_same, block, routed
+from .layers import assert_same, block, routed, says_once
 
 pytestmark = pytest.mark.parametrize("backend", [None], indirect=True)
 
@@ -120,20 +117,13 @@ def test_one_from_a_busy_machine_serves_until_it_is_idle(swept, monkeypatch):
         assert len(swept) == total
 
 
-WITHOUT_KERNELS = """
-import torch, ridgeline.errors, warnings
-warnings.simplefilter("always", ridgeline.errors.RidgelineWarning)
-model, x = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.LayerNorm(4)).requires_grad_(False), torch.randn(2, 4)
-print(torch.equal(ridgeline.accelerate(model)(x), model(x)))
-"""
-
-
 @pytest.mark.parametrize("compiler", ["absent", "broken"])
-def test_without_a_working_compiler_it_is_torch_and_nothing_is_cached(folder, compiler):
+def test_without_a_working_compiler_it_is_torch_and_nothing_is_cached(folder, compiler, monkeypatch):
     (folder / "broken").write_text('#!/bin/sh\ncase "$*" in *-shared*) exit 1;; esac\nexec cc "$@"\n')
     (folder / "broken").chmod(0o755)
-    environment = os.environ | {"CC": str(folder / compiler), "RIDGELINE_CACHE": str(folder)}
-    done = subprocess.run([sys.executable, "-c", WITHOUT_KERNELS], env=environment, capture_output=True, text=True)
-    assert done.stdout == "True\n", done.stderr
-    assert done.stderr.count("RidgelineWarning") == done.stderr.count("because its kernels can't be built") == 1
-    assert list(folder.glob("policies/*.json")) == []
+    monkeypatch.setenv("CC", str(folder / compiler))
+    with says_once("kernels can't be built"):
+        assert_same(fast := accelerate(model := block()), model)
+    assert routed(fast) == {}
+    assert CliRunner().invoke(route.app, ["measure"]).exit_code == 2
+    assert list(folder.glob("*.json")) == []

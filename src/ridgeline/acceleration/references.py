@@ -46,7 +46,7 @@ def _with_parts(value: Any, parts: list[Any]) -> Any:
         case MethodType():
             return MethodType(value.__func__, *parts)
         case partial():
-            vars(twin := partial(*parts, **value.keywords)).update(vars(value))
+            vars(twin := partial(parts[0], *parts[1:], **value.keywords)).update(vars(value))
             return twin
         case FunctionType(__closure__=tuple(cells)):
             named = zip(value.__code__.co_freevars, cells, strict=True)
