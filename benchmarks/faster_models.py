@@ -7,6 +7,8 @@ The other models match eager's outputs, and are at most 3% slower.
 """
 
 import copy
+import ctypes
+import gc
 import statistics
 import sys
 import tempfile
@@ -15,11 +17,13 @@ from unittest import mock
 
 import psutil
 import torch
+import torch._inductor.config
 import transformers
 from harness import Scorecard, ratio_text
 
 import ridgeline
 from ridgeline import timing, units
+from ridgeline.ladder.peers import level_field
 from ridgeline.workloads.inputs import InputMaker
 
 DECODERS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -73,13 +77,13 @@ def generate(card):
         card.add(f"batch {batch}, geomean {target}x", f"{geomean:.2f}x", geomean >= target)
 
 
+@torch._inductor.config.patch(freezing=True)
 def compile(card):
     """Dynamic shapes, so that nothing is compiled while it is timed. Freezing lets Inductor pack the weights too."""
     for name in DECODERS:
         model = load(name)
         models = {"eager": model, "accelerate": ridgeline.accelerate(model), "torch.compile": copy.deepcopy(model)}
-        options = {"freezing": True}
-        models["torch.compile"].forward = torch.compile(models["torch.compile"].forward, dynamic=True, options=options)
+        models["torch.compile"].forward = torch.compile(models["torch.compile"].forward, dynamic=True)
         for batch in TARGETS:
             run = generation(name, batch)
             first_s = timing.once(partial(run, models["torch.compile"]))
@@ -100,6 +104,12 @@ def others(card):
         card.add(f"{name}, 0.97x", figures, statistics.median(ratios["fast"]) >= 0.97 and error < 1e-4)
 
 
+def resident_bytes():
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    return psutil.Process().memory_info().rss
+
+
 def costs(card):
     for name in DECODERS:
         model, run = load(name), generation(name, 1)
@@ -107,9 +117,9 @@ def costs(card):
         with tempfile.TemporaryDirectory() as empty, mock.patch.dict("os.environ", RIDGELINE_CACHE=empty):
             cold_s = timing.once(partial(ridgeline.accelerate, model))
             warm_s = timing.once(partial(ridgeline.accelerate, model))
-            fast, before = ridgeline.accelerate(model), psutil.Process().memory_info().rss
+            fast, before = ridgeline.accelerate(model), resident_bytes()
             first_s = timing.once(partial(run, fast)) - timing.once(partial(run, fast))
-        extra, weights = psutil.Process().memory_info().rss - before, sum(p.nbytes for p in model.parameters())
+        extra, weights = resident_bytes() - before, sum(p.nbytes for p in model.parameters())
         card.inform(
             name,
             f"accelerate {units.seconds(cold_s)} with no policies and {units.seconds(warm_s)} with; the first call "
@@ -123,7 +133,7 @@ def main():
     transformers.logging.disable_progress_bar()
     parts = {part.__name__: part for part in (costs, generate, others, compile)}
     card = Scorecard()
-    with torch.no_grad():
+    with level_field(torch.get_num_threads()):
         for name in sys.argv[1:] or parts:
             parts[name](card)
     card.finish()
