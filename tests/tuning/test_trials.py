@@ -94,6 +94,13 @@ def test_a_win_that_does_not_repeat_is_not_recommended(tune, step):
     assert "won at first" in found.notes[0]
 
 
+def test_a_winner_that_fails_later_loses_no_other_result(tune, step):
+    gains = iter([1.5] * 2 * racing.LEAST_ROUNDS)
+    found, by_name = tune(step, {"compile": lambda: next(gains, 0) or 1 / 0}, only=["compile", "no_grad"])
+    assert (by_name["compile"].verdict, by_name["no_grad"].verdict, found.best) == ("faster", "skipped", None)
+    assert "ZeroDivisionError" in found.notes[0]
+
+
 def test_the_model_is_left_as_it_was(tune):
     model, x, threads = nn.Conv2d(3, 4, 3), torch.randn(2, 3, 4, 4), torch.get_num_threads()
     tune(torch.no_grad()(lambda: model(x)), dict.fromkeys(NAMES, 1.5))

@@ -60,10 +60,8 @@ def measure(
     from ridgeline.cli import route_files
 
     with session.handling_errors():
-        threads, paths = (
-            session.threads_here(threads),
-            route_files.destinations([output] if output else [], [".csv"], []),
-        )
+        threads = session.threads_here(threads)
+        paths = route_files.destinations([output] if output else [], [".csv"], [])
         with session.working():
             stage("Importing torch")
             from ridgeline.acceleration import policies

@@ -45,11 +45,12 @@ def trains(profile: Profile) -> bool:
     return any(row.phase != "forward" for row in profile.rows)
 
 
-def from_profile(
-    profile: Profile, threads: int, *, has_model: bool, idle_gradients: bool = False
-) -> Iterator[Candidate]:
+def on_cpu(profile: Profile) -> bool:
+    return profile.hardware is None or profile.hardware.kind == "cpu"
+
+
+def from_profile(profile: Profile, threads: int, has_model: bool, idle_gradients: bool = False) -> Iterator[Candidate]:
     """torch.compile comes last, because it may use up the budget."""
-    on_cpu = profile.hardware is None or profile.hardware.kind == "cpu"
 
     def by_share(name: str, subject: str, test: Callable[[Row], bool], obstacle: str | None = None) -> Candidate:
         share = sum(row.time_s for row in profile.rows if test(row)) / (profile.wall_s or 1)
@@ -62,11 +63,11 @@ def from_profile(
     if idle_gradients:
         yield Candidate(NO_GRAD, "it records gradients, and never uses them", True)
     no_model = None if has_model else "the step calls no nn.Module that outlives it"
-    obstacle = no_model or ("it is for inference" if trains(profile) else None if on_cpu else "it is for CPUs")
+    obstacle = "it is for inference" if trains(profile) else no_model if on_cpu(profile) else "it is for CPUs"
     yield by_share(ACCELERATE, "fp32 matmuls", matmul, obstacle)
     for name in list(WEIGHTS)[1:]:
         yield by_share(name, "memory-bound matmuls", lambda row: matmul(row) and row.bound == "memory", obstacle)
-    for count in _thread_counts(threads) if on_cpu else ():
+    for count in _thread_counts(threads) if on_cpu(profile) else ():
         yield Candidate(THREADS, f"it runs on {threads}, of {sysinfo.usable_cores()} usable cores", True, threads=count)
     yield by_share(CHANNELS_LAST, "convolutions", lambda row: row.family == "convolution", no_model)
     wide = by_share(BF16, "fp32 contractions", lambda row: row.family in CONTRACTIONS and row.dtype in ("fp32", "tf32"))

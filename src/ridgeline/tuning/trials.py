@@ -22,6 +22,11 @@ RACE_S = 8.0  # is enough for one, if six rounds fit in it
 BUSY = "Other programs were using the cores, which favours fewer threads. Run it again when they are idle."
 
 
+def _cause(error: BaseException) -> str:
+    cause = error.__cause__ if isinstance(error, UserCodeError) and error.__cause__ else error
+    return f"{type(cause).__name__}: {first_line(cause)}"
+
+
 class _Session:
     def __init__(self, subject: Subject, profile: Profile, tolerance: float, budget_s: float) -> None:
         self._deadline = timing.clock() + budget_s
@@ -58,8 +63,7 @@ class _Session:
         except racing.OutOfTime:
             trial.verdict, trial.detail = "out of time", "raise --budget, or try it alone with --only"
         except Exception as error:
-            cause = error.__cause__ if isinstance(error, UserCodeError) and error.__cause__ else error
-            trial.verdict, trial.detail = "failed", f"{type(cause).__name__}: {first_line(cause)}"
+            trial.verdict, trial.detail = "failed", _cause(error)
         else:
             self._judge(trial, lossy=any(candidate.name in LOSSY for candidate in chosen))
             self.winners += [(trial, variant)] if trial.verdict == "faster" else []
@@ -104,7 +108,10 @@ class _Session:
         if not finalists:
             return None, None
         stage("Timing the best again")
-        plain_s, *times_s = self._race(*(variant for _, variant in finalists))
+        try:
+            plain_s, *times_s = self._race(*(variant for _, variant in finalists))
+        except Exception as error:
+            return None, f"Nothing is recommended, because timing the best again failed with {_cause(error)}"
         if len(plain_s) < racing.LEAST_ROUNDS:
             return self._ranked()[0][0], "The budget left no time to confirm the best, whose figure may flatter it."
         ahead = racing.speedup(times_s[0], times_s[-1]).median >= racing.WORTHWHILE
@@ -120,22 +127,16 @@ def tune(step: timing.Step, profile: Profile, *, budget_s: float, tolerance: flo
     """`only` names candidates to try whatever the profile says."""
     start, watch, threads = timing.clock(), interference.Watch(), torch.get_num_threads()
     stage("Finding its models and outputs")
-    device = (
-        "cpu"
-        if not profile.hardware or profile.hardware.kind == "cpu"
-        else "cuda"
-        if torch.cuda.is_available()
-        else "mps"
-    )
-    subject = subject_of(step, device, trains=candidates.trains(profile))
+    gpu = "cuda" if torch.cuda.is_available() else "mps"
+    subject = subject_of(step, "cpu" if candidates.on_cpu(profile) else gpu, trains=candidates.trains(profile))
     session, trials = _Session(subject, profile, tolerance, budget_s - (timing.clock() - start)), []
-    for candidate in candidates.from_profile(
-        profile, threads, has_model=bool(subject.models), idle_gradients=subject.idle_gradients
-    ):
+    found = list(candidates.from_profile(profile, threads, bool(subject.models), subject.idle_gradients))
+    for candidate in found:
         if not only or candidate.name in only:
             tried = candidate.possible if only else candidate.promising
             skipped = Trial(names=[candidate.label], why=candidate.why)
             trials.append(session.attempt([candidate], candidate.why) if tried else skipped)
+    trials += [Trial(names=[name], why="it doesn't apply here") for name in only if all(c.name != name for c in found)]
     together = session.combine()
     best, doubt = session.confirm()
     notes = [session.checker.note, doubt, BUSY if watch.busy(threads) else None]
