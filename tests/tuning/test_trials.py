@@ -59,6 +59,14 @@ def test_winners_are_tried_together_and_losers_are_shown(tune, step):
     ]
 
 
+def test_a_winner_that_spoils_the_best_is_dropped_again(tune, step):
+    gains = iter([1.5] * 2 * racing.LEAST_ROUNDS)
+    speedups = {"accelerate": 2, "channels_last": lambda: next(gains, 0.8), "compile": 1.2}
+    found, _ = tune(step, speedups, only=list(speedups))
+    assert [trial.name for trial in found.together] == ["accelerate + channels_last", "accelerate + compile"]
+    assert found.best.code == ["model = ridgeline.accelerate(model)", "model.compile()"]
+
+
 def test_a_wider_tolerance_admits_one_kind_of_weights(tune, step):
     found, _ = tune(step, {"accelerate": 2, "bf16-weights": 3, "int8-weights": 4}, tolerance=0.02)
     assert (found.best.code, found.together) == (['model = ridgeline.accelerate(model, weights="int8")'], [])

@@ -94,13 +94,15 @@ class _Session:
         return sorted(self.winners, key=lambda winner: -(winner[0].speedup.median if winner[0].speedup else 0))
 
     def combine(self) -> list[Trial]:
-        """The best of each group. Compiling again may not fit the budget, so the rest go first without it."""
+        """Adds each group's winner to the best so far, so that one which spoils the rest is dropped again."""
         best: dict[str, Candidate] = {}
         for _, variant in self._ranked():
             best.setdefault(variant.candidates[0].group, variant.candidates[0])
-        quick = [candidate for candidate in best.values() if candidate.name != COMPILE]
-        sets = [quick, [*quick, best[COMPILE]]] if COMPILE in best else [quick]
-        return [self.attempt(chosen, "each was faster alone") for chosen in sets if len(chosen) > 1]
+        trials = []
+        for candidate in sorted(best.values(), key=lambda each: each.name == COMPILE):  # it may not fit the budget
+            if candidate not in (leading := self._ranked()[0][1].candidates):
+                trials.append(self.attempt([*leading, candidate], "each was faster alone"))
+        return trials
 
     def confirm(self) -> tuple[Trial | None, str | None]:
         """The best of several noisy figures flatters, so the two best run again. The simpler one wins a tie."""
