@@ -59,6 +59,11 @@ def percent(share: float | None) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
+def error(share: float | None) -> str:
+    """A relative error, to one digit. Empty where nothing was checked."""
+    return "" if share is None else f"{share:.0e}" if share else "0"
+
+
 def change(share: float) -> str:
     """Signed, and as a factor once a percentage stops being easy to read."""
     return f"{share + 1:.3g}x" if share >= 1 else f"{round(share, 3) or 0:+.1%}"

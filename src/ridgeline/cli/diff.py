@@ -49,8 +49,7 @@ def command(
         else:
             session.console().print(diff_text.render(diff, top))
         for path in outputs:
-            store.write(path, _document(diff, path.suffix.lower(), top))
-            session.say("", f"Wrote {path}")
+            session.save(path, _document(diff, path.suffix.lower(), top))
     if fail_above is not None and diff.verdict == "slower":
         raise typer.Exit(session.CHECK_FAILED)
 

@@ -63,8 +63,7 @@ def command(
             console = session.console()
             console.print(ladder_text.render(ladder, console.width, plain_ascii=console.options.ascii_only))
         for path in outputs:
-            store.write(path, _document(ladder, path.suffix.lower()))
-            session.say("", f"Wrote {path}")
+            session.save(path, _document(ladder, path.suffix.lower()))
         if problem.lessons and not (json or mine):
             session.say("", f"The rungs' source is in {(problems.OPS / problem.lessons[0].source).parent}")
     if failed := [rung for rung in ladder.rungs if rung.failed]:

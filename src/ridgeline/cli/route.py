@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ridgeline import store
 from ridgeline.cli import session
 from ridgeline.errors import InputError
 from ridgeline.progress import stage
@@ -69,8 +68,7 @@ def measure(
             sweep, policy = policies.refresh(threads)
         session.print_json(policy) if json else _show(policy, sweep.timings())
         for path in paths:
-            store.write(path, tables.to_csv(sweep.rows()))
-            session.say("", f"Wrote {path}")
+            session.save(path, tables.to_csv(sweep.rows()))
 
 
 @app.command()
@@ -159,8 +157,7 @@ def _plan(anchor: "Anchor", chip: "Chip", count: int, paths: list[Path]) -> None
 
     template = export.template(calibration.plan(anchor.estimate(chip)[1], anchor.kinds, count))
     for path in paths:
-        store.write(path, template)
-        session.say("", f"Wrote {path}. Fill in ms on {chip.title}, then give it to --calibrate.")
+        session.save(path, template, f"Fill in ms on {chip.title}, then give it to --calibrate.")
     if not paths:
         session.print_bytes(template)
 

@@ -96,8 +96,7 @@ def destinations(outputs: Sequence[Path] | None, suffixes: Sequence[str], inputs
 
 def write(paths: Sequence[Path], document: Policy | PolicyTable, times: Timings | None = None) -> None:
     for path in paths:
-        store.write(path, _content(path, document, times))
-        session.say("", f"Wrote {path}")
+        session.save(path, _content(path, document, times))
 
 
 def _content(path: Path, document: Policy | PolicyTable, times: Timings | None) -> bytes:

@@ -59,6 +59,11 @@ def check_outputs(outputs: Iterable[Path], check: Callable[[Path], None], *, inp
             raise InputError(f"Writing {path.name} would replace the input. Choose another name.")
 
 
+def save(path: Path, data: bytes, next_step: str = "") -> None:
+    store.write(path, data)
+    say("", f"Wrote {path}" + (next_step and f". {next_step}"))
+
+
 def threads_here(threads: int | None) -> int:
     if threads and threads > (cpus := len(sysinfo.allowed_cpus())):
         raise InputError(f"--threads {threads} is more than the {units.plural(cpus, 'CPU')} here. Use at most {cpus}.")

@@ -59,7 +59,7 @@ def headers(ladder: Ladder) -> list[str]:
 
 
 def cells(ladder: Ladder, rung: Rung) -> list[str]:
-    error = "" if rung.error is None else f"{rung.error:.0e}" if rung.error else "0"
+    error = units.error(rung.error)
     if rung.time_s is None:
         return [rung.status, "", "", "", "", error]
     return [

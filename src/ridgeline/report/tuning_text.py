@@ -18,14 +18,10 @@ def _interval(found: Speedup | None) -> str:
     return f"{found.low:.2f} to {found.high:.2f}" if found and found.low else ""
 
 
-def _error(trial: Trial) -> str:
-    return "" if trial.error is None else f"{trial.error:.0e}" if trial.error else "0"
-
-
 def verdict(found: Tuning) -> str:
     if not (found.best and found.best.speedup):
         return f"A step takes {units.seconds(found.wall_s)}. Nothing tried is both clearly faster and within tolerance."
-    speedup, error = found.best.speedup, _error(found.best)
+    speedup, error = found.best.speedup, units.error(found.best.error)
     times = f"{units.seconds(found.wall_s)} a step becomes {units.seconds(found.wall_s / speedup.median)}"
     checked = f"with an error of {error}" if error else "with its output unchecked"
     return f"{found.best.name} is {speedup.median:.2f}x as fast ({_interval(speedup)}): {times}, {checked}."
@@ -39,7 +35,8 @@ def _table(found: Tuning, wide: bool) -> Table:
         speedup = f"{trial.speedup.median:.2f}x" if trial.speedup else ""
         setup = units.seconds(trial.setup_s) if trial.setup_s else ""
         names = Text(trial.name), Text(trial.verdict, STYLES.get(trial.verdict, ""))
-        table.add_row(*names, speedup, _interval(trial.speedup), _error(trial), setup, *[Text(trial.why, "dim")] * wide)
+        figures = speedup, _interval(trial.speedup), units.error(trial.error), setup
+        table.add_row(*names, *figures, *[Text(trial.why, "dim")] * wide)
     return table
 
 

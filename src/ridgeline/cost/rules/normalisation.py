@@ -8,6 +8,7 @@ from ridgeline.cost.traffic import Cost, moves
 from ridgeline.records import Arg, Op, Tensor
 
 NORM_FLOPS = 7  # an element: mean 1, variance 2, normalise 2, scale and shift 2
+RMS_FLOPS = 4
 
 
 @builtin("softmax", "_softmax _log_softmax _safe_softmax")
@@ -32,7 +33,7 @@ def norm(x: Tensor, *, op: Op) -> Cost:
 
 @builtin("norm", "rms_norm _fused_rms_norm")
 def rms_norm(x: Tensor, shape: Arg, weight: Arg) -> Cost:
-    return moves((x, weight), (x.like(),), flops=4 * x.numel())
+    return moves((x, weight), (x.like(),), flops=RMS_FLOPS * x.numel())
 
 
 @builtin(

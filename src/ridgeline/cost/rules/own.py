@@ -7,7 +7,7 @@ from ridgeline.cost.traffic import Cost, moves
 from ridgeline.records import Arg, Op, Tensor
 
 PREFIX = "ridgeline::"
-GELU_FLOPS, RMS_FLOPS = 5, 4
+GELU_FLOPS = 5
 
 
 def operands(op: Op) -> list[Tensor]:
@@ -70,7 +70,7 @@ def layernorm(x: Tensor, weight: Arg, bias: Arg, eps: Arg, out: Tensor) -> Cost:
 
 @builtin("norm", "ridgeline::rmsnorm")
 def rmsnorm(x: Tensor, weight: Tensor, eps: Arg, out: Tensor) -> Cost:
-    return moves((x, weight), (out,), flops=RMS_FLOPS * x.numel())
+    return moves((x, weight), (out,), flops=normalisation.RMS_FLOPS * x.numel())
 
 
 @builtin("pointwise", "ridgeline::rotary")
