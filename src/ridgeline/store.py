@@ -18,6 +18,7 @@ from filelock import FileLock
 from ridgeline.errors import InputError, warn
 
 FORMAT = 1
+SCRATCH = ".ridgeline-{}.tmp"
 T = TypeVar("T")
 
 
@@ -36,11 +37,15 @@ def _unwritable(path: Path, error: OSError) -> InputError:
     return InputError(f"Can't write {path}: {cause}. Choose another place.")
 
 
+def scratch_beside(path: Path) -> Path:
+    return path.with_name(SCRATCH.format(secrets.token_hex(6)))
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path that replaces `path` only if the block succeeds."""
     target = path.resolve()  # write through a link, not over it
-    scratch = target.with_name(f".ridgeline-{secrets.token_hex(6)}.tmp")
+    scratch = scratch_beside(target)
     try:
         yield scratch
         scratch.replace(target)

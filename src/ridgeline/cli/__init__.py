@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ridgeline import __version__
-from ridgeline.cli import diff, hardware, ladder, machine, profile, route, tune
+from ridgeline.cli import diff, hardware, ladder, machine, profile, route, train, tune
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -17,6 +17,7 @@ app.command("profile")(profile.command)
 app.command("tune")(tune.command)
 app.command("diff")(diff.command)
 app.command("ladder")(ladder.command)
+app.command("train")(train.command)
 app.add_typer(route.app, name="route")
 app.command("machine")(machine.command)
 app.command("hardware")(hardware.command)

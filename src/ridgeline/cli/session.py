@@ -164,5 +164,9 @@ def _showing_progress() -> Iterator[None]:
         with progress.listening(show):
             yield
     finally:
-        if in_place:
-            print("\x1b[K", end="", file=sys.stderr, flush=True)
+        clear_progress()
+
+
+def clear_progress() -> None:
+    if sys.stderr.isatty():
+        print("\x1b[K", end="", file=sys.stderr, flush=True)

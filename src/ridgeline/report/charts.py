@@ -12,7 +12,8 @@ import vl_convert
 from ridgeline import units
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Change, Hardware, Ladder, Profile, Row
 from ridgeline.records.policy import Policy
-from ridgeline.report import ladder_text, policy_text, text, timeline
+from ridgeline.records.training import Training
+from ridgeline.report import ladder_text, policy_text, text, timeline, training_text
 from ridgeline.roofline.floors import peak_flops
 from ridgeline.roofline.rows import INDEX, fold
 from ridgeline.routing.mapping import Sheet
@@ -26,6 +27,7 @@ CHANGE_COLOURS = {"in both": "#98a2ad", "added": "#e08a1e", "saved": "#3b82d6"}
 SPLIT_COLOURS = ("#3b82d6", "#a66bc9", "#e08a1e", "#98a2ad")
 KIND_COLOURS = {"our rungs": "#3b82d6", "yours": "#e08a1e", "libraries": "#98a2ad", "oneDNN alone": "#a66bc9"}
 BACKEND_COLOURS = ("#3b82d6", "#e08a1e", "#a66bc9", "#2a9d8f", "#d1495b", "#98a2ad", "#8d6e3f", "#b5bd2f")
+LOSS_COLOURS = {"training": "#3b82d6", "validation": "#e08a1e"}
 ROOF = "#7d8894"
 MOST_POINTS, MOST_MODULES, MOST_STEPS = 400, 14, 20
 
@@ -272,6 +274,23 @@ def rungs(ladder: Ladder) -> Spec:
     figures = _chart(bars).mark_text(align="right", dx=-5, dy=-7, fontSize=11)
     labels = names.encode(y, x=alt.value(0), text="name:N"), figures.encode(y, x=alt.value("width"), text="figures:N")
     return _finished(alt.layer(tracks, drawn, roof, *labels), height=36 * len(bars) + 70)
+
+
+def losses(run: Training) -> Spec:
+    """A long run's training loss is averaged over runs of steps."""
+    points = [(step, loss, "training") for step, loss in training_text.binned(run.losses, 2 * MOST_POINTS)]
+    points += [(each.step, each.loss, "validation") for each in run.validation]
+    base = _chart({"step": step, "loss": loss, "kind": kind} for step, loss, kind in points).encode(
+        x=alt.X("step:Q", title="updates made", axis=alt.Axis(tickMinStep=1, format=",d", tickCount=8)),
+        y=alt.Y("loss:Q", title="loss, in nats a token", scale=alt.Scale(zero=False)),
+        color=_colour("kind", LOSS_COLOURS, [kind for _, _, kind in points]),
+    )
+    shown = "true" if len(run.losses) < 30 else "datum.kind == 'validation'"
+    dots = base.mark_circle(size=50).encode(
+        opacity=alt.when(shown).then(alt.value(1)).otherwise(alt.value(0)),
+        tooltip=["kind:N", alt.Tooltip("step:Q", format=",d"), alt.Tooltip("loss:Q", format=".4f")],
+    )
+    return _finished(base.mark_line(strokeWidth=1.5) + dots, height=340)
 
 
 def _policy_map(policy: Policy, sheet: Sheet) -> Any:

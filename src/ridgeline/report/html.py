@@ -9,7 +9,8 @@ from markupsafe import Markup
 from ridgeline import units
 from ridgeline.records import Diff, Ladder, Profile
 from ridgeline.records.policy import Policy
-from ridgeline.report import charts, diff_text, ladder_text, policy_text, text, timeline
+from ridgeline.records.training import Training
+from ridgeline.report import charts, diff_text, ladder_text, policy_text, text, timeline, training_text
 from ridgeline.routing import mapping
 from ridgeline.routing.timings import NOTABLE, Timings
 
@@ -50,6 +51,11 @@ def diff_page(diff: Diff) -> str:
 def ladder_page(ladder: Ladder) -> str:
     drawn = {"rungs": charts.rungs(ladder)}
     return _environment().get_template("ladder.html").render(l=ladder, charts=drawn, vega=_vega(), words=ladder_text)
+
+
+def training_page(run: Training) -> str:
+    drawn = {"losses": charts.losses(run)}
+    return _environment().get_template("training.html").render(t=run, charts=drawn, vega=_vega(), words=training_text)
 
 
 def policy_page(policy: Policy, timings: Timings) -> str:

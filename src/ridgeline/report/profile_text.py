@@ -19,8 +19,7 @@ def render(profile: Profile, top: int) -> RenderableType:
     return Group(*_parts(profile, top))
 
 
-def _parts(profile: Profile, top: int) -> Iterator[RenderableType]:
-    yield Text.assemble((plain(profile.name), "bold"), "  ", (plain(text.subtitle(profile)), "dim"))
+def measurements(profile: Profile, top: int) -> Iterator[RenderableType]:
     yield Text(profile.verdict, "bold")
     yield Text(" ".join(_facts(profile)), "dim")
     if profile.timelines:
@@ -35,6 +34,11 @@ def _parts(profile: Profile, top: int) -> Iterator[RenderableType]:
             if profile.floor_s is not None:
                 more += f", of which {units.seconds(sum(row.recoverable_s or 0 for row in rest))} is recoverable"
             yield Text(f"and {units.plural(len(rest), 'more row')}: {more}", "dim")
+
+
+def _parts(profile: Profile, top: int) -> Iterator[RenderableType]:
+    yield Text.assemble((plain(profile.name), "bold"), "  ", (plain(text.subtitle(profile)), "dim"))
+    yield from measurements(profile, top)
     if profile.findings:
         yield terminal.heading("Findings", "by time at stake")
         findings = Table.grid(padding=(0, 2))

@@ -15,6 +15,7 @@ from ridgeline.cost.rules import (
     pooling,
     recurrent,
     reductions,
+    training,
 )
 
 __all__ = [
@@ -32,4 +33,5 @@ __all__ = [
     "pooling",
     "recurrent",
     "reductions",
+    "training",
 ]

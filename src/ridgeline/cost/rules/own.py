@@ -16,14 +16,17 @@ def operands(op: Op) -> list[Tensor]:
         case "ridgeline::linear", [Tensor() as x, Tensor() as panels, _, bias, _, Tensor() as out]:
             weight = Tensor((out.shape[-1], x.shape[-1]), panels.dtype)
             return [x, weight, *([bias] if isinstance(bias, Tensor) else [])]
-        case "ridgeline::routed", _:
+        case "ridgeline::matmul", _:
+            return op.tensors()[:2]
+        case "ridgeline::routed" | "ridgeline::clear", _:
             return list(op.tensors())
     return list(op.tensors()[:-1])
 
 
 @builtin("matmul", "ridgeline::matmul")
-def matmul(a: Tensor, b: Tensor, out: Tensor) -> Cost:
-    return contraction(a, b, out, a.shape[-1])
+def matmul(a: Tensor, b: Tensor, out: Tensor, bias: Arg = None, add: Arg = False) -> Cost:
+    """Only the trainer passes the last two, and never both."""
+    return contraction(a, b, out, a.shape[-1], out if add else bias)
 
 
 @builtin("matmul", "ridgeline::linear")

@@ -6,6 +6,10 @@
 
 #define LOG2_E 1.44269504f  // e^x = 2^(x log2 e)
 
+// A gradient drops a probability below 2 to this power. It couldn't show in any float32 sum, and its products would
+// be denormal, which some CPUs take a hundred cycles over.
+#define NEGLIGIBLE_EXPONENT -60.0f
+
 // 2^x for x up to 128, to 2e-7 of itself. NaN stays NaN, and all below -126.5 gives exactly 0.
 // With n the nearest integer, 2^x = 2^n 2^(x - n): the first is a float's exponent, the second a polynomial.
 INLINE vec power_of_two(vec x) {

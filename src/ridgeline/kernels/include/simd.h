@@ -92,6 +92,16 @@ INLINE void store_part(float *to, vec value, int64_t count) {
     memcpy(to, lanes, count * sizeof(float));
 }
 
+// One loop for a row and its end: `left` floats remain, and the lanes beyond them read as zero.
+INLINE vec load_up_to(const float *from, int64_t left) {
+    return __builtin_expect(left >= LANES, 1) ? load(from) : load_part(from, left, 0);
+}
+
+INLINE void store_up_to(float *to, vec value, int64_t left) {
+    if (__builtin_expect(left >= LANES, 1)) store(to, value);
+    else store_part(to, value, left);
+}
+
 INLINE vec choose(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }
 
 // Both give b if either is NaN.
@@ -108,6 +118,18 @@ INLINE vec smaller(vec a, vec b) {
     return X86(min_ps)(a, b);
 #else
     return choose(a < b, a, b);
+#endif
+}
+
+INLINE vec square_root(vec x) {
+#ifdef X86
+    return X86(sqrt_ps)(x);
+#elif defined(__aarch64__) && VECTOR_BYTES == 16
+    __asm__("fsqrt %0.4s, %0.4s" : "+w"(x));  // sqrtf may set errno, which keeps a loop of it scalar
+    return x;
+#else
+    for (int i = 0; i < LANES; i++) x[i] = sqrtf(x[i]);
+    return x;
 #endif
 }
 

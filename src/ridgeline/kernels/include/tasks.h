@@ -47,6 +47,10 @@ static inline void run_tasks(int threads, int64_t tasks, task_body *body, void *
 // A few microseconds of streaming or of multiply-adds: less isn't worth waking a thread for.
 enum { TASK_FLOATS = 1 << 14, TASK_PRODUCTS = 1 << 18 };
 
+// A sum over many rows or elements is cut into this many parts at most, whatever the number of threads, and the parts
+// are added in order. So it rounds the same way every time, and a resumed training run repeats the original.
+enum { MOST_PARTS = 32 };
+
 typedef void rows_body(const void *job, int64_t first, int64_t end);
 
 struct rows_job {

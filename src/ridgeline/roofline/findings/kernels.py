@@ -7,7 +7,7 @@ from ridgeline.cost.rules import own
 from ridgeline.records import Finding
 from ridgeline.roofline.evidence import Evidence, describe, pace
 
-NO_LADDER = ("rmsnorm", "rotary")
+LADDERS = ("matmul", "linear", "attention", "softmax", "layernorm", "gelu", "maxpool2d", "add_relu")
 
 
 def top_rungs(evidence: Evidence) -> Iterator[Finding]:
@@ -15,7 +15,7 @@ def top_rungs(evidence: Evidence) -> Iterator[Finding]:
         top = evidence.rows[rows[0]]
         time_s, floor_s = evidence.total(rows, "time_s"), evidence.total(rows, "floor_s")
         name = top.op.removeprefix(own.PREFIX)
-        ladder = f" To set that one beside the libraries, run: ridgeline ladder {name}" * (name not in NO_LADDER)
+        ladder = f" To set that one beside the libraries, run: ridgeline ladder {name}" * (name in LADDERS)
         yield Finding(
             kind="own-kernels",
             title=f"Ridgeline's kernels run at {units.percent(floor_s / time_s)} of the limit",

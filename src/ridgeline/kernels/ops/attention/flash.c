@@ -7,13 +7,13 @@
 //
 // So K and V are the register tile's broadcast operand, which it reads in place, and neither is ever packed.
 // And a softmax runs down the rows, with no sum across lanes.
+#include "product.h"
 #include "scratch.h"
 #include "softmax_row.h"
 #include "tasks.h"
-#include "tile.h"
 #include "transpose.h"
 
-enum { KEYS = 192, STEPS = 4 };  // keys to a block, and steps to a turn of the inner loop
+enum { KEYS = 192 };  // to a block
 
 struct heads {  // [B, H, T, D], with any strides but the last
     const float *at;
@@ -21,8 +21,8 @@ struct heads {  // [B, H, T, D], with any strides but the last
 };
 
 struct job {
-    float *out;
-    struct heads q, k, v;
+    struct heads out, q, k, v;
+    float *log_sums;  // [B, H, Tq], or NULL: the log of each softmax's denominator, for the backward pass
     int64_t H, group, Tq, Tk, D, Dv;  // `group` query heads share one key and value head
     bool causal;
     float scale;
@@ -33,29 +33,12 @@ INLINE const float *row_of(struct heads x, int64_t b, int64_t h, int64_t t) {
     return x.at + b * x.batch + h * x.head + t * x.row;
 }
 
-// sums += A B, where B is a panel and A has any strides.
-INLINE void accumulate(vec sums[][NV], const int rows, const float *a, int64_t a_row, int64_t a_step, const float *b,
-                       int64_t depth) {
-    vec row[NV];
-    int64_t k = 0;
-    ROLLED for (; k + STEPS <= depth; k += STEPS) {
-        UNROLL for (int step = 0; step < STEPS; step++) {
-            load_row(row, b + (k + step) * NR);
-            outer_product(sums, rows, a + (k + step) * a_step, a_row, row);
-        }
-    }
-    ROLLED for (; k < depth; k++) {
-        load_row(row, b + k * NR);
-        outer_product(sums, rows, a + k * a_step, a_row, row);
-    }
-}
-
 // `lead` is how far the first key lies beyond the first query. A key is hidden from the lanes before its own.
 INLINE void score_tile(const int rows, float *scores, vec peak[NV], const float *k, int64_t k_row,
                        const float *queries, int64_t D, int64_t lead) {
     vec sums[MR][NV];
     clear_tile(sums, rows);
-    accumulate(sums, rows, k, k_row, 1, queries, D);
+    accumulate(sums, rows, k, k_row, 1, queries, NR, D);
     if (lead + rows > 1) {
         UNROLL for (int i = 0; i < rows; i++) {
             UNROLL for (int j = 0; j < NV; j++)
@@ -72,7 +55,7 @@ INLINE void value_tile(const int rows, float *mixed, const vec shrink[NV], const
                        const float *weights, int64_t keys) {
     vec sums[MR][NV];
     clear_tile(sums, rows);
-    accumulate(sums, rows, v, 1, v_row, weights, keys);
+    accumulate(sums, rows, v, 1, v_row, weights, NR, keys);
     UNROLL for (int i = 0; i < rows; i++) {
         UNROLL for (int j = 0; j < NV; j++) sums[i][j] += load(mixed + i * NR + j * LANES) * shrink[j];
         store_row(mixed + i * NR, sums[i]);
@@ -101,14 +84,14 @@ INLINE void online_softmax(float *scores, int64_t keys, const vec old_peak[NV], 
 
 // Fetches some of this task's rows of the output, and of the rows of Q, K and V that the next task adds.
 INLINE void fetch_ahead(const struct job *job, int64_t b, int64_t h, int64_t first, int64_t row, int64_t end) {
-    const float *q = row_of(job->q, b, h, 0), *out = job->out + (b * job->H + h) * job->Tq * job->Dv;
+    const float *q = row_of(job->q, b, h, 0), *out = row_of(job->out, b, h, 0);
     const float *k = row_of(job->k, b, h / job->group, 0), *v = row_of(job->v, b, h / job->group, 0);
     for (int64_t t = first + row; t < first + end; t++)
         for (int64_t d = 0; d < job->D; d += LINE) {
             prefetch_l2(q, ((t + NR) * job->q.row + d) * sizeof(float));
             prefetch_l2(k, ((t + NR) * job->k.row + d) * sizeof(float));
             prefetch_l2(v, ((t + NR) * job->v.row + d) * sizeof(float));
-            prefetch_l2(out, (t * job->Dv + d) * sizeof(float));
+            prefetch_l2(out, (t * job->out.row + d) * sizeof(float));
         }
 }
 
@@ -153,7 +136,12 @@ static void query_block(void *shared, int64_t task, int rank) {
         const vec share = choose(total[j] == 0, (vec){0}, 1 / total[j]);  // a query that sees no key gives 0
         for (int64_t d = 0; d < Dv; d++) store(mixed + d * NR + j * LANES, load(mixed + d * NR + j * LANES) * share);
     }
-    transpose(job->out + ((b * job->H + h) * job->Tq + first) * Dv, Dv, mixed, NR, Dv, count);
+    transpose((float *)row_of(job->out, b, h, first), job->out.row, mixed, NR, Dv, count);
+    if (job->log_sums) {
+        float peaks[NR], totals[NR], *log_sums = job->log_sums + (b * job->H + h) * job->Tq + first;
+        store_row(peaks, peak), store_row(totals, total);
+        for (int64_t i = 0; i < count; i++) log_sums[i] = peaks[i] / LOG2_E + logf(totals[i]);
+    }
 }
 
 // Decoding has one query a head, which would leave all lanes but one idle. So here the lanes run along D.
@@ -163,7 +151,7 @@ static void one_query(void *shared, int64_t task, int rank) {
     const int64_t D = job->D, Dv = job->Dv;
     const int64_t b = task / job->Tq / job->H, h = task / job->Tq % job->H, t = task % job->Tq;
     const int64_t seen = job->causal ? least(job->Tk, t + 1) : job->Tk;
-    float *scores = scratch(seen, &job->status), *out = job->out + task * Dv;
+    float *scores = scratch(seen, &job->status), *out = (float *)row_of(job->out, b, h, t);
     if (!scores) return;
 
     const float *q = row_of(job->q, b, h, t);
@@ -179,6 +167,7 @@ static void one_query(void *shared, int64_t task, int rank) {
     const float peak = row_peak(scores, seen);
     const float total = exponentials(scores, scores, seen, peak == -INFINITY ? 0 : peak, 0);
     const float share = total == 0 ? 0 : 1 / total, *v = row_of(job->v, b, h / job->group, 0);
+    if (job->log_sums) job->log_sums[task] = peak + logf(total);
 
     enum { WIDTH = 64 / LANES };  // vectors, of a head's usual size
     int64_t d = 0;
@@ -194,17 +183,35 @@ static void one_query(void *shared, int64_t task, int rank) {
         for (int64_t j = d; j < Dv; j++) out[j] += scores[i] * share * v[i * job->v.row + j];
 }
 
+static int attend(struct job *job, int64_t B, int threads) {
+    const int64_t heads = B * job->H, Tq = job->Tq;
+    if ((double)heads * most(Tq, 8) * job->Tk * (job->D + job->Dv) < TASK_PRODUCTS) threads = 1;
+    if (Tq <= NR / 4) run_tasks(threads, heads * Tq, one_query, job);
+    else run_tasks(threads, heads * ceil_div(Tq, NR), query_block, job);
+    return job->status;
+}
+
 // `strides` has the batch, head and row strides of q, then of k, then of v. `out` is dense.
 int attention(float *out, const float *q, const float *k, const float *v, const int64_t strides[9], int64_t B,
               int64_t H, int64_t Hkv, int64_t Tq, int64_t Tk, int64_t D, int64_t Dv, int causal, float scale,
               int threads) {
     struct job job = {
-        .out = out, .q = {q, strides[0], strides[1], strides[2]}, .k = {k, strides[3], strides[4], strides[5]},
-        .v = {v, strides[6], strides[7], strides[8]}, .H = H, .group = H / Hkv, .Tq = Tq, .Tk = Tk, .D = D, .Dv = Dv,
-        .causal = causal, .scale = scale,
+        .out = {out, H * Tq * Dv, Tq * Dv, Dv}, .q = {q, strides[0], strides[1], strides[2]},
+        .k = {k, strides[3], strides[4], strides[5]}, .v = {v, strides[6], strides[7], strides[8]},
+        .H = H, .group = H / Hkv, .Tq = Tq, .Tk = Tk, .D = D, .Dv = Dv, .causal = causal, .scale = scale,
     };
-    if ((double)B * H * most(Tq, 8) * Tk * (D + Dv) < TASK_PRODUCTS) threads = 1;
-    if (Tq <= NR / 4) run_tasks(threads, B * H * Tq, one_query, &job);
-    else run_tasks(threads, B * H * ceil_div(Tq, NR), query_block, &job);
-    return job.status;
+    return attend(&job, B, threads);
+}
+
+// Causal attention straight from a projection, [B, T, 3, H, D], into [B, Tq, H, D].
+// Tq is T, or 1 for the last position alone.
+int self_attention(float *out, float *log_sums, const float *qkv, int64_t B, int64_t Tq, int64_t T, int64_t H,
+                   int64_t D, float scale, int threads) {
+    const int64_t C = H * D, row = 3 * C;
+    struct job job = {
+        .out = {out, Tq * C, D, C}, .log_sums = log_sums, .q = {qkv + (T - Tq) * row, T * row, D, row},
+        .k = {qkv + C, T * row, D, row}, .v = {qkv + 2 * C, T * row, D, row},
+        .H = H, .group = 1, .Tq = Tq, .Tk = T, .D = D, .Dv = D, .causal = Tq > 1, .scale = scale,
+    };
+    return attend(&job, B, threads);
 }

@@ -61,7 +61,7 @@ static void pack_b(float *panels, struct matrix b, int64_t depth, int64_t column
 struct strip {
     float *c;
     int64_t c_row, depth, columns;
-    const float *a, *b;
+    const float *a, *b, *bias;
     bool add;
     struct matrix origin;  // the next strip will be read from below this
 };
@@ -78,7 +78,7 @@ INLINE void multiply_strip(const int rows, const struct strip s) {
     const float *b = s.b;
     for (int64_t j = 0; j < s.columns; j += NR) {
         vec sums[MR][NV];
-        clear_tile(sums, rows);
+        UNROLL for (int i = 0; i < rows; i++) load_row(sums[i], s.bias + j);
         // Each tile fetches one row of the next strip.
         int64_t ahead = (rows + least(j / NR, MR - 1)) * s.origin.row * sizeof(float);
         const float *a = s.a;
@@ -100,6 +100,8 @@ INLINE void multiply_strip(const int rows, const struct strip s) {
 struct job {
     float *c;
     struct matrix a, b;
+    const float *bias;
+    bool add;
     int64_t M, N, K;
     int64_t height, width;  // a task's part of C
     int status;
@@ -123,6 +125,8 @@ static void multiply_part(void *shared, int64_t task, int rank) {
         for (int64_t j = 0; j < width; j += NC) {
             const int64_t columns = least(NC, width - j);
             pack_b(panels, from(job->b, k, left + j), depth, columns);
+            float bias[NC] = {0};  // the sums start from it
+            if (job->bias && k == 0) memcpy(bias, job->bias + left + j, columns * sizeof(float));
             // Rows of A are packed as they are first used. The strip before has fetched them, so it is nearly free.
             const bool first_use = j == 0 && a.column == 1;
             for (int64_t i = 0, rows; i < height; i += rows) {
@@ -130,7 +134,8 @@ static void multiply_part(void *shared, int64_t task, int rank) {
                 if (first_use) pack_a(strips + i * A_ROW, from(a, i, 0), rows, depth);
                 const struct strip strip = {
                     .c = job->c + (top + i) * job->N + left + j, .c_row = job->N, .depth = depth, .columns = columns,
-                    .a = strips + i * A_ROW, .b = panels, .add = k > 0, .origin = from(first_use ? a : packed_a, i, 0),
+                    .a = strips + i * A_ROW, .b = panels, .bias = bias, .add = job->add || k > 0,
+                    .origin = from(first_use ? a : packed_a, i, 0),
                 };
                 FOR_HEIGHT(rows, multiply_strip, strip);
             }
@@ -153,11 +158,19 @@ static void divide(struct job *job, int threads) {
     job->width = even_part(share, threads > 1 ? 1024 : 4096, NR);  // narrow parts leave some for idle threads to take
 }
 
-int matmul(float *c, const float *a, int64_t a_row, int64_t a_column, const float *b, int64_t b_row,
-           int64_t b_column, int64_t M, int64_t K, int64_t N, int threads) {
-    struct job job = {.c = c, .a = {a, a_row, a_column}, .b = {b, b_row, b_column}, .M = M, .N = N, .K = K};
+// C = A B, plus `bias` in every row unless it is NULL, plus what C held if `add`.
+int matmul_plus(float *c, const float *a, int64_t a_row, int64_t a_column, const float *b, int64_t b_row,
+                int64_t b_column, const float *bias, int add, int64_t M, int64_t K, int64_t N, int threads) {
+    struct job job = {
+        .c = c, .a = {a, a_row, a_column}, .b = {b, b_row, b_column}, .bias = bias, .add = add, .M = M, .N = N, .K = K,
+    };
     if ((double)M * N * K < TASK_PRODUCTS) threads = 1;
     divide(&job, threads);
     run_tasks(threads, ceil_div(M, job.height) * ceil_div(N, job.width), multiply_part, &job);
     return job.status;
+}
+
+int matmul(float *c, const float *a, int64_t a_row, int64_t a_column, const float *b, int64_t b_row,
+           int64_t b_column, int64_t M, int64_t K, int64_t N, int threads) {
+    return matmul_plus(c, a, a_row, a_column, b, b_row, b_column, NULL, false, M, K, N, threads);
 }

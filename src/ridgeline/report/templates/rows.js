@@ -1,9 +1,7 @@
 (() => {
   const byId = (id) => document.getElementById(id);
-
-  // ---- The table ----
-
   const body = document.querySelector("#rows tbody");
+  if (!body) return;
   const rows = [...body.rows];
   let picked = null; // the rows that a finding or a dot asked for
 
@@ -57,34 +55,6 @@
   for (const header of document.querySelectorAll("#rows th")) header.addEventListener("click", () => sort(header));
   for (const link of document.querySelectorAll("[data-rows]"))
     link.addEventListener("click", () => pick(link.dataset.rows.split(",")));
+  document.addEventListener("pick", (event) => pick(event.detail));
   filter();
-
-  // ---- The charts ----
-
-  const specs = JSON.parse(byId("chart-specs").textContent);
-  const dark = matchMedia("(prefers-color-scheme: dark)");
-
-  function draw() {
-    const style = getComputedStyle(document.body);
-    const [ink, muted, line] = ["--ink", "--muted", "--line"].map((name) => style.getPropertyValue(name).trim());
-    const config = {
-      background: "transparent",
-      font: style.fontFamily,
-      view: { stroke: null },
-      text: { color: ink },
-      legend: { labelColor: ink, labelFontSize: 12 },
-      axis: {
-        labelColor: muted, titleColor: muted, gridColor: line, domainColor: line, tickColor: line,
-        labelFontSize: 11, titleFontSize: 12, titleFontWeight: "normal",
-      },
-    };
-    const options = { actions: false, renderer: "svg", config, tooltip: { theme: dark.matches ? "dark" : "light" } };
-    for (const [name, spec] of Object.entries(specs))
-      vegaEmbed(byId(`chart-${name}`), structuredClone(spec), options).then(({ view }) =>
-        view.addEventListener("click", (_, item) => item?.datum?.row !== undefined && pick([item.datum.row])),
-      );
-  }
-
-  dark.addEventListener("change", draw);
-  draw();
 })();

@@ -1,0 +1,109 @@
+"""`ridgeline train`"""
+
+import shlex
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ridgeline import store
+from ridgeline.cli import session
+from ridgeline.progress import stage
+from ridgeline.records.training import Settings, Training
+from ridgeline.report import training_text
+
+DEFAULTS = Settings()
+NOT_SETTINGS = ("output", "resume", "threads", "json")
+WHAT, STEPS, WATCHING, SAVING = "Model and data", "Steps", "Validation and samples", "Checkpoints"
+
+
+def _option(panel: str, metavar: str, help: str, default: object) -> Any:
+    """Left out, it is None, so that a resumed run can tell what was typed."""
+    return typer.Option(metavar=metavar, help=help, show_default=str(default), rich_help_panel=panel)
+
+
+def command(
+    model: Annotated[str | None, _option(WHAT, "NAME|DIR", "A GPT-2 to start from.", "from scratch")] = None,
+    size: Annotated[
+        str | None, _option(WHAT, "SIZE", "From scratch: 124M, 355M, 774M, 1558M or LAYERSxHEADSxCHANNELS.", "tiny")
+    ] = None,
+    tokenizer: Annotated[
+        str | None, _option(WHAT, "NAME|DIR", "Whose tokenizer to use.", "the model's, or bytes")
+    ] = None,
+    data: Annotated[
+        list[str] | None, _option(WHAT, "PATH", "Text, llm.c's .bin, or a folder. Repeatable.", "a built-in text")
+    ] = None,
+    val_data: Annotated[list[str] | None, _option(WHAT, "PATH", "To validate on.", "the text's last tenth")] = None,
+    batch: Annotated[int | None, _option(STEPS, "B", "Sequences at once, on each rank.", DEFAULTS.batch)] = None,
+    seq: Annotated[int | None, _option(STEPS, "T", "Tokens in a sequence.", 64)] = None,
+    accumulate: Annotated[int | None, _option(STEPS, "N", "Batches to a step.", DEFAULTS.accumulate)] = None,
+    steps: Annotated[int | None, _option(STEPS, "N", "Updates in the whole run.", DEFAULTS.steps)] = None,
+    lr: Annotated[float | None, _option(STEPS, "RATE", "The highest rate.", "1e-4, or by width from scratch")] = None,
+    warmup: Annotated[int | None, _option(STEPS, "N", "Steps over which the rate rises.", "a tenth")] = None,
+    final_lr: Annotated[
+        float | None, _option(STEPS, "SHARE", "The last rate, as a share of --lr.", DEFAULTS.final_lr)
+    ] = None,
+    weight_decay: Annotated[float | None, _option(STEPS, "X", "AdamW's, on matrices.", DEFAULTS.weight_decay)] = None,
+    clip: Annotated[float | None, _option(STEPS, "NORM", "The largest gradient; 0 for any.", DEFAULTS.clip)] = None,
+    seed: Annotated[int | None, _option(STEPS, "N", "For weights, order and samples.", DEFAULTS.seed)] = None,
+    val_every: Annotated[int | None, _option(WATCHING, "N", "Steps between validations.", DEFAULTS.val_every)] = None,
+    val_tokens: Annotated[
+        int | None, _option(WATCHING, "N", "Tokens in each; 0 for none.", DEFAULTS.val_tokens)
+    ] = None,
+    sample_every: Annotated[int | None, _option(WATCHING, "N", "Steps between samples.", "only at the end")] = None,
+    sample_tokens: Annotated[
+        int | None, _option(WATCHING, "N", "Tokens in each; 0 for none.", DEFAULTS.sample_tokens)
+    ] = None,
+    prompt: Annotated[str | None, _option(WATCHING, "TEXT", "How each sample starts.", "as the data does")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="A folder for checkpoints and reports.", rich_help_panel=SAVING
+        ),
+    ] = None,
+    save_every: Annotated[int | None, _option(SAVING, "N", "Steps between checkpoints.", DEFAULTS.save_every)] = None,
+    keep: Annotated[int | None, _option(SAVING, "N", "Checkpoints to keep.", DEFAULTS.keep)] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the folder's last checkpoint.", rich_help_panel=SAVING)
+    ] = False,
+    threads: Annotated[int | None, typer.Option(min=1, metavar="N", show_default="usable cores")] = None,
+    json: session.JsonFlag = False,
+) -> None:
+    """Train a GPT-2 on Ridgeline's own kernels, and set its step against the hardware's limit."""
+    given = {name: value for name, value in locals().items() if name not in NOT_SETTINGS and value not in (None, [])}
+    folder = output and output.expanduser()
+    with session.handling_errors(), ExitStack() as stack:
+        threads = threads and session.threads_here(threads)
+        with session.working():
+            stage("Importing torch")
+            from ridgeline.cli.train_run import train
+
+            result = train(given, folder, resume, threads, stack)
+        if result is None:
+            return
+        if json:
+            session.print_json(result)
+        else:
+            console = session.console()
+            console.print(training_text.render(result, console.width, plain_ascii=console.options.ascii_only))
+        if folder:
+            _write_reports(result, folder)
+        if len(result.losses) < result.settings.steps:
+            if folder:
+                session.say("", f"To go on: ridgeline train -o {shlex.quote(str(folder))} --resume")
+            raise KeyboardInterrupt
+
+
+def _write_reports(result: Training, folder: Path) -> None:
+    from ridgeline.report import charts, html  # altair is slow to import
+
+    store.write(
+        folder / "loss.svg", charts.image(charts.losses(result), ".svg", result.name, training_text.subtitle(result))
+    )
+    if result.profile or not (folder / "report.html").exists():
+        store.write(folder / "report.html", html.training_page(result).encode())
+    if result.profile:
+        result.profile.save(folder / "profile.html")
+        result.profile.save(folder / "profile.json")
+    session.say("", f"Wrote {folder / 'report.html'}. The model is in {folder / (result.checkpoint or '')}")

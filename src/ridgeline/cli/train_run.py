@@ -1,0 +1,101 @@
+"""The part of `ridgeline train` that needs torch: starts the run, and shows how it is going."""
+
+import math
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ridgeline import progress, sysinfo, timing, units
+from ridgeline.cli import session
+from ridgeline.gpt2 import checkpoints, planning, ranks
+from ridgeline.gpt2.run import Event, Run, Stepped
+from ridgeline.records.training import Sample, Training, Validation
+from ridgeline.report import training_text
+
+LINE_EVERY_S = 0.5
+STOPS = (signal.SIGINT, signal.SIGTERM)
+
+
+def train(
+    given: Mapping[str, Any], folder: Path | None, resume: bool, threads: int | None, stack: ExitStack
+) -> Training | None:
+    """None on all ranks but the first. The folder stays claimed until `stack` closes."""
+    with ranks.joined() as team, nullcontext() if team.leads else progress.listening(lambda _: None):
+        threads = threads or max(1, sysinfo.usable_cores() // team.here)
+        torch.set_num_threads(threads)
+        plan = planning.plan(given, folder, resume, team)
+        if folder and team.leads:
+            stack.enter_context(checkpoints.claimed(folder, plan.checkpoint))
+        run = Run(plan, folder, team, threads)
+        if team.leads:
+            _introduce(plan, run, folder)
+        show = _Lines(plan.state.settings.steps)
+        with _stopping_politely() as asked_to_stop:
+            for event in run.events(asked_to_stop):
+                if team.leads:
+                    show(event)
+        return run.result() if team.leads else None
+
+
+def _say(line: str) -> None:
+    session.say("", line)
+
+
+def _introduce(plan: planning.Plan, run: Run, folder: Path | None) -> None:
+    session.clear_progress()
+    tokens = units.plural(len(plan.data.train) * plan.seq, "token")
+    _say(f"Training {plan.state.name}: {units.plural(run.parameters, 'parameter')}, on {tokens}.")
+    if run.done == plan.state.settings.steps:
+        _say(f"The run has done all its {units.plural(run.done, 'step')}. Raise --steps to go on.")
+    elif plan.checkpoint:
+        _say(f"Resuming from {plan.checkpoint}.")
+    elif not folder:
+        _say("Nothing will be saved. For checkpoints and reports, add -o FOLDER.")
+
+
+class _Lines:
+    """Steps that come faster than anyone reads are left out."""
+
+    def __init__(self, steps: int) -> None:
+        self._steps, self._shown_at = steps, -math.inf
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Stepped):
+            if event.step == self._steps or timing.clock() - self._shown_at > LINE_EVERY_S:
+                self._shown_at = timing.clock()
+                pace = training_text.pace(event.tokens_per_s, event.peak_share)
+                self._at(
+                    event.step, f"loss {event.loss:.4f}  lr {event.rate:.2e}  {units.seconds(event.step_s)}, {pace}"
+                )
+        elif isinstance(event, Validation):
+            self._at(event.step, f"validation loss {event.loss:.4f}")
+        elif isinstance(event, Sample):
+            if event.step < self._steps:  # the report has the last
+                self._at(event.step, f"sample: {event.prompt}{event.text}")
+        else:
+            _say(f"Saved {event}")
+
+    def _at(self, step: int, text: str) -> None:
+        _say(f"step {step:>{len(str(self._steps))}}/{self._steps}  {text}")
+
+
+@contextmanager
+def _stopping_politely() -> Iterator[Callable[[], bool]]:
+    """Ctrl-C or SIGTERM lets the step finish and be saved. A second Ctrl-C doesn't wait."""
+    received: list[int] = []
+
+    def note(number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    before = {number: signal.signal(number, note) for number in STOPS}
+    try:
+        yield lambda: bool(received)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,70 @@
+"""Text to tokens and back, and the files that let transformers do the same."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import tokenizers
+
+from ridgeline import store
+from ridgeline.errors import InputError, first_line
+from ridgeline.gpt2 import sources
+
+BYTES = "bytes"  # the name of the built-in one
+END_OF_TEXT = "<|endoftext|>"
+DEFINITION, OPTIONS = "tokenizer.json", "tokenizer_config.json"
+COMPANIONS = (OPTIONS, "special_tokens_map.json", "chat_template.jinja")
+OLDER_FILES = ("vocab.json", "spiece.model", "vocab.txt")
+
+
+class Tokenizer:
+    def __init__(self, backend: Any, companions: dict[str, bytes], end_token: str = END_OF_TEXT) -> None:
+        backend.no_truncation()
+        backend.no_padding()
+        self._backend = backend
+        self.files = companions | {DEFINITION: backend.to_str().encode()}
+        self.end_of_text: int | None = backend.token_to_id(end_token)
+        self.size: int = max(backend.get_vocab().values(), default=0) + 1
+        self.digest = store.digest(self.files[DEFINITION], self.end_of_text)
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self._backend.decode(tokens, skip_special_tokens=False))
+
+
+def load(source: str) -> Tokenizer | None:
+    """None if the source has none."""
+    if source == BYTES:
+        return _bytes()
+    definition = sources.find(source, DEFINITION)
+    if not (definition or any(sources.find(source, file) for file in OLDER_FILES)):
+        return None
+    found = {file: path for file in COMPANIONS if (path := sources.find(source, file))}
+    end_token = sources.read_json(found[OPTIONS]).get("eos_token") if OPTIONS in found else None
+    end_token = end_token.get("content") if isinstance(end_token, dict) else end_token
+    try:
+        if definition:
+            backend = tokenizers.Tokenizer.from_str(store.read_text_bytes(definition, sources.MOST_JSON_BYTES).decode())
+        else:
+            import transformers  # slow to import, but it converts the older formats
+
+            backend = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False).backend_tokenizer
+        companions = {file: path.read_bytes() for file, path in found.items()}
+        return Tokenizer(backend, companions, end_token if isinstance(end_token, str) else END_OF_TEXT)
+    except InputError:
+        raise
+    except Exception as error:  # tokenizers raises nothing more specific
+        raise InputError(f"Can't use the tokenizer of {source}: {first_line(error)}") from None
+
+
+def _bytes() -> Tokenizer:
+    """GPT-2's own before any merge: a token for each byte of UTF-8, and one that ends a text."""
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    backend.add_special_tokens([END_OF_TEXT])
+    options = {"tokenizer_class": "GPT2Tokenizer", "bos_token": END_OF_TEXT, "eos_token": END_OF_TEXT}
+    return Tokenizer(backend, {OPTIONS: json.dumps(options).encode()})

@@ -1,0 +1,61 @@
+"""Parameters to and from safetensors files."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+from torch import Tensor
+
+from ridgeline import units
+from ridgeline.errors import InputError, first_line
+from ridgeline.gpt2 import sources
+
+WHOLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+
+
+def files_of(source: str) -> list[Path]:
+    if whole := sources.find(source, WHOLE):
+        return [whole]
+    if not (index := sources.find(source, INDEX)):
+        raise InputError(
+            f"{source} has no {WHOLE}, and pickles are never loaded. Convert it with transformers' save_pretrained."
+        )
+    shards = sources.read_json(index).get("weight_map")
+    if not (isinstance(shards, dict) and all(isinstance(s, str) and Path(s).name == s for s in shards.values())):
+        raise InputError(f"{index} is damaged: its weight_map must name a file beside it for each tensor.")
+    found = {shard: sources.find(source, shard) for shard in sorted(set(shards.values()))}
+    if absent := [shard for shard, path in found.items() if not path]:
+        raise sources.not_found(source, absent[0])
+    return [path for path in found.values() if path]
+
+
+def load(into: Mapping[str, Tensor], files: Sequence[Path], name: str) -> None:
+    """A tensor at a time, so that memory never holds a second copy of the model. Any float type becomes float32."""
+    missing = dict(into)
+    for path in files:
+        try:
+            with safe_open(path, "pt", backend="pread") as file:
+                for key in file.keys():  # noqa: SIM118  # it is no mapping
+                    # The first GPT-2 checkpoints were saved without their head, and so without its prefix.
+                    if (target := missing.pop(key if key in into else f"transformer.{key}", None)) is not None:
+                        target.copy_(_checked(file.get_tensor(key), target, f"{key} in {name}"))
+        except (SafetensorError, OSError) as error:
+            raise InputError(f"{path} is damaged or truncated: {first_line(error)}") from None
+    if missing:
+        raise InputError(f"{name} lacks weights that its config.json needs: {units.listing(list(missing), most=3)}.")
+
+
+def _checked(found: Tensor, target: Tensor, what: str) -> Tensor:
+    if found.shape != target.shape:
+        raise InputError(f"{what} has the shape {list(found.shape)}, but config.json needs {list(target.shape)}.")
+    if not found.is_floating_point() or found.element_size() < 2:
+        raise InputError(f"{what} is quantised, as {found.dtype}. Start from the model's float weights.")
+    return found
+
+
+def save(tensors: Mapping[str, Tensor], path: Path) -> None:
+    try:
+        save_file({name: tensor.cpu().numpy() for name, tensor in tensors.items()}, path, {"format": "pt"})
+    except SafetensorError as error:
+        raise OSError(0, first_line(error).rpartition(": ")[2].partition(" (os error")[0]) from None
