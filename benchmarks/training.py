@@ -11,7 +11,6 @@ import statistics
 import sys
 import tempfile
 from functools import partial
-from pathlib import Path
 
 import torch
 import transformers
@@ -21,22 +20,22 @@ from torch.nn import functional as F
 from ridgeline import timing, units
 from ridgeline.gpt2 import model, planning, weights
 from ridgeline.gpt2.cpu import CpuKernels
+from ridgeline.gpt2.finding import BUILT_IN
 from ridgeline.gpt2.ranks import Ranks
 from ridgeline.gpt2.run import Run
 from ridgeline.gpt2.trainer import BETAS, EPS, Trainer
 from ridgeline.ladder.peers import level_field
 
 MODEL, THREADS = "openai-community/gpt2", 2
-TEXT = sorted(map(str, (Path(__file__).parents[1] / "docs").glob("*.md")))
 QUIET = {"val_tokens": 0, "sample_tokens": 0}
 
 
 def plan(**options):
-    return planning.plan({"model": MODEL, "data": TEXT, **QUIET, **options}, None, False, Ranks())
+    return planning.plan({"model": MODEL, **QUIET, **options}, None, False, Ranks())
 
 
 def flags(**options):
-    pairs = [("data", path) for path in TEXT] + list({"model": MODEL, "threads": THREADS, **QUIET, **options}.items())
+    pairs = {"model": MODEL, "threads": THREADS, **QUIET, **options}.items()
     return [word for name, value in pairs for word in ("--" + name.replace("_", "-"), value)]
 
 
@@ -74,19 +73,26 @@ def error(ours, theirs):
 
 
 def agreement(card):
+    """The first step is set against PyTorch in float64, and ten steps against it in float32."""
     planned, peer, k = plan(batch=4, seq=64), PyTorch(), CpuKernels(THREADS)
     batches = [planned.data.batch(range(4 * step, 4 * step + 4), 0) for step in range(10)]
     trainer, first = Trainer(planned.config, 4, 64, k.zeros), torch.from_numpy(batches[0]).long()
     weights.load(trainer.weights.named, weights.files_of(MODEL), MODEL)
     loss = trainer.find_gradients(k, batches[:1], 4 * 64)
     model.forward(k, planned.config, trainer.weights, trainer.kept)
-    (expected := peer.loss(first)).backward()
-    errors = {name: error(trainer.gradients.named[name], p.grad) for name, p in peer.model.named_parameters()}
-    worst, logits = max(errors, key=errors.get), error(trainer.kept.logits, peer.logits(first))
+    exact = PyTorch()
+    exact.model.double()
+    (expected := exact.loss(first)).backward()
+    peer.loss(first).backward()
+    truth = {name: p.grad for name, p in exact.model.named_parameters()}
+    errors = {name: error(trainer.gradients.named[name], gradient) for name, gradient in truth.items()}
+    worst, logits = max(errors, key=errors.get), error(trainer.kept.logits, exact.logits(first))
     card.add("logits, over the largest", f"{logits:.1e}", logits < 1e-4)
     card.add("loss", f"{loss:.6f} against {expected.item():.6f}", abs(loss - expected.item()) < 1e-4)
     card.add(f"{len(errors)} gradients, each over its largest", f"{errors[worst]:.1e} in {worst}", errors[worst] < 1e-3)
-    del trainer
+    in_float32 = max(error(p.grad, truth[name]) for name, p in peer.model.named_parameters())
+    card.inform("the same for PyTorch in float32", f"{in_float32:.1e}")
+    del trainer, exact, truth
 
     ours, gaps = ridgeline("train", *flags(batch=4, seq=64, steps=10)), []
     for batch, rate, loss in zip(batches, ours["learning_rates"], ours["losses"], strict=True):
@@ -124,7 +130,7 @@ def memory(card):
     """Whole processes. Ours also validates, samples and saves. PyTorch's has the allocator that holds the least."""
     for B, T in (4, 64), (1, 1024):
         with tempfile.TemporaryDirectory() as folder:
-            options = flags(batch=B, seq=T, steps=3, val_tokens=1024, sample_tokens=8, output=folder)
+            options = flags(batch=B, seq=T, steps=3, val_data=BUILT_IN, val_tokens=1024, sample_tokens=8, output=folder)
             ours = measure([sys.executable, "-m", "ridgeline", "train", *options]).peak_bytes
         theirs = measure(["env", "THP_MEM_ALLOC_ENABLE=0", sys.executable, __file__, "peer", B, T]).peak_bytes
         card.add(f"B={B}, T={T}, peak memory", f"{units.size(ours)} against {units.size(theirs)}", ours <= theirs)

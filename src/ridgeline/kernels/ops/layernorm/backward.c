@@ -55,7 +55,8 @@ int layernorm_backward(float *dx, float *dweight, float *dbias, const float *dy,
     int status = 0;
     float *sums = scratch(parts * 2 * padded, &status);
     if (!sums) return status;
-    run_tasks(threads, parts, backward_part, &(struct job){dx, sums, dy, x, weight, skip, R, C, padded, part_rows, eps});
+    struct job job = {dx, sums, dy, x, weight, skip, R, C, padded, part_rows, eps};
+    run_tasks(threads, parts, backward_part, &job);
     for (int64_t part = 0; part < parts; part++, sums += 2 * padded)
         for (int64_t i = 0; i < C; i++) dweight[i] += sums[i], dbias[i] += sums[padded + i];
     return 0;
