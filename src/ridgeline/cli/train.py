@@ -12,6 +12,7 @@ from ridgeline.cli import session
 from ridgeline.progress import stage
 from ridgeline.records.training import Settings, Training
 from ridgeline.report import training_text
+from ridgeline.report.text import plain
 
 DEFAULTS = Settings()
 NOT_SETTINGS = ("output", "resume", "threads", "json")
@@ -45,15 +46,15 @@ def command(
         float | None, _option(STEPS, "SHARE", "The last rate, as a share of --lr.", DEFAULTS.final_lr)
     ] = None,
     weight_decay: Annotated[float | None, _option(STEPS, "X", "AdamW's, on matrices.", DEFAULTS.weight_decay)] = None,
-    clip: Annotated[float | None, _option(STEPS, "NORM", "The largest gradient; 0 for any.", DEFAULTS.clip)] = None,
+    clip: Annotated[float | None, _option(STEPS, "NORM", "The gradient's limit; 0 for none.", DEFAULTS.clip)] = None,
     seed: Annotated[int | None, _option(STEPS, "N", "For weights, order and samples.", DEFAULTS.seed)] = None,
     val_every: Annotated[int | None, _option(WATCHING, "N", "Steps between validations.", DEFAULTS.val_every)] = None,
     val_tokens: Annotated[
-        int | None, _option(WATCHING, "N", "Tokens in each; 0 for none.", DEFAULTS.val_tokens)
+        int | None, _option(WATCHING, "N", "Tokens to validate on; 0 for none.", DEFAULTS.val_tokens)
     ] = None,
     sample_every: Annotated[int | None, _option(WATCHING, "N", "Steps between samples.", "only at the end")] = None,
     sample_tokens: Annotated[
-        int | None, _option(WATCHING, "N", "Tokens in each; 0 for none.", DEFAULTS.sample_tokens)
+        int | None, _option(WATCHING, "N", "Tokens in a sample; 0 for none.", DEFAULTS.sample_tokens)
     ] = None,
     prompt: Annotated[str | None, _option(WATCHING, "TEXT", "How each sample starts.", "as the data does")] = None,
     output: Annotated[
@@ -67,7 +68,9 @@ def command(
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the folder's last checkpoint.", rich_help_panel=SAVING)
     ] = False,
-    threads: Annotated[int | None, typer.Option(min=1, metavar="N", show_default="usable cores")] = None,
+    threads: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="On each rank.", show_default="its share of the cores")
+    ] = None,
     json: session.JsonFlag = False,
 ) -> None:
     """Train a GPT-2 on Ridgeline's own kernels, and set its step against the hardware's limit."""
@@ -98,9 +101,8 @@ def command(
 def _write_reports(result: Training, folder: Path) -> None:
     from ridgeline.report import charts, html  # altair is slow to import
 
-    store.write(
-        folder / "loss.svg", charts.image(charts.losses(result), ".svg", result.name, training_text.subtitle(result))
-    )
+    title, subtitle = plain(result.name), plain(training_text.subtitle(result))  # a control character aborts the image
+    store.write(folder / "loss.svg", charts.image(charts.losses(result), ".svg", title, subtitle))
     if result.profile or not (folder / "report.html").exists():
         store.write(folder / "report.html", html.training_page(result).encode())
     if result.profile:

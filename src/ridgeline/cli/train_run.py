@@ -1,9 +1,10 @@
 """The part of `ridgeline train` that needs torch: starts the run, and shows how it is going."""
 
 import math
+import os
 import signal
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +35,10 @@ def train(
         if team.leads:
             _introduce(plan, run, folder)
         show = _Lines(plan.state.settings.steps)
-        with _stopping_politely() as asked_to_stop:
+        with _stopping_politely(team) as asked_to_stop:
             for event in run.events(asked_to_stop):
-                if team.leads:
+                # Ctrl-C also ends the `tee` in `| tee log`, and writing to it would end us before the save.
+                if team.leads and (isinstance(event, Path) or not asked_to_stop()):
                     show(event)
         return run.result() if team.leads else None
 
@@ -84,13 +86,17 @@ class _Lines:
 
 
 @contextmanager
-def _stopping_politely() -> Iterator[Callable[[], bool]]:
+def _stopping_politely(team: ranks.Ranks) -> Iterator[Callable[[], bool]]:
     """Ctrl-C or SIGTERM lets the step finish and be saved. A second Ctrl-C doesn't wait."""
     received: list[int] = []
+    notice = b"\nStopping after this step." + b" Ctrl-C again stops at once." * (team.size == 1) + b"\n"
 
     def note(number: int, frame: object) -> None:
         if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
+        if not received and team.leads:
+            with suppress(OSError):
+                os.write(2, notice)
         received.append(number)
 
     before = {number: signal.signal(number, note) for number in STOPS}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ridgeline import units
 from ridgeline.errors import InputError, warn
-from ridgeline.gpt2 import texts, token_files
+from ridgeline.gpt2 import checkpoints, texts, token_files
 
 BUILT_IN = Path(__file__).with_name("built_in.txt")
 FOR_VALIDATION = re.compile(r"(?i)(?<![a-z])val(id|idation)?(?![a-z])")  # as in llm.c's fineweb_val_000000.bin
@@ -36,6 +36,8 @@ def _find(places: Sequence[str], skip: Path | None) -> Files:
     found = Files([], [])
     for place in map(Path, places):
         try:
+            if skip and place.resolve() == skip.resolve():
+                raise InputError(f"{place} is both the data and -o, so the run's files would become data. Change -o.")
             if place.is_dir():
                 more = _in_folder(place, skip)
             elif place.is_file():
@@ -60,11 +62,16 @@ def _holds_tokens(path: Path, start: bytes) -> bool:
 
 
 def _walk(folder: Path, skip: Path | None) -> Iterator[Path]:
+    """Leaves out what is hidden, and the folders of runs."""
+
     def fail(error: OSError) -> None:
         raise error
 
+    def is_data(path: Path) -> bool:
+        return path.name[0] != "." and path.resolve() != skip and not checkpoints.listed(path)
+
     for parent, folders, files in os.walk(folder, onerror=fail):
-        folders[:] = sorted(name for name in folders if name[0] != "." and Path(parent, name).resolve() != skip)
+        folders[:] = sorted(name for name in folders if is_data(Path(parent, name)))
         yield from (path for name in sorted(files) if name[0] != "." and (path := Path(parent, name)).is_file())
 
 

@@ -1,6 +1,8 @@
 """Settles what a run will train, and on what. All that can be refused is refused here, before any weights load."""
 
+import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +22,7 @@ from ridgeline.records.training import History, Settings
 DEFAULT_SEQ, DEFAULT_SIZE = 64, "tiny"
 FINE_TUNING_RATE = 1e-4
 RATE_TIMES_CHANNELS = 0.4  # from scratch, a wider model needs a lower rate: this gives GPT-2 124M about its usual 6e-4
+MOST_RATE = 2e-3  # above it, the tiny model's loss spikes
 CONFIG = "config.json"
 
 
@@ -41,7 +44,7 @@ def _last_checkpoint(given: Mapping[str, Any], folder: Path | None, resume: bool
         if resume:
             raise InputError("--resume needs the run's folder: add -o FOLDER.")
         return None
-    if (folder / checkpoints.STATE).is_file():
+    if os.path.isfile(folder / checkpoints.STATE):  # noqa: PTH113  # Path's raises if the folder is unreadable
         raise InputError(f"{folder} is a checkpoint. -o takes the run's folder, which holds them.")
     if whole := checkpoints.listed(folder):
         if not resume:
@@ -102,12 +105,13 @@ def plan(given: Mapping[str, Any], folder: Path | None, resume: bool, ranks: Ran
     train, val = finding.find(settings.data, settings.val_data, skip=folder)
 
     source = str(checkpoint) if checkpoint else _newest(settings.model)
-    document = _read_config(source) if source else None
     name = saved.name if saved else sources.name_of(settings.model) if settings.model else "A new GPT-2"
-    positions = config.parse(document, name).n_positions if document is not None else DEFAULT_SEQ
+    with checkpoints.reading(checkpoint) if checkpoint else nullcontext():
+        document = _read_config(source) if source else None
+        positions = config.parse(document, name).n_positions if document is not None else DEFAULT_SEQ
+        chosen = None if saved else _newest(settings.tokenizer)
+        words = _tokenizer(chosen, source, has_text=bool(train.texts or val.texts), has_tokens=bool(train.tokens))
     seq = settings.seq or min(DEFAULT_SEQ, positions)
-    chosen = None if saved else _newest(settings.tokenizer)
-    words = _tokenizer(chosen, source, has_text=bool(train.texts or val.texts), has_tokens=bool(train.tokens))
     if document is None:
         vocabulary, end_of_text = (words.size, words.end_of_text) if words else (config.GPT2_VOCABULARY, None)
         document = config.from_scratch(settings.size or DEFAULT_SIZE, vocabulary, seq, end_of_text)
@@ -121,12 +125,12 @@ def plan(given: Mapping[str, Any], folder: Path | None, resume: bool, ranks: Ran
     if saved and saved.data_digest != digest:
         raise InputError(
             f"The data isn't what the run in {folder} was trained on, so its position in it means nothing. "
-            f"Point --data at the original, or start a new run from its weights with --model {folder} and another -o."
+            f"Give the first --data and --val-data, or start a new run with --model {folder} and another -o."
         )
     if saved and settings.steps < (done := len(saved.history.losses)):
         raise InputError(f"The run in {folder} has already done {done:,} steps. Raise --steps to go on.")
 
-    rate = FINE_TUNING_RATE if settings.model else float(f"{RATE_TIMES_CHANNELS / shape.n_embd:.1g}")
+    rate = FINE_TUNING_RATE if settings.model else min(MOST_RATE, float(f"{RATE_TIMES_CHANNELS / shape.n_embd:.1g}"))
     defaults = {"seq": seq, "lr": rate, "warmup": settings.steps // 10}
     settings = msgspec.structs.replace(settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None})
     position, history = (saved.position, saved.history) if saved else (0, History())
@@ -134,22 +138,20 @@ def plan(given: Mapping[str, Any], folder: Path | None, resume: bool, ranks: Ran
     document = {key: value for key, value in document.items() if key not in ("_name_or_path", "torch_dtype")}
     document |= {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"], "dtype": "float32"}
     files = {CONFIG: store.to_json(document)} | (words.files if words else {})
-    notes = _notes(settings, tokens, words, step_sequences)
+    notes = _notes(settings, tokens, words)
     prompt = _prompt(settings.prompt, words, tokens)
     return Plan(state, seq, shape, words, tokens, prompt, files, source, checkpoint, notes)
 
 
 def _prompt(text: str, words: Tokenizer | None, tokens: data.Data) -> list[int]:
     """Without one, samples start with the data's first token."""
-    if text != text.encode(errors="replace").decode():
-        raise InputError("--prompt isn't valid Unicode text.")
     typed = words.encode([text])[0] if words else []
     if max(typed, default=0) >= tokens.vocabulary:
         raise InputError(f"--prompt has the token {max(typed)}, beyond the model's vocabulary of {tokens.vocabulary}.")
     return typed or tokens.checked(tokens.train.batch([0]))[0, :1].tolist()
 
 
-def _notes(settings: Settings, tokens: data.Data, words: Tokenizer | None, step_sequences: int) -> list[str]:
+def _notes(settings: Settings, tokens: data.Data, words: Tokenizer | None) -> list[str]:
     notes = []
     if not tokens.val and settings.val_tokens:
         notes.append(
@@ -157,6 +159,6 @@ def _notes(settings: Settings, tokens: data.Data, words: Tokenizer | None, step_
         )
     if not words and settings.sample_tokens:
         notes.append("No text is sampled, since there is no tokenizer. Add --tokenizer for that.")
-    if (epochs := settings.steps * step_sequences / len(tokens.train)) > 4:
-        notes.append(f"The run goes over its data {epochs:,.0f} times, so the model partly learns it by heart.")
+    if (settings.warmup or 0) > settings.steps:
+        notes.append("The warm-up is longer than the run, so the rate never reaches --lr.")
     return notes

@@ -20,6 +20,8 @@ from ridgeline.progress import stage
 from ridgeline.records import Hardware
 from ridgeline.records.training import Sample, Training, Validation
 
+MANY_EPOCHS = 4
+
 
 class Stepped(NamedTuple):
     step: int
@@ -170,6 +172,9 @@ class Run:
         if profile:
             profile.settings = {"mode": "train", "batch": settings.batch * settings.accumulate, "seq": seq}
             profile.peak_memory_bytes = bytes_needed(self._plan.config, settings.batch, seq)
+        notes = list(self._plan.notes)
+        if (epochs := self._state.position / len(self._plan.data.train)) > MANY_EPOCHS:
+            notes.append(f"The run went over its data {epochs:,.0f} times, so the model may know parts of it by heart.")
         return Training(
             **msgspec.structs.asdict(self._history),
             name=self._state.name,
@@ -180,6 +185,6 @@ class Run:
             tokens_per_s=self._step_sequences * seq / profile.wall_s if profile else None,
             peak_share=self._peak_share(profile.wall_s) if profile else None,
             checkpoint=self._checkpoint.name if self._checkpoint else None,
-            notes=self._plan.notes,
+            notes=notes,
             profile=profile,
         )

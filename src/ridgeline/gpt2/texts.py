@@ -18,7 +18,7 @@ from ridgeline.progress import stage
 VERSION = 1  # raise it when the same files would give other tokens
 PIECE_CHARACTERS, PIECES_AT_ONCE = 2**14, 16
 # No token of GPT-2's spans the end of a word, so a cut there changes nothing. Most tokenizers agree at a space.
-CUTS = re.compile(r".*\S(?= )", re.DOTALL), re.compile(r".*\S(?=\s)", re.DOTALL)
+CUTS = re.compile(r".*\S(?= )", re.DOTALL), re.compile(r".*\S(?=[\t\n])", re.DOTALL)
 
 
 def encoding_of(start: bytes) -> str | None:
@@ -32,7 +32,9 @@ def encoding_of(start: bytes) -> str | None:
 
 def pieces(path: Path) -> Iterator[str]:
     """The file's text with Unix line ends, in pieces that tokenise as the whole would."""
-    not_text = InputError(f"{path} isn't UTF-8 or UTF-16 text, or is truncated within a character. Save it as UTF-8.")
+    not_text = InputError(
+        f"{path} isn't UTF-8 or UTF-16 text, holds a NUL, or is truncated within a character. Save it as UTF-8."
+    )
     try:
         with path.open("rb") as file:
             encoding = encoding_of(file.read(4096))

@@ -42,7 +42,8 @@ def load(source: str) -> Tokenizer | None:
     if not (definition or any(sources.find(source, file) for file in OLDER_FILES)):
         return None
     found = {file: path for file in COMPANIONS if (path := sources.find(source, file))}
-    end_token = sources.read_json(found[OPTIONS]).get("eos_token") if OPTIONS in found else None
+    options = sources.read_json(found[OPTIONS]) if OPTIONS in found else {}
+    end_token = options.get("eos_token")
     end_token = end_token.get("content") if isinstance(end_token, dict) else end_token
     try:
         if definition:
@@ -51,7 +52,10 @@ def load(source: str) -> Tokenizer | None:
             import transformers  # slow to import, but it converts the older formats
 
             backend = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False).backend_tokenizer
-        companions = {file: path.read_bytes() for file, path in found.items()}
+        companions = {file: store.read_text_bytes(path, sources.MOST_JSON_BYTES) for file, path in found.items()}
+        if options:  # transformers used to record in it where its files were
+            kept = {key: value for key, value in options.items() if not key.endswith(("name_or_path", "_file"))}
+            companions[OPTIONS] = store.to_json(kept)
         return Tokenizer(backend, companions, end_token if isinstance(end_token, str) else END_OF_TEXT)
     except InputError:
         raise

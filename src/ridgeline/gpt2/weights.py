@@ -10,6 +10,7 @@ from torch import Tensor
 from ridgeline import units
 from ridgeline.errors import InputError, first_line
 from ridgeline.gpt2 import sources
+from ridgeline.gpt2.parameters import HEAD, WORDS
 
 WHOLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 
@@ -18,6 +19,11 @@ def files_of(source: str) -> list[Path]:
     if whole := sources.find(source, WHOLE):
         return [whole]
     if not (index := sources.find(source, INDEX)):
+        if not sources.is_folder(source):
+            raise InputError(
+                f"Can't get the {WHOLE} of {source} from Hugging Face. Check the network. If it has only pickles, "
+                "which are never loaded, convert it with transformers' save_pretrained."
+            )
         raise InputError(
             f"{source} has no {WHOLE}, and pickles are never loaded. Convert it with transformers' save_pretrained."
         )
@@ -36,9 +42,11 @@ def load(into: Mapping[str, Tensor], files: Sequence[Path], name: str) -> None:
     for path in files:
         try:
             with safe_open(path, "pt", backend="pread") as file:
-                for key in file.keys():  # noqa: SIM118  # it is no mapping
+                for key in sorted(file.keys(), key=lambda key: key == HEAD):
                     # The first GPT-2 checkpoints were saved without their head, and so without its prefix.
-                    if (target := missing.pop(key if key in into else f"transformer.{key}", None)) is not None:
+                    # safetensors' save_model keeps only the head's name for a matrix that is tied.
+                    ours = key if key in into else WORDS if key == HEAD else f"transformer.{key}"
+                    if (target := missing.pop(ours, None)) is not None:
                         target.copy_(_checked(file.get_tensor(key), target, f"{key} in {name}"))
         except (SafetensorError, OSError) as error:
             raise InputError(f"{path} is damaged or truncated: {first_line(error)}") from None

@@ -290,7 +290,8 @@ def losses(run: Training) -> Spec:
         opacity=alt.when(shown).then(alt.value(1)).otherwise(alt.value(0)),
         tooltip=["kind:N", alt.Tooltip("step:Q", format=",d"), alt.Tooltip("loss:Q", format=".4f")],
     )
-    return _finished(base.mark_line(strokeWidth=1.5) + dots, height=340)
+    dashes = alt.when("datum.kind == 'validation'").then(alt.value([3, 4])).otherwise(alt.value([1, 0]))
+    return _finished(base.mark_line(strokeWidth=1.5).encode(strokeDash=dashes) + dots, height=340)
 
 
 def _policy_map(policy: Policy, sheet: Sheet) -> Any:

@@ -35,9 +35,11 @@ def subtitle(run: Training) -> str:
 
 def verdict(run: Training) -> str:
     text = f"In {units.plural(len(run.losses), 'step')} the loss went from {run.losses[0]:.3f} to {run.losses[-1]:.3f}"
+    if len(run.losses) == 1:
+        text = f"The loss before the only update was {run.losses[0]:.3f}"
     if len(run.validation) > 1:
         first, last = run.validation[0], run.validation[-1]
-        text += f", and the validation loss from {first.loss:.3f} to {last.loss:.3f}"
+        text += f", and the validation loss went from {first.loss:.3f} to {last.loss:.3f}"
         text += f" at step {last.step:,}" * (last.step < len(run.losses))
     return text + "."
 
@@ -86,7 +88,8 @@ def _plot(run: Training, width: int, plain_ascii: bool) -> Iterator[Text]:
 
 
 def _parts(run: Training, width: int, plain_ascii: bool) -> Iterator[RenderableType]:
-    yield Text.assemble("\n", (plain(run.name), "bold"), "  ", (plain(subtitle(run)), "dim"))
+    detail = subtitle(run).replace(" · ", ", ") if plain_ascii else subtitle(run)
+    yield Text.assemble("\n", (plain(run.name), "bold"), "  ", (plain(detail), "dim"))
     yield Text(verdict(run), "bold")
     if run.tokens_per_s:
         yield Text(f"{pace(run.tokens_per_s, run.peak_share)}.")
