@@ -1,10 +1,11 @@
-"""Every rung, built in each of several ways without a warning, and run by driver.c."""
+"""Every rung, built in each of several ways without a warning, and run by the program in driver/."""
 
 import os
 import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,9 @@ from ridgeline.native.build import HEADERS
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="links and emulates as Linux does")
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 compiler")
 
-DRIVER = Path(__file__).with_name("driver.c")
+DRIVER = Path(__file__).with_name("driver")
+WIDTH = DRIVER / "width.c"
+CHECKS = sorted(set(DRIVER.glob("*.c")) - {WIDTH})
 SOURCES = sorted(OPS.glob("*/*.c"))
 HOST = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
 STRICT = ("-std=gnu11", "-ffp-contract=fast", "-pthread", "-Wall", "-Wextra", "-Werror", f"-I{HEADERS}", f"-I{INCLUDE}")
@@ -30,23 +33,41 @@ def run(*command):
     return done.stdout
 
 
+def compile_all(command, sources, folder):
+    def compile_(source):
+        op, target = source.parent.name, folder / f"{source.parent.name}_{source.stem}.o"
+        names = [f"-D{name}={name}_{source.stem}" for name in (op, "gelu_tanh", "panel_columns")]
+        run(*command, *(names if source in SOURCES else []), "-c", source, "-o", target)
+        return target
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(compile_, sources))
+
+
+def precompiled_intrinsics(command, folder):
+    """Parsing this header is most of the time that a small kernel takes to compile."""
+    (header := folder / "intrinsics.h").write_text("#include <immintrin.h>\n")
+    run(*command, "-x", "c-header", "-c", header, "-o", f"{header}.gch")
+    return "-include", header, "-Winvalid-pch"
+
+
+@pytest.fixture(scope="module")
+def checks(tmp_path_factory):
+    """Compiled once for each architecture. They are optimised and uninstrumented, whatever the kernels are."""
+    return cache(lambda compiler: compile_all((compiler, *STRICT, "-O1"), CHECKS, tmp_path_factory.mktemp("checks")))
+
+
 @pytest.fixture
-def build(tmp_path):
+def build(tmp_path, checks):
     def build_(compiler, *flags, libraries=()):
         command = (require(compiler), *STRICT, *flags)
         probe = [*command, "-x", "c", "-", "-o", tmp_path / "probe", *libraries]
         if subprocess.run(probe, input=b"#include <math.h>\nint main(void) {}", capture_output=True).returncode:
             missing(f"needs the libraries for {compiler} {' '.join(flags)}")
-
-        def compile_(source):
-            op, target = source.parent.name, tmp_path / f"{source.parent.name}_{source.stem}.o"
-            names = [f"-D{name}={name}_{source.stem}" for name in (op, "gelu_tanh", "panel_columns")]
-            run(*command, *(["-O1"] if source == DRIVER else names), "-c", source, "-o", target)
-            return target
-
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = list(pool.map(compile_, [DRIVER, *SOURCES]))
-        run(*command, *objects, "-o", tmp_path / "driver", "-lm", *libraries)
+        intrinsics = precompiled_intrinsics(command, tmp_path) if any("-march" in flag for flag in flags) else ()
+        objects = compile_all((*command, *intrinsics), [*SOURCES, WIDTH], tmp_path)
+        objects += checks(require("gcc", "clang") if compiler in ("gcc", "clang") else compiler)
+        run(*command, *objects, "-Wl,--wrap=posix_memalign", "-o", tmp_path / "driver", "-lm", *libraries)
         return tmp_path / "driver"
 
     return build_
@@ -76,7 +97,8 @@ def test_512_bit_tiles_without_openmp_under_the_sanitizers(build):
     assert checked_width(build("gcc", *SANITIZED, "-DVECTOR_BYTES=64", "-Wno-psabi")) == 64
 
 
-def test_128_bit_tiles(build):
+def test_128_bit_tiles_on_a_smaller_team_than_they_ask_for(build, monkeypatch):
+    monkeypatch.setenv("OMP_THREAD_LIMIT", "2")
     assert checked_width(build("gcc", "-O1", "-DVECTOR_BYTES=16", "-fopenmp")) == 16
 
 
