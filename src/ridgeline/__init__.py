@@ -7,8 +7,10 @@ if TYPE_CHECKING:
     from ridgeline.acceleration.model import accelerate
     from ridgeline.cost import rule
     from ridgeline.errors import InputError, RidgelineWarning
+    from ridgeline.forecast.tracing import predict
     from ridgeline.records import Profile, Work
     from ridgeline.records.policy import Policy
+    from ridgeline.records.prediction import Prediction
     from ridgeline.roofline.counting import count
     from ridgeline.roofline.live import profile, record
     from ridgeline.roofline.loading import load
@@ -17,12 +19,14 @@ __version__ = "0.1.0"
 __all__ = [
     "InputError",
     "Policy",
+    "Prediction",
     "Profile",
     "RidgelineWarning",
     "Work",
     "accelerate",
     "count",
     "load",
+    "predict",
     "profile",
     "record",
     "rule",
@@ -32,12 +36,14 @@ __all__ = [
 _HOMES = {
     "InputError": "errors",
     "Policy": "records.policy",
+    "Prediction": "records.prediction",
     "Profile": "records",
     "RidgelineWarning": "errors",
     "Work": "records",
     "accelerate": "acceleration.model",
     "count": "roofline.counting",
     "load": "roofline.loading",
+    "predict": "forecast.tracing",
     "profile": "roofline.live",
     "record": "roofline.live",
     "rule": "cost",

@@ -47,6 +47,15 @@ def byte_rate(value: float | None) -> str:
     return _si(value, "B/s")
 
 
+def count(value: float) -> str:
+    """Of parameters, as models are named."""
+    return _scaled(value, ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"), (1, ""))).replace(" ", "")
+
+
+def token_rate(tokens_per_s: float) -> str:
+    return f"{tokens_per_s:,.0f}" if tokens_per_s >= 100 else figure(tokens_per_s)
+
+
 def cache_size(value: float) -> str:
     """Binary units, in which caches are sold."""
     scale, unit = (2**30, "GiB") if value >= 2**30 else (2**20, "MiB") if value >= 2**20 else (2**10, "KiB")

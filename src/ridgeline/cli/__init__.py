@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ridgeline import __version__
-from ridgeline.cli import diff, hardware, ladder, machine, profile, route, train, tune
+from ridgeline.cli import diff, hardware, ladder, llm, machine, predict, profile, route, train, tune
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -16,6 +16,8 @@ app = typer.Typer(
 app.command("profile")(profile.command)
 app.command("tune")(tune.command)
 app.command("diff")(diff.command)
+app.command("predict")(predict.command)
+app.command("llm")(llm.command)
 app.command("ladder")(ladder.command)
 app.command("train")(train.command)
 app.add_typer(route.app, name="route")

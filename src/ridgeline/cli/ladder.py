@@ -14,7 +14,6 @@ from ridgeline.progress import stage
 from ridgeline.records import Ladder
 from ridgeline.report import ladder_text
 
-SUFFIXES = (".html", ".htm", ".svg", ".png", ".json")
 OPS = units.listing(list(problems.PROBLEMS), "or", most=20)
 
 
@@ -27,9 +26,7 @@ def command(
     new: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a .c or .py kernel to start from.")] = None,
     mine: Annotated[Path | None, typer.Option(metavar="FILE", help="Score your kernel as one more rung.")] = None,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The longest that a call of yours may take.")] = 20,
-    output: Annotated[
-        list[Path] | None, typer.Option("--output", "-o", help="Write .html, .svg, .png or .json. Repeatable.")
-    ] = None,
+    output: session.ChartOutputs = None,
     json: session.JsonFlag = False,
 ) -> None:
     """Check and time an op's kernels, from the naive one up, beside PyTorch, NumPy, oneDNN and your own."""
@@ -50,7 +47,7 @@ def command(
         if mine:
             starter.read(mine := mine.expanduser())
         outputs = [path.expanduser() for path in output or ()]
-        session.check_outputs(outputs, _check_destination, inputs=[str(mine)] if mine else [])
+        session.check_outputs(outputs, session.check_chart_destination, inputs=[str(mine)] if mine else [])
         with session.working():
             stage("Importing torch")
             from ridgeline.ladder.climb import climb
@@ -68,12 +65,6 @@ def command(
             session.say("", f"The rungs' source is in {(problems.OPS / problem.lessons[0].source).parent}")
     if failed := [rung for rung in ladder.rungs if rung.failed]:
         raise typer.Exit(session.USER_CODE_RAISED if failed[-1].status == "raised" else session.CHECK_FAILED)
-
-
-def _check_destination(path: Path) -> None:
-    if path.suffix.lower() not in SUFFIXES and not path.is_dir():
-        raise InputError(f"Can't tell what to write to {path}. End its name in .html, .svg, .png or .json.")
-    store.check_writable(path)
 
 
 def _document(ladder: Ladder, suffix: str) -> bytes:

@@ -30,6 +30,9 @@ HardwareOption = Annotated[
         show_default="the device that ran it",
     ),
 ]
+ChartOutputs = Annotated[
+    list[Path] | None, typer.Option("--output", "-o", help="Write .html, .svg, .png or .json. Repeatable.")
+]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 
 
@@ -57,6 +60,12 @@ def check_outputs(outputs: Iterable[Path], check: Callable[[Path], None], *, inp
         check(path)
         if any(path.resolve() == Path(source).expanduser().resolve() for source in inputs):
             raise InputError(f"Writing {path.name} would replace the input. Choose another name.")
+
+
+def check_chart_destination(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm", ".svg", ".png", ".json") and not path.is_dir():
+        raise InputError(f"Can't tell what to write to {path}. End its name in .html, .svg, .png or .json.")
+    store.check_writable(path)
 
 
 def save(path: Path, data: bytes, next_step: str = "") -> None:

@@ -8,9 +8,21 @@ from markupsafe import Markup
 
 from ridgeline import units
 from ridgeline.records import Diff, Ladder, Profile
+from ridgeline.records.llm import LlmReport
 from ridgeline.records.policy import Policy
+from ridgeline.records.prediction import Forecast
 from ridgeline.records.training import Training
-from ridgeline.report import charts, diff_text, ladder_text, policy_text, text, timeline, training_text
+from ridgeline.report import (
+    charts,
+    diff_text,
+    forecast_text,
+    ladder_text,
+    llm_text,
+    policy_text,
+    text,
+    timeline,
+    training_text,
+)
 from ridgeline.routing import mapping
 from ridgeline.routing.timings import NOTABLE, Timings
 
@@ -56,6 +68,19 @@ def ladder_page(ladder: Ladder) -> str:
 def training_page(run: Training) -> str:
     drawn = {"losses": charts.losses(run)}
     return _environment().get_template("training.html").render(t=run, charts=drawn, vega=_vega(), words=training_text)
+
+
+def forecast_page(forecast: Forecast) -> str:
+    specs = {"forecasts": charts.forecasts(forecast), "throughput": charts.throughput(forecast_text.curves(forecast))}
+    drawn = {name: spec for name, spec in specs.items() if spec}
+    return (
+        _environment().get_template("forecast.html").render(f=forecast, charts=drawn, vega=_vega(), words=forecast_text)
+    )
+
+
+def llm_page(report: LlmReport) -> str:
+    drawn = {"rates": charts.engine_rates(report)}
+    return _environment().get_template("llm.html").render(r=report, charts=drawn, vega=_vega(), words=llm_text)
 
 
 def policy_page(policy: Policy, timings: Timings) -> str:

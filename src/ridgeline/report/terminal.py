@@ -1,8 +1,11 @@
 """Pieces that the terminal reports share. Every name goes in as Text, so none is read as markup."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
 
 from rich import box
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
@@ -25,3 +28,30 @@ def heading(title: str, aside: str = "") -> Text:
 
 def note(text: str) -> Text:
     return Text.assemble(("Note: ", "yellow"), plain(text))
+
+
+@dataclass
+class _SideBySide:
+    corner: str
+    headers: Sequence[str]
+    lines: Sequence[tuple[str, Sequence[str]]]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """Columns that don't fit go into another table below."""
+        widths = [2 + max(map(len, column)) for column in zip(self.headers, *(c for _, c in self.lines), strict=True)]
+        room = options.max_width - min(options.max_width // 3, max(len(label) for label, _ in self.lines) + 1)
+        first = 0
+        while first < len(widths):
+            end = first + max(1, sum(total <= room for total in accumulate(widths[first:])))
+            made = table(left=[self.corner])
+            for header in self.headers[first:end]:
+                made.add_column(Text(header), justify="right", no_wrap=True)
+            for label, cells in self.lines:
+                made.add_row(Text(label), *map(Text, cells[first:end]))
+            yield made
+            first = end
+
+
+def side_by_side(corner: str, headers: Sequence[str], lines: Sequence[tuple[str, Sequence[str]]]) -> RenderableType:
+    """A line is a label and a cell for each header."""
+    return _SideBySide(corner, headers, lines) if lines else Text()

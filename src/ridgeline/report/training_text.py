@@ -53,12 +53,8 @@ def options(run: Training) -> str:
     return shlex.join(words)
 
 
-def token_rate(tokens_per_s: float) -> str:
-    return f"{tokens_per_s:,.0f}" if tokens_per_s >= 100 else units.figure(tokens_per_s)
-
-
 def pace(tokens_per_s: float, peak_share: float | None) -> str:
-    return f"{token_rate(tokens_per_s)} tokens/s, {units.percent(peak_share)} of the measured peak"
+    return f"{units.token_rate(tokens_per_s)} tokens/s, {units.percent(peak_share)} of the measured peak"
 
 
 def sample_lines(sample: Sample) -> list[str]:

@@ -1,6 +1,6 @@
 """`ridgeline.count`: the work of a call, with no timing and no need for real data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,13 +13,13 @@ from ridgeline.records.profile import short_name
 from ridgeline.roofline.device import launching
 from ridgeline.roofline.runner import check_callable
 from ridgeline.timing import Step
-from ridgeline.trace.calls import find_calls
+from ridgeline.trace.calls import Call, find_calls
 from ridgeline.trace.capture import Capture
 
 
 class _Forgetful(dict[Any, Any]):
-    def __setitem__(self, key: object, value: object) -> None:
-        """Drops it."""
+    def get(self, key: object, default: Any = None) -> Any:
+        return default if torch.is_inference_mode_enabled() else super().get(key, default)
 
 
 @contextmanager
@@ -32,6 +32,15 @@ def _uncached_fake_ops() -> Iterator[None]:
         FakeTensorMode.cache = cache
 
 
+def calls_in(fn: Step, known: Iterable[torch.nn.Module] = ()) -> list[Call]:
+    """Of one call of `fn`, with compiled code run eagerly."""
+    capture = Capture(known)
+    with torch.compiler.set_stance("force_eager"), _uncached_fake_ops(), capture.running(), capture.step():
+        fn()
+    calls = find_calls(capture.steps()[0])
+    return calls + [call for call, _ in launching(calls) if call.cost is None]  # kernels that no op launched
+
+
 def count(fn: Step) -> Work:
     """Calls `fn` once and returns its FLOPs and compulsory bytes. Tensors may be real, fake or meta.
 
@@ -39,11 +48,7 @@ def count(fn: Step) -> Work:
     warned about; if there is no other work, the figures are None.
     """
     check_callable(fn)
-    capture = Capture()
-    with torch.compiler.set_stance("force_eager"), _uncached_fake_ops(), capture.running(), capture.step():
-        fn()
-    calls = find_calls(capture.steps()[0])
-    calls += [call for call, _ in launching(calls) if call.cost is None]  # kernels that no op launched
+    calls = calls_in(fn)
     work = sum((call.cost or Work(uncosted=(call.name,)) for call in calls), Work())
     if not work.uncosted:
         return work

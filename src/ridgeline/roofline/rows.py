@@ -102,7 +102,7 @@ def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Sample
         flops=sum(cost.flops * n for cost, n in costs) if costs else None,
         matmul_flops=sum(cost.matmul_flops * n for cost, n in costs) if costs else None,
         bytes=sum(cost.bytes * n for cost, n in costs) if costs else None,
-        bound=None if floor_s is None else _bound(floors, calls),
+        bound=None if floor_s is None else bound_of(floors, calls),
         level=max(floors, key=lambda floor: floor.memory_s).level if floors else None,
         kernels=_kernel_names(longest),
         layers=[
@@ -117,7 +117,7 @@ def _kernel_names(call: Call) -> list[str]:
     return [short_name(name) for name in islice(names, MOST_KERNELS)]
 
 
-def _bound(floors: Sequence[Floor], calls: int) -> Bound:
+def bound_of(floors: Sequence[Floor], calls: int) -> Bound:
     limits: dict[Bound, float] = {
         "overhead": ISSUE_S * calls,
         "compute": sum(floor.compute_s for floor in floors),

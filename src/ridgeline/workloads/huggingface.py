@@ -1,6 +1,8 @@
 """A Hugging Face model, by name or folder."""
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,56 +14,77 @@ from transformers.utils import cached_file
 from ridgeline.errors import InputError, first_line
 from ridgeline.progress import stage
 from ridgeline.timing import Step
-from ridgeline.workloads import memory, steps
+from ridgeline.workloads import memory, steps, weightless
 from ridgeline.workloads.inputs import SCRIPT_INSTEAD, InputMaker
 from ridgeline.workloads.options import Options, Workload
 
 WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json")
 
 
+def name_of(source: str) -> str:
+    path = Path(source)
+    return path.resolve().name if path.is_dir() else path.stem if path.is_file() else source
+
+
 def build(source: str, options: Options) -> Workload:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    name = Path(source).resolve().name if Path(source).is_dir() else source
+    name = name_of(source)
     mode, device, dtype = options.mode or "forward", options.device or "cpu", steps.torch_dtype(options.dtype)
     torch.manual_seed(0)
 
     # Everything that can be refused is checked on a weightless model, before the download.
     stage(f"Reading the config of {name}")
-    config = _config(source, options)
-    skeleton = _skeleton(config, options)
+    config = read_config(source, options)
+    skeleton, fake = weightless_model(config, options) if options.weightless else (_skeleton(config, options), None)
     if mode == "decode" and not skeleton.can_generate():
         raise InputError(f"{type(skeleton).__name__} doesn't generate tokens. Use --mode forward or train.")
-    memory.check_weights_fit(name, sum(p.numel() for p in skeleton.parameters()), dtype, mode, device)
     maker = InputMaker(skeleton, source, options.batch or 1, options.seq, spare_positions=int(mode == "decode"))
-    inputs = {key: t.to(device, dtype if t.is_floating_point() else None) for key, t in maker.make().items()}
+    if not fake:
+        memory.check_weights_fit(name, sum(p.numel() for p in skeleton.parameters()), dtype, mode, device)
+    with weightless.SmallTensorsReal(fake) if fake else nullcontext():
+        inputs = {key: t.to(device, dtype if t.is_floating_point() else None) for key, t in maker.make().items()}
 
-    stage(f"Loading {name}")
-    model, notes = _load(source, skeleton, dtype, options)
-    model.to(device)
-    run = steps.compiled(model, options.compile)
+    model, notes = (skeleton, []) if fake else load(source, skeleton, dtype, device, options)
     settings: dict[str, str | int] = {"mode": mode, "batch": maker.batch}
     settings |= {"seq": maker.seq} if maker.seq else {}
     settings["dtype"] = options.dtype or "fp32"
+    if fake:
+        with _on_made_up_inputs(name), weightless.explaining(name), weightless.SmallTensorsReal(fake):
+            step = _step(model, model, inputs, mode)
+
+        def guarded() -> object:
+            with _on_made_up_inputs(name), weightless.explaining(name):
+                return step()
+
+        return Workload(name, weightless.running(guarded, fake), settings, notes, model)
+    with _on_made_up_inputs(name), memory.guarded(limit=device == "cpu"):
+        step = _step(model, steps.compiled(model, options.compile), inputs, mode)
+        stage("Compiling" if options.compile else "Running it once")
+        step()
+    return Workload(name, step, settings, notes)
+
+
+def _step(model: Any, run: Any, inputs: dict[str, torch.Tensor], mode: str) -> Step:
+    if mode == "decode":
+        return _decoding(model, run, inputs)
+    extra = {"use_cache": False} if "use_cache" in inspect.signature(model.forward).parameters else {}
+    make = steps.training if mode == "train" else steps.inference
+    return make(model, lambda: run(**inputs, **extra))
+
+
+@contextmanager
+def _on_made_up_inputs(name: str) -> Iterator[None]:
     try:
-        with memory.guarded(limit=device == "cpu"):
-            if mode == "decode":
-                step = _decoding(model, run, inputs)
-            else:
-                extra = {"use_cache": False} if "use_cache" in inspect.signature(model.forward).parameters else {}
-                make = steps.training if mode == "train" else steps.inference
-                step = make(model, lambda: run(**inputs, **extra))
-            stage("Compiling" if options.compile else "Running it once")
-            step()
+        yield
     except InputError:
         raise
     except Exception as error:
         way_out = "Try --dtype fp32." if "not implemented for" in str(error) else SCRIPT_INSTEAD
         raise InputError(f"{name} failed on the inputs made up for it: {first_line(error)} {way_out}") from None
-    return Workload(name, step, settings, notes)
 
 
-def _config(source: str, options: Options) -> Any:
+def read_config(source: str, options: Options) -> Any:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     if Path(source).is_dir() and not (Path(source) / "config.json").is_file():
         raise InputError(f"{source} has no config.json, so it isn't a Hugging Face model folder.")
     try:
@@ -71,7 +94,7 @@ def _config(source: str, options: Options) -> Any:
             raise InputError(
                 f"{source} runs its own Python code. Read that code, then pass --trust-remote-code."
             ) from None
-        if Path(source).is_dir() or not isinstance(error, OSError):
+        if Path(source).exists() or not isinstance(error, OSError):
             raise InputError(f"Can't use the config of {source}: {first_line(error)}") from None
         raise InputError(
             f"Can't get a model named {source!r} from Hugging Face, and there is no such folder. Check the "
@@ -87,25 +110,39 @@ def _instantiate(config: Any, options: Options, dtype: torch.dtype = torch.float
     for architecture in config.architectures or ():
         if (kind := getattr(transformers, architecture, None)) is not None:
             return kind._from_config(config, dtype=dtype)
-    generates = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and options.mode == "decode"
+    # A bare config names no head. One that can only be a decoder is forecast with its own.
+    only_decodes = options.weightless and type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    generates = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and (options.mode == "decode" or only_decodes)
     fallback: Any = transformers.AutoModelForCausalLM if generates else transformers.AutoModel
     return fallback.from_config(config, dtype=dtype, trust_remote_code=False)
 
 
-def _skeleton(config: Any, options: Options) -> Any:
+def weightless_model(config: Any, options: Options) -> tuple[Any, Any]:
+    """On fake tensors, and the mode that made them."""
+    model = _skeleton(config, options, steps.torch_dtype(options.dtype))
+    with weightless.building() as fake:
+        weightless.replace_meta(model)
+    return model, fake
+
+
+def _skeleton(config: Any, options: Options, dtype: torch.dtype = torch.float32) -> Any:
     try:
         with torch.device("meta"):
-            return _instantiate(config, options)
+            return _instantiate(config, options, dtype)
     except Exception as error:
         raise InputError(f"Can't build a {config.model_type} model from its config: {first_line(error)}") from None
 
 
-def _load(source: str, skeleton: Any, dtype: torch.dtype, options: Options) -> tuple[Any, list[str]]:
+def load(source: str, skeleton: Any, dtype: torch.dtype, device: str, options: Options) -> tuple[Any, list[str]]:
+    stage(f"Loading {name_of(source)}")
     try:
-        if not any(cached_file(source, file, _raise_exceptions_for_missing_entries=False) for file in WEIGHT_FILES):
+        if Path(source).is_file() or not any(
+            cached_file(source, file, _raise_exceptions_for_missing_entries=False) for file in WEIGHT_FILES
+        ):
             note = "There are no safetensors weights (pickles are never loaded), so the weights are random."
-            return _instantiate(skeleton.config, options, dtype), [note]
-        return type(skeleton).from_pretrained(source, config=skeleton.config, dtype=dtype, use_safetensors=True), []
+            return _instantiate(skeleton.config, options, dtype).to(device), [note]
+        model = type(skeleton).from_pretrained(source, config=skeleton.config, dtype=dtype, use_safetensors=True)
+        return model.to(device), []
     except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
         if memory.is_out_of_memory(error):
             raise

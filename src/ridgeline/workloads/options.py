@@ -1,6 +1,7 @@
 """What the user asked for, and what a target turns into."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from ridgeline.errors import InputError
 from ridgeline.timing import Step
@@ -25,6 +26,7 @@ class Options:
     mode: str | None = None
     compile: bool = False
     trust_remote_code: bool = False
+    weightless: bool = False  # on fake tensors
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Workload:
     step: Step
     settings: dict[str, str | int]
     notes: list[str] = field(default_factory=list)
+    model: Any = None  # where a Hugging Face target is weightless
 
 
 def parse_dtype(text: str) -> str:

@@ -1,23 +1,43 @@
 """Tells the kinds of target apart."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import msgspec
+
+from ridgeline import store
 from ridgeline.errors import InputError
 from ridgeline.workloads.options import Options, Workload
 
+MOST_CONFIG_BYTES = 16 * 2**20
 
-def build(target: str | None, options: Options) -> Workload:
-    """Each kind is imported only when named: transformers alone takes seconds."""
-    if target is None:
-        from ridgeline.workloads import builtin
 
-        return builtin.build(options)
-    file, _, function = (target, "", "") if target.endswith(".py") else target.rpartition(":")
-    if file.endswith(".py"):
-        from ridgeline.workloads import script
-
-        return script.build(Path(file).expanduser(), function, options)
+def is_config(target: str) -> bool:
+    """A model's config.json, under any name."""
     path = Path(target).expanduser()
+    if path.name == "config.json" or path.suffix.lower() != ".json":
+        return path.name == "config.json"
+    try:
+        return "model_type" in msgspec.json.decode(
+            store.read_text_bytes(path, MOST_CONFIG_BYTES), type=dict[str, msgspec.Raw]
+        )
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return False
+
+
+def _script(target: str) -> tuple[Path, str] | None:
+    file, _, function = (target, "", "") if target.endswith(".py") else target.rpartition(":")
+    return (Path(file).expanduser(), function) if file.endswith(".py") else None
+
+
+def model_source(target: str | None) -> str | None:
+    """What transformers should load, or None for another kind of target."""
+    if target is None or _script(target):
+        return None
+    path = Path(target).expanduser()
+    if is_config(target) and path.name != "config.json":
+        return str(path)
     if path.name == "config.json" and path.is_file():
         path = path.parent
     elif path.is_file():
@@ -27,6 +47,21 @@ def build(target: str | None, options: Options) -> Workload:
         )
     elif not path.is_dir() and (target.startswith((".", "/", "~")) or not target.strip()):
         raise InputError(f"There is no folder {target!r}.")
-    from ridgeline.workloads import huggingface
+    return str(path) if path.is_dir() else target
 
-    return huggingface.build(str(path) if path.is_dir() else target, options)
+
+def build(target: str | None, options: Options) -> Workload:
+    """Each kind is imported only when named: transformers alone takes seconds."""
+    if source := model_source(target):
+        from ridgeline.workloads import huggingface
+
+        return huggingface.build(source, options)
+    from ridgeline.workloads import builtin, script, weightless
+
+    named = target and _script(target)
+    make = partial(script.build, *named, options) if named else partial(builtin.build, options)
+    if not options.weightless:
+        return make()
+    with weightless.explaining(target or ""), weightless.building() as fake:
+        workload = make()
+    return replace(workload, step=weightless.running(workload.step, fake))

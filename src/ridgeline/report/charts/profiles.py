@@ -1,49 +1,35 @@
-"""The one chart module. Each function returns a Vega-Lite specification."""
+"""A profile's roofline and its time by module and step, and the changes between two."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import cycle
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import altair as alt
-import vl_convert
 
 from ridgeline import units
-from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Change, Hardware, Ladder, Profile, Row
-from ridgeline.records.policy import Policy
-from ridgeline.records.training import Training
-from ridgeline.report import ladder_text, policy_text, text, timeline, training_text
+from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Change, Hardware, Profile, Row
+from ridgeline.report import text, timeline
+from ridgeline.report.charts.common import (
+    BOUND_COLOURS,
+    CHANGE_COLOURS,
+    MOST_MODULES,
+    MOST_POINTS,
+    MOST_STEPS,
+    PART_COLOURS,
+    ROOF,
+    SPLIT_COLOURS,
+    Spec,
+    chart_of,
+    colour_by,
+    finished,
+)
 from ridgeline.roofline.floors import peak_flops
 from ridgeline.roofline.rows import INDEX, fold
-from ridgeline.routing.mapping import Sheet
-from ridgeline.routing.timings import NOTABLE
-
-Spec = dict[str, Any]
-# Mid tones, which read on both a light and a dark page and differ in more than red and green.
-BOUND_COLOURS = {"compute": "#3b82d6", "memory": "#e08a1e", "overhead": "#a66bc9"}
-PART_COLOURS = {"floor": "#3b82d6", "recoverable": "#e08a1e", "collectives": "#a66bc9", "uncosted": "#98a2ad"}
-CHANGE_COLOURS = {"in both": "#98a2ad", "added": "#e08a1e", "saved": "#3b82d6"}
-SPLIT_COLOURS = ("#3b82d6", "#a66bc9", "#e08a1e", "#98a2ad")
-KIND_COLOURS = {"our rungs": "#3b82d6", "yours": "#e08a1e", "libraries": "#98a2ad", "oneDNN alone": "#a66bc9"}
-BACKEND_COLOURS = ("#3b82d6", "#e08a1e", "#a66bc9", "#2a9d8f", "#d1495b", "#98a2ad", "#8d6e3f", "#b5bd2f")
-LOSS_COLOURS = {"training": "#3b82d6", "validation": "#e08a1e"}
-ROOF = "#7d8894"
-MOST_POINTS, MOST_MODULES, MOST_STEPS = 400, 14, 20
-
-
-def _chart(values: Iterable[dict[str, Any]]) -> Any:
-    return alt.Chart(alt.Data(values=list(values)))
 
 
 def _decades(low: float, high: float) -> list[float]:
     return [10.0**power for power in range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)]
-
-
-def _colour(field: str, colours: dict[str, str], present: Iterable[str]) -> Any:
-    names = [name for name in colours if name in set(present)]
-    scale = alt.Scale(domain=names, range=[colours[name] for name in names])
-    return alt.Color(f"{field}:N", scale=scale, legend=alt.Legend(title=None, orient="top", symbolOpacity=1))
 
 
 def _point(position: int, row: Row) -> dict[str, Any]:
@@ -120,7 +106,7 @@ def roofline(profile: Profile) -> Spec | None:
         for peak, names in peaks.items()
     ]
     roofs = (
-        _chart(slopes + flats)
+        chart_of(slopes + flats)
         .mark_rule(color=ROOF, clip=True)
         .encode(
             x("x"),
@@ -136,25 +122,27 @@ def roofline(profile: Profile) -> Spec | None:
     steepness = math.log(right / left) / math.log(ceiling / bottom)
     angle = alt.expr(f"-atan2(height * {steepness}, width) * 180 / PI")
     slope_labels = (
-        _chart(_merge_close(slopes))
+        chart_of(_merge_close(slopes))
         .mark_text(align="left", baseline="bottom", dx=10, dy=-2, fontSize=10.5, angle=angle, aria=False)
         .encode(x("x"), y("y"), text="label:N")
     )
     flat_labels = (
-        _chart(flats).mark_text(align="right", baseline="bottom", dx=-4, dy=-4).encode(x("x2"), y("y"), text="label:N")
+        chart_of(flats)
+        .mark_text(align="right", baseline="bottom", dx=-4, dy=-4)
+        .encode(x("x2"), y("y"), text="label:N")
     )
     dots = (
-        _chart(points)
+        chart_of(points)
         .mark_circle(opacity=0.75, stroke="white", strokeWidth=0.6, cursor="pointer")
         .encode(
             x("intensity"),
             y("rate"),
             size=alt.Size("time_s:Q", scale=alt.Scale(range=[28, 800]), legend=None),
-            color=_colour("kind", BOUND_COLOURS, [p["kind"] for p in points]),
+            color=colour_by("kind", BOUND_COLOURS, [p["kind"] for p in points]),
             tooltip=[f"{key}:N" for key in ("op", "module", "time", "floor", "recoverable", "speed", "bound")],
         )
     )
-    return _finished(alt.layer(roofs, slope_labels, flat_labels, dots), height=430)
+    return finished(alt.layer(roofs, slope_labels, flat_labels, dots), height=430)
 
 
 def _by_module(profile: Profile) -> list[tuple[str, list[Row]]]:
@@ -232,120 +220,21 @@ def stacked_bars(stacks: Sequence[Stack], colours: dict[str, str], title: str) -
     y = alt.Y("order:O", axis=None)
     x = alt.X("start:Q", title=f"{title} ({unit})", axis=alt.Axis(tickCount=6, grid=False))
     drawn = (
-        _chart(bars)
+        chart_of(bars)
         .mark_bar(height=11, yOffset=7)
         .encode(
             x,
             y,
             x2="end:Q",
-            color=_colour("part", colours, [str(bar["part"]) for bar in bars]),
+            color=colour_by("part", colours, [str(bar["part"]) for bar in bars]),
             tooltip=[f"{key}:N" for key in ("name", "part", "time")],
         )
     )
     names = (
-        _chart(labels)
+        chart_of(labels)
         # Right to left, so that a path too long for the width loses its start and not its end.
         .mark_text(align="left", dy=-7, fontSize=12, limit=alt.expr("width - 64"), dir="rtl")
         .encode(y, x=alt.value(0), text="label:N")
     )
-    times = _chart(labels).mark_text(align="right", dy=-7, fontSize=12).encode(y, x=alt.value("width"), text="time:N")
-    return _finished(alt.layer(drawn, names, times), height=36 * len(labels) + 70)
-
-
-def rungs(ladder: Ladder) -> Spec:
-    """A bar for each kernel, as long as its share of the roof."""
-    kinds = dict(zip(("rung", "yours", "peer", "instruction set"), KIND_COLOURS, strict=True))
-    bars = []
-    for order, rung in enumerate(ladder.rungs):
-        time, _, rate, _, _, error = ladder_text.cells(ladder, rung)
-        figures = f"{time}, {rate} {ladder_text.rate_unit(ladder)}" if rung.time_s else time
-        bar = {"order": order, "share": rung.roof_share or 0, "kind": kinds[rung.kind], "name": text.plain(rung.name)}
-        bars.append(bar | {"idea": ladder_text.aside(rung), "figures": figures + (error and f", error {error}")})
-    longest = max(1.0, *(rung.roof_share or 0 for rung in ladder.rungs))
-    y = alt.Y("order:O", axis=None)
-    axis = alt.Axis(format="%", tickCount=5, grid=False)
-    x = alt.X("share:Q", title="Share of the roof", axis=axis, scale=alt.Scale(domain=[0, longest], nice=False))
-    colour = _colour("kind", KIND_COLOURS, [kinds[rung.kind] for rung in ladder.rungs])
-    tooltip = ["name:N", "idea:N", "figures:N", alt.Tooltip("share:Q", format=".0%")]
-    drawn = _chart(bars).mark_bar(height=11, yOffset=7).encode(x, y, color=colour, tooltip=tooltip)
-    tracks = _chart(bars).mark_bar(height=11, yOffset=7, color=ROOF, opacity=0.12).encode(y, x=alt.datum(1))
-    roof = _chart([{"share": 1}]).mark_rule(color=ROOF, strokeDash=[4, 3]).encode(x)
-    names = _chart(bars).mark_text(align="left", dy=-7, fontSize=12, limit=alt.expr("width - 215"))
-    figures = _chart(bars).mark_text(align="right", dx=-5, dy=-7, fontSize=11)
-    labels = names.encode(y, x=alt.value(0), text="name:N"), figures.encode(y, x=alt.value("width"), text="figures:N")
-    return _finished(alt.layer(tracks, drawn, roof, *labels), height=36 * len(bars) + 70)
-
-
-def losses(run: Training) -> Spec:
-    """A long run's training loss is averaged over runs of steps."""
-    points = [(step, loss, "training") for step, loss in training_text.binned(run.losses, 2 * MOST_POINTS)]
-    points += [(each.step, each.loss, "validation") for each in run.validation]
-    base = _chart({"step": step, "loss": loss, "kind": kind} for step, loss, kind in points).encode(
-        x=alt.X("step:Q", title="updates made", axis=alt.Axis(tickMinStep=1, format=",d", tickCount=8)),
-        y=alt.Y("loss:Q", title="loss, in nats a token", scale=alt.Scale(zero=False)),
-        color=_colour("kind", LOSS_COLOURS, [kind for _, _, kind in points]),
-    )
-    shown = "true" if len(run.losses) < 30 else "datum.kind == 'validation'"
-    dots = base.mark_circle(size=50).encode(
-        opacity=alt.when(shown).then(alt.value(1)).otherwise(alt.value(0)),
-        tooltip=["kind:N", alt.Tooltip("step:Q", format=",d"), alt.Tooltip("loss:Q", format=".4f")],
-    )
-    dashes = alt.when("datum.kind == 'validation'").then(alt.value([3, 4])).otherwise(alt.value([1, 0]))
-    return _finished(base.mark_line(strokeWidth=1.5).encode(strokeDash=dashes) + dots, height=340)
-
-
-def _policy_map(policy: Policy, sheet: Sheet) -> Any:
-    """Every name is made plain: the image renderer aborts on a control character."""
-    cells = [
-        {"x": policy_text.size(cell.x), "y": "" if cell.y is None else policy_text.size(cell.y)}
-        | {"choice": text.plain(cell.backend), "fastest": cell.best and text.plain(cell.best)}
-        | {"regret": cell.regret and round(cell.regret, 2)}
-        for cell in sheet.cells
-    ]
-    xs, ys = (list(dict.fromkeys(cell[axis] for cell in cells)) for axis in "xy")
-    across = alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=6)
-    down = alt.Axis(labelOverlap=True) if sheet.y else None
-    x = alt.X("x:O", title=text.plain(sheet.x), scale=alt.Scale(domain=xs), axis=across)
-    y = alt.Y("y:O", title=text.plain(sheet.y or ""), scale=alt.Scale(domain=ys[::-1]), axis=down)
-    colours = dict(zip(map(text.plain, policy.backends), cycle(BACKEND_COLOURS), strict=False))
-    columns = min(len(colours), max(2, 330 // (25 + 6 * max(map(len, colours)))))  # to fit a phone
-    legend = alt.Legend(title=None, orient="top", symbolOpacity=1, columns=columns, labelLimit=130)
-    choice, fastest = (_colour(field, colours, colours).legend(legend) for field in ("choice", "fastest"))
-    base = _chart(cells).encode(x, y, tooltip=["x:O", "y:O", "choice:N", "fastest:N", "regret:Q"])
-    size = alt.value(alt.expr(f"datum.regret > {NOTABLE} ? 150 : 30"))
-    dots = base.transform_filter("datum.fastest !== null").mark_circle(opacity=1).encode(color=fastest, size=size)
-    title = alt.Title(text.plain(policy_text.point(sheet.fixed)), fontSize=12, color=ROOF)
-    return alt.layer(base.mark_rect(opacity=0.45).encode(color=choice), dots).properties(title=title)
-
-
-def _map_height(sheet: Sheet, count: int) -> int:
-    return (26 if count == 1 else 16) * len({cell.y for cell in sheet.cells})
-
-
-def policy_map(policy: Policy, sheet: Sheet, count: int) -> Spec:
-    """One of `count` sheets, for a page."""
-    return _finished(_policy_map(policy, sheet), height=_map_height(sheet, count) + 100)
-
-
-def policy_maps(policy: Policy, sheets: Sequence[Sheet]) -> Spec:
-    """All of them, for an image."""
-    width = 680 if len(sheets) == 1 else 320
-    drawn = (_policy_map(policy, s).properties(width=width, height=_map_height(s, len(sheets))) for s in sheets)
-    spec: Spec = alt.concat(*drawn, columns=3).to_dict(validate=False)
-    return spec
-
-
-def image(spec: Spec, suffix: str, title: str, subtitle: str | list[str]) -> bytes:
-    """A chart on its own, as .svg or .png."""
-    alone = spec | {"padding": 16} | ({"width": 760, "height": spec["height"] + 50} if "height" in spec else {})
-    alone |= {"title": {"text": title, "subtitle": subtitle, "anchor": "start"}, "config": {"view": {"stroke": None}}}
-    return (
-        vl_convert.vegalite_to_png(alone, scale=2) if suffix == ".png" else vl_convert.vegalite_to_svg(alone).encode()
-    )
-
-
-def _finished(chart: Any, *, height: int) -> Spec:
-    sized = chart.properties(width="container", height=height, autosize={"type": "fit", "contains": "padding"})
-    spec: Spec = sized.to_dict(validate=False)
-    del spec["$schema"]  # an address that nothing needs, in a page that must work offline
-    return spec
+    times = chart_of(labels).mark_text(align="right", dy=-7, fontSize=12).encode(y, x=alt.value("width"), text="time:N")
+    return finished(alt.layer(drawn, names, times), height=36 * len(labels) + 70)

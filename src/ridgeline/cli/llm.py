@@ -1,0 +1,117 @@
+"""`ridgeline llm`"""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ridgeline import store
+from ridgeline.cli import session
+from ridgeline.cli import target as run
+from ridgeline.errors import InputError
+from ridgeline.llm import gguf_files
+from ridgeline.llm.plan import Plan
+from ridgeline.progress import stage
+from ridgeline.records.llm import LlmReport
+from ridgeline.report import llm_text
+from ridgeline.workloads.options import parse_dtype
+
+LLAMA, TRANSFORMERS = "llama.cpp", "transformers"
+LONGEST = 2**20
+
+
+def command(
+    model: Annotated[str, typer.Argument(help="A GGUF file, folder or repository, or a Hugging Face name or folder.")],
+    engine: Annotated[str | None, typer.Option(help="llama.cpp or transformers.", show_default="by the model")] = None,
+    prompt: Annotated[int, typer.Option(min=1, max=LONGEST, metavar="N", help="Tokens to prefill.")] = 64,
+    tokens: Annotated[int, typer.Option(min=1, max=LONGEST, metavar="N", help="Tokens to decode.")] = 64,
+    rounds: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Times to repeat each.")] = 3,
+    device: run.Device = None,
+    threads: Annotated[
+        str | None, typer.Option(metavar="N,...", show_default="1, 2, 4 and so on for llama.cpp; else usable cores")
+    ] = None,
+    quant: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMES", help="Such as Q8_0,Q4_K_M: fetched, or made from the file.", rich_help_panel=LLAMA
+        ),
+    ] = None,
+    batch: Annotated[
+        str | None, typer.Option(metavar="N,...", show_default="1,2,4,8", rich_help_panel=TRANSFORMERS)
+    ] = None,
+    dtype: Annotated[
+        str | None, typer.Option(help="fp32, bf16 or fp16.", show_default="fp32", rich_help_panel=TRANSFORMERS)
+    ] = None,
+    text: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="For perplexity.", show_default="a built-in text", rich_help_panel=TRANSFORMERS
+        ),
+    ] = None,
+    trust_remote_code: run.TrustRemoteCode = False,
+    output: session.ChartOutputs = None,
+    json: session.JsonFlag = False,
+) -> None:
+    """Measure llama.cpp or transformers here, and set each result beside its bound and our forecast."""
+    with session.handling_errors():
+        plan = Plan(
+            model=model,
+            prompt=prompt,
+            tokens=tokens,
+            rounds=rounds,
+            device="cpu",
+            threads=[session.threads_here(count) for count in _numbers("--threads", threads)],
+            batches=_numbers("--batch", batch),
+            quants=list(dict.fromkeys((quant or "").upper().replace(",", " ").split())),
+            dtype=None if dtype is None else parse_dtype(dtype),
+            text=text and text.expanduser(),
+            trust_remote_code=trust_remote_code,
+        )
+        outputs = [path.expanduser() for path in output or ()]
+        session.check_outputs(outputs, session.check_chart_destination, inputs=[model, str(text or "")])
+        with session.working():
+            if device and device.strip().lower() != "cpu":
+                from ridgeline.hardware.gpu import check_device
+
+                plan = plan._replace(device=check_device(device))
+            if _uses_llama(engine, model):
+                from ridgeline.llm import llama
+
+                result = llama.measure(plan)
+            else:
+                stage("Importing torch")
+                from ridgeline.llm import huggingface
+
+                result = huggingface.measure(plan)
+        if json:
+            session.print_json(result)
+        else:
+            session.console().print(llm_text.render(result))
+        for path in outputs:
+            session.save(path, _document(result, path.suffix.lower()))
+
+
+def _numbers(option: str, text: str | None) -> list[int]:
+    words = re.split(r"[,;\s]+", text.strip()) if text is not None else []
+    if not all(re.fullmatch(r"[1-9][0-9]{0,5}", word) for word in words):
+        raise InputError(f"{option} takes numbers from 1 up, joined by commas as in 1,2,4, not {text!r:.40}.")
+    return sorted(set(map(int, words)))
+
+
+def _uses_llama(engine: str | None, model: str) -> bool:
+    if engine is None:
+        return gguf_files.is_gguf(model)
+    if (name := engine.strip().lower()) not in (LLAMA, "llama", TRANSFORMERS):
+        raise InputError(f"Unknown engine {engine!r:.40}. Choose {LLAMA} or {TRANSFORMERS}.")
+    return name != TRANSFORMERS
+
+
+def _document(result: LlmReport, suffix: str) -> bytes:
+    if suffix == ".json":
+        return store.to_json(result)
+    from ridgeline.report import charts, html  # altair is slow to import
+
+    if suffix in (".svg", ".png"):
+        return charts.image(charts.engine_rates(result), suffix, llm_text.title(result), llm_text.subtitle(result))
+    return html.llm_page(result).encode()

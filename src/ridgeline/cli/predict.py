@@ -1,0 +1,115 @@
+"""`ridgeline predict`"""
+
+import gc
+import os
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from ridgeline import store, units
+from ridgeline.cli import session
+from ridgeline.cli import target as run
+from ridgeline.errors import InputError
+from ridgeline.forecast.decoder import STORED_BYTES, Deployment
+from ridgeline.hardware import choice
+from ridgeline.progress import stage
+from ridgeline.records import Hardware
+from ridgeline.records.prediction import Forecast
+from ridgeline.report import forecast_text
+from ridgeline.roofline import loading
+from ridgeline.workloads.options import Options
+
+FORMATS = units.listing(list(STORED_BYTES), "or")
+SERVING = "Serving a decoder"
+
+
+def command(
+    target: Annotated[
+        str | None,
+        typer.Argument(
+            help="A Hugging Face name, folder or config.json, file.py:function, a trace or a saved profile.",
+            show_default="a built-in GPT",
+        ),
+    ] = None,
+    more_hardware: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    hardware: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME...", help="Names from `ridgeline hardware`, TOML or JSON files, or local."),
+    ] = None,
+    launch: Annotated[str, typer.Option(help="eager, or graph for a replayed CUDA graph.")] = "eager",
+    mode: run.Mode = None,
+    batch: run.Batch = None,
+    seq: run.Seq = None,
+    dtype: Annotated[
+        str | None, typer.Option(help="fp32, bf16, fp16 or fp64.", show_default="the checkpoint's on GPUs, else fp32")
+    ] = None,
+    tp: Annotated[
+        int, typer.Option(min=1, max=4096, metavar="N", help="GPUs that share each layer.", rich_help_panel=SERVING)
+    ] = 1,
+    weights: Annotated[str | None, typer.Option(help=f"Quantise them: {FORMATS}.", rich_help_panel=SERVING)] = None,
+    kv: Annotated[str | None, typer.Option(help=f"Quantise the cache: {FORMATS}.", rich_help_panel=SERVING)] = None,
+    trust_remote_code: run.TrustRemoteCode = False,
+    top: Annotated[int, typer.Option(min=0, metavar="N", help="Rows to print.")] = 8,
+    output: session.ChartOutputs = None,
+    json: session.JsonFlag = False,
+) -> None:
+    """Forecast a workload's time and memory on hardware that you don't have. No weights are loaded."""
+    with session.handling_errors():
+        from ridgeline.forecast import predicting
+        from ridgeline.forecast.step import Step
+
+        options = run.parsed(Options(batch, seq, dtype, None, mode, trust_remote_code=trust_remote_code))
+        launching = predicting.parse_launch(launch)
+        how = Deployment("fp32", _format("--weights", weights), _format("--kv", kv), tp)
+        outputs = [path.expanduser().absolute() for path in output or ()]
+        names = [*(hardware or ()), *(more_hardware or ())]
+        session.check_outputs(outputs, session.check_chart_destination, inputs=[target or "", *names])
+        if not hardware:
+            raise InputError('Name the hardware, as in --hardware "H100 SXM" L4. `ridgeline hardware` lists the names.')
+        with session.working():
+            devices = _devices(names)
+            if target and run.is_saved(target):
+                if options != Options() or how != Deployment("fp32"):
+                    raise InputError(f"{target} has already run, so options for running or serving it don't apply.")
+                step = Step.of_profile(loading.load(target))
+                predictions = [predicting.forecast(step, device, launching) for device in devices]
+                result = Forecast(name=step.name, settings=step.settings, notes=[], predictions=predictions)
+            else:
+                stage("Importing torch")
+                from ridgeline.forecast.targets import forecast
+                from ridgeline.workloads import memory
+
+                gc.freeze()  # or each collection during the trace walks all that was imported
+                with memory.guarded(limit=True):
+                    result = forecast(target, options, devices, launching, how)
+        if json:
+            session.print_json(result)
+        else:
+            session.console().print(forecast_text.render(result, top))
+        for path in outputs:
+            session.save(path, _document(result, path.suffix.lower()))
+
+
+def _format(option: str, text: str | None) -> str | None:
+    if text is not None and text.strip().lower() not in STORED_BYTES:
+        raise InputError(f"{option} takes {FORMATS}, not {text!r:.40}. For 16 or 32 bits, use --dtype.")
+    return text and text.strip().lower()
+
+
+def _devices(names: Sequence[str]) -> list[Hardware]:
+    """Commas separate names too."""
+    each = [part for name in names for part in ([name] if os.path.exists(name) else name.split(","))]  # noqa: PTH110
+    found = [choice.resolve(name) for name in each if name.strip() or len(each) == 1]
+    return [device for at, device in enumerate(found) if device not in found[:at]]
+
+
+def _document(result: Forecast, suffix: str) -> bytes:
+    if suffix == ".json":
+        return store.to_json(result)
+    from ridgeline.report import charts, html  # altair is slow to import
+
+    if suffix in (".svg", ".png"):
+        chart = charts.throughput(forecast_text.curves(result)) or charts.forecasts(result)
+        return charts.image(chart, suffix, forecast_text.title(result), forecast_text.chart_subtitle(result))
+    return html.forecast_page(result).encode()

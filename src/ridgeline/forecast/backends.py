@@ -1,0 +1,36 @@
+"""Which kernel torch's scaled_dot_product_attention would pick on a GPU."""
+
+import re
+
+from ridgeline.forecast.gpu_kernels import Attention
+from ridgeline.records import Hardware
+
+FLASH, EFFICIENT, MATH = "flash", "memory-efficient", "math"
+WIDEST_FLASH_HEAD = 256
+
+
+def is_apple(hardware: Hardware) -> bool:
+    return bool(re.match(r"(?i)apple\b|M\d(?!\d)|A1\d\b.*(pro|core)", hardware.name.strip()))
+
+
+def is_amd(hardware: Hardware) -> bool:
+    return bool(re.search(r"(?i)\b(amd|radeon|instinct|mi\d+)", hardware.name))
+
+
+def attention_backend(hardware: Hardware, dtype: str | None, size: Attention, masked: bool) -> tuple[str, str]:
+    """The backend, and why it isn't a faster one."""
+    if is_apple(hardware):
+        return MATH, "Apple GPUs have no general fused kernel"
+    if dtype == "fp64":
+        return MATH, "no fused kernel takes fp64"
+    if dtype not in ("fp16", "bf16"):
+        cause = "flash takes only fp16 and bf16"
+    elif not hardware.peak_flops.get("bf16"):
+        cause = "flash needs Ampere or later"
+    elif masked:
+        cause = "flash takes no mask tensor"
+    elif size.width > 2 * WIDEST_FLASH_HEAD:
+        cause = f"flash takes heads up to {WIDEST_FLASH_HEAD} wide"
+    else:
+        return FLASH, ""
+    return (MATH, f"{cause}, and memory-efficient takes no grouped heads") if size.group > 1 else (EFFICIENT, cause)

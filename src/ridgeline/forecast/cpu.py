@@ -1,0 +1,83 @@
+"""A row's time on a CPU under torch: so much of its compute time plus so much of its memory time."""
+
+import math
+from typing import NamedTuple
+
+from ridgeline.cost.rules import own
+from ridgeline.cost.rules.attention import MATH_BACKWARD
+from ridgeline.forecast import coefficients, sizes
+from ridgeline.forecast.coefficients import Estimate
+from ridgeline.forecast.gpu_kernels import Traffic
+from ridgeline.records import Hardware, Row
+from ridgeline.roofline.floors import Floor, peak_flops
+
+LIBRARY_SHARE = 0.75  # of the peak, where torch's matmul wasn't measured
+# Shares of the fp32 peak and of the bandwidth. They are round figures near what llama.cpp and our kernels reach on
+# one AVX2 CPU.
+ENGINE_SHARES, OWN_SHARES = (0.35, 0.75), (0.8, 0.9)
+OTHER_DTYPES = ("bf16", "fp16", "fp64", "int8")
+SOME_DOUBT, MUCH_DOUBT = math.log(1.5), math.log(2)
+TRANSCENDENTAL = ("exp", "log", "tanh", "erf", "sin", "cos", "sigmoid", "gelu", "silu", "dropout", "bernoulli")
+FAMILIES = ("convolution", "attention", "pooling", "optimizer", "copy", "norm", "softmax")
+FEW_ROWS = 4
+FRESH_PAGES_BYTES = 32 * 2**20  # from this size up, glibc gives every output new pages
+
+
+class Terms(NamedTuple):
+    """The times that a class's coefficients multiply."""
+
+    compute: float
+    memory: float
+    paging: float
+
+
+def class_of(row: Row) -> str:
+    if row.family in FAMILIES:
+        return row.family
+    if row.matmul_flops:
+        return "streamed matmul" if sizes.matmul(row).m <= FEW_ROWS else "matmul"
+    return "transcendental" if any(name in row.short_op for name in TRANSCENDENTAL) else "elementwise"
+
+
+def contraction_rate(hardware: Hardware, dtype: str | None, *, onednn: bool = False) -> float:
+    """What torch's own matmul reached on this machine. Its convolutions use its other library."""
+    if rate := hardware.matmul.get(dtype or "fp32"):
+        return (onednn and rate.onednn_flops) or rate.flops
+    return LIBRARY_SHARE * (peak_flops(hardware, dtype) or 1)
+
+
+def terms_of(row: Row, traffic: Traffic, memory_s: float, hardware: Hardware) -> Terms:
+    """`memory_s` is one call's memory floor."""
+    flops, nbytes = (row.flops or 0) / row.calls, traffic.stored + traffic.fresh
+    if row.matmul_flops:
+        compute_s = flops / contraction_rate(hardware, row.dtype, onednn=row.family == "convolution")
+    else:  # such kernels take about as long for any element, whatever is counted in it
+        compute_s = nbytes / sizes.item_bytes(row) / (hardware.peak_flops["fp32"] or 1)
+    paged = traffic.fresh if traffic.fresh >= FRESH_PAGES_BYTES else 0
+    return Terms(compute_s, memory_s, paged / (hardware.bandwidth["DRAM"] or 1))
+
+
+class Cpu:
+    def __init__(self, hardware: Hardware, engine: bool) -> None:
+        self.hardware, self._engine = hardware, engine
+        self.backends: dict[str, None] = {}
+
+    def estimate(self, row: Row, traffic: Traffic, floor: Floor) -> Estimate:
+        if self._engine or row.op.startswith(own.PREFIX):
+            of_peak, of_bandwidth = ENGINE_SHARES if self._engine else OWN_SHARES
+            compute_s = (row.flops or 0) / row.calls / (self.hardware.peak_flops["fp32"] or 1)
+            time_s = compute_s / of_peak + floor.memory_s / of_bandwidth
+            return Estimate(time_s, "own kernels", SOME_DOUBT, 0, "CPU kernels other than torch's")
+        if row.op == MATH_BACKWARD:
+            self.backends = {"math (the CPU's flash takes no dropout)": None}
+        elif sizes.attention(row) and not self.backends:
+            self.backends = {"flash": None}
+        fitted = coefficients.load("cpu").classes[name := class_of(row)]
+        terms = terms_of(row, traffic, floor.memory_s, self.hardware)
+        time_s = sum(fitted.terms[term] * value for term, value in terms._asdict().items())
+        found = Estimate(time_s, name, fitted.device_error, fitted.shape_error)
+        if not self.hardware.matmul:
+            return found.doubted("a CPU that `ridgeline machine` didn't measure", MUCH_DOUBT)
+        if row.family == "recurrent":
+            return found.doubted("recurrent layers", MUCH_DOUBT)
+        return found.doubted(f"{row.dtype} on a CPU", SOME_DOUBT) if row.dtype in OTHER_DTYPES else found

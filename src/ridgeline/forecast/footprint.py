@@ -1,0 +1,48 @@
+"""The most memory that a step's tensors hold at once, worked out without any data."""
+
+import weakref
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+
+class Footprint(TorchDispatchMode):
+    """Tensors that the step finds, such as weights, count throughout. Those that it makes count while they live."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._watched: dict[int, weakref.ref[torch.UntypedStorage]] = {}
+        self._found = self._live = self._most_live = 0
+
+    @property
+    def peak_bytes(self) -> int:
+        return self._found + self._most_live
+
+    def include(self, tensors: object) -> None:
+        self._found += self._watch(tensors, made=False)
+
+    def _watch(self, tensors: object, *, made: bool) -> int:
+        total = 0
+        for tensor in tree_leaves(tensors):
+            if type(tensor).__name__ not in ("Tensor", "Parameter", "FakeTensor") or not torch._C._has_storage(tensor):
+                continue
+            storage = tensor.untyped_storage()
+            if (key := id(storage)) not in self._watched:
+                total += (nbytes := int(storage.nbytes()))
+                self._watched[key] = weakref.ref(storage, lambda _, key=key, n=nbytes * made: self._freed(key, n))  # type: ignore[misc]
+        return total
+
+    def _freed(self, key: int, nbytes: int) -> None:
+        del self._watched[key]
+        self._live -= nbytes
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.prim.device.default:  # a fake tensor answers even this by dispatch
+            return args[0].fake_device
+        self.include((args, kwargs))
+        result = func(*args, **(kwargs or {}))
+        self._live += self._watch(result, made=True)
+        self._most_live = max(self._most_live, self._live)
+        return result

@@ -1,0 +1,216 @@
+"""Sets a step's rows on some hardware, and adds them up to a Prediction."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, get_args
+
+import msgspec
+
+from ridgeline import units
+from ridgeline.errors import InputError
+from ridgeline.forecast import coefficients, sizes
+from ridgeline.forecast.coefficients import Estimate
+from ridgeline.forecast.cpu import Cpu
+from ridgeline.forecast.gpu import MUCH_DOUBT, Gpu
+from ridgeline.forecast.gpu_kernels import Traffic
+from ridgeline.forecast.step import Step
+from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Hardware, Row, Work
+from ridgeline.records.prediction import Launch, PredictedRow, Prediction
+from ridgeline.roofline import floors
+from ridgeline.roofline.floors import Floor
+from ridgeline.roofline.residency import Access
+from ridgeline.roofline.rows import bound_of
+
+USABLE_MEMORY = 0.9  # the rest goes on the driver, libraries' workspaces and fragmentation
+HOST_DOUBT = math.log(1.7)  # judged: hosts, and the Python between ops, vary this much
+NOTABLE_SHARE = 0.03
+UNKNOWN = "unknown"
+NEEDS_UNITS = {"bf16": "bf16", "fp16": "fp16", "fp64": "fp64", "fp8": "fp8", "fp4x2": "fp4", "int8": "int8"}
+
+
+class Timed(NamedTuple):
+    row: Row
+    floor: Floor | None  # of one call
+    estimate: Estimate
+
+    @property
+    def time_s(self) -> float:
+        return self.row.calls * self.estimate.time_s
+
+
+def parse_launch(text: object) -> Launch:
+    for launch in get_args(Launch):
+        if isinstance(text, str) and text.strip().lower() == launch:
+            return launch  # type: ignore[no-any-return]
+    raise InputError(f"Unknown launch {text!r:.40}. Choose eager, or graph for a replayed CUDA graph.")
+
+
+def fits(nbytes: int | None, hardware: Hardware) -> bool | None:
+    return None if nbytes is None or not hardware.memory_bytes else nbytes <= USABLE_MEMORY * hardware.memory_bytes
+
+
+def check_dtype(dtype: str | None, hardware: Hardware) -> None:
+    """A CPU widens what it lacks. A GPU's libraries refuse it, or emulate it at a rate that no datasheet gives."""
+    needed = NEEDS_UNITS.get(dtype or "")
+    if needed and hardware.kind == "gpu" and not hardware.peak_flops.get(needed):
+        has = [name for name in ("fp32", "fp16", "bf16") if hardware.peak_flops.get(name)]
+        lack = "has no fp64 peak in its description" if needed == "fp64" else f"has no {needed} arithmetic"
+        raise InputError(f"{hardware.name} {lack}. Use {units.listing(has, 'or')}, or choose other hardware.")
+
+
+def _as_run(row: Row, hardware: Hardware) -> Row:
+    """By default cuDNN runs fp32 convolutions in tf32, wherever there is any."""
+    if row.matmul_flops:
+        check_dtype(row.dtype, hardware)
+    if row.dtype == "tf32" or (row.dtype == "fp32" and row.family == "convolution"):
+        return msgspec.structs.replace(row, dtype="tf32" if hardware.peak_flops.get("tf32") else "fp32")
+    return row
+
+
+def traffic_of(rows: Sequence[Row]) -> list[Traffic]:
+    """A layer that is called twice has one weight."""
+    stored = [sizes.stored_bytes(row) for row in rows]
+    working_set = sum(nbytes * (len(row.layers) or row.calls) for row, nbytes in zip(rows, stored, strict=True))
+    return [
+        Traffic(part, (row.bytes or 0) / row.calls - part, working_set) for row, part in zip(rows, stored, strict=True)
+    ]
+
+
+def floor_of(row: Row, traffic: Traffic, hardware: Hardware) -> Floor | None:
+    if row.flops is None:
+        return None
+    own = int(traffic.stored + traffic.fresh)
+    touched = [
+        Access(traffic.stored, max(own, traffic.working_set), row.phase != "optimizer"),
+        Access(traffic.fresh, own, False),
+    ]
+    work = Work(row.flops // row.calls, (row.matmul_flops or 0) // row.calls)
+    return floors.floor(work, row.dtype, touched, hardware)
+
+
+def _without_work(row: Row, before: Hardware | None, hardware: Hardware) -> Estimate:
+    """A measured time is all that there is to go by."""
+    each_s = row.time_s / row.calls
+    if row.family == COLLECTIVE or row.level in ("PCIe", "link"):
+        return Estimate(each_s, "as measured", MUCH_DOUBT, 0, "communication, whose measured time is kept")
+    if not (each_s and before):
+        return Estimate(0, UNKNOWN, 0, 0)
+    ratio = (before.bandwidth["DRAM"] or 1) / (hardware.bandwidth["DRAM"] or 1)
+    return Estimate(each_s * ratio, "scaled", MUCH_DOUBT, 0, "ops of unknown work, whose time is scaled by bandwidth")
+
+
+def model_of(hardware: Hardware, *, engine: bool = False) -> Cpu | Gpu:
+    """With `engine`, the kernels are a serving engine's own and not torch's."""
+    return (Gpu if hardware.kind == "gpu" else Cpu)(hardware, engine)
+
+
+def time_rows(rows: Sequence[Row], model: Cpu | Gpu, before: Hardware | None = None) -> Iterator[Timed]:
+    hardware = model.hardware
+    rows = [_as_run(row, hardware) for row in rows]
+    for row, traffic in zip(rows, traffic_of(rows), strict=True):
+        floor = None if row.level in ("PCIe", "link") else floor_of(row, traffic, hardware)
+        if floor is None:
+            yield Timed(row, None, _without_work(row, before, hardware))
+        elif row.family == "view" or not (row.flops or row.bytes):
+            yield Timed(row, floor, Estimate(0, "view", 0, 0))
+        else:
+            found = model.estimate(row, traffic, floor)
+            yield Timed(row, floor, found._replace(time_s=max(found.time_s, floor.time_s)))
+
+
+def _issuing(timed: Sequence[Timed], hardware: Hardware, launch: Launch) -> tuple[float, float]:
+    """The host's time to issue all the ops, and the first."""
+    fitted = coefficients.load(hardware.kind)
+    views = sum(each.row.calls for each in timed if each.estimate.basis == "view")
+    working = sum(each.row.calls for each in timed) - views
+    if hardware.kind == "gpu" and (launch == "graph" or not working):
+        return 0, 0
+    if hardware.kind == "cpu":  # Python is quick only while the ops' data leaves its own in the cache
+        cache_bytes = (views + working) * hardware.capacity_bytes.get("L2", 2**20)
+        evicted = min(1, sum(each.row.bytes or 0 for each in timed) / (cache_bytes or 1))
+        return (views + working) * (fitted.view_us + evicted * (fitted.issue_us - fitted.view_us)) * 1e-6, 0
+    return (working * fitted.issue_us + views * fitted.view_us) * 1e-6, fitted.issue_us * 1e-6
+
+
+def _with_host(timed: Sequence[Timed], hardware: Hardware, launch: Launch) -> tuple[list[Timed], float, float]:
+    """Adds the time between ops, and gives the interval. A CPU's own cores issue its ops. A GPU's host runs ahead."""
+    _, low_s, busy_s, high_s = interval(timed)
+    host_s, first_s = _issuing(timed, hardware, launch)
+    spread = math.exp(HOST_DOUBT)
+    if hardware.kind == "gpu":
+        between_s = max(first_s, host_s - busy_s)
+        low_s, high_s = max(low_s + first_s / spread, host_s / spread), max(high_s + first_s * spread, host_s * spread)
+    else:
+        between_s, low_s, high_s = host_s, low_s + host_s / spread, high_s + host_s * spread
+    work = {"flops": 0, "matmul_flops": 0, "bytes": 0, "floor_s": None, "recoverable_s": None, "bound": None}
+    row = Row(op=BETWEEN_OPS, module=None, shapes=[], calls=1, time_s=0, **work)  # type: ignore[arg-type]
+    between = Timed(row, Floor(0, 0, None), Estimate(between_s, "issuing ops", 0, 0, "the speed of the host's Python"))
+    return [*timed, *[between] * bool(between_s)], low_s, high_s
+
+
+def interval(timed: Sequence[Timed]) -> tuple[float, float, float, float]:
+    """The floor, and the low, middle and high times. A class's error on a device is one; all others are independent."""
+    time_s = sum(each.time_s for each in timed)
+    floor_s = sum(each.row.calls * each.floor.time_s for each in timed if each.floor)
+    shared = defaultdict[str, float](float)
+    for each in timed:
+        shared[each.estimate.doubt or each.estimate.basis] += each.time_s * each.estimate.device_error
+    width = math.hypot(*shared.values(), *(each.time_s * each.estimate.shape_error for each in timed)) / (time_s or 1)
+    return floor_s, max(floor_s, time_s * math.exp(-width)), time_s, time_s * math.exp(width)
+
+
+def doubts(timed: Sequence[Timed]) -> list[str]:
+    total_s, shares = sum(each.time_s for each in timed) or 1, defaultdict[str, float](float)
+    for each in timed:
+        if each.estimate.doubt:
+            shares[each.estimate.doubt] += each.time_s / total_s
+    notable = sorted(doubt for doubt, share in shares.items() if share >= NOTABLE_SHARE)
+    return [f"The interval is widened: nothing measured covers {units.listing(notable, 'or')}."] if notable else []
+
+
+def _predicted(each: Timed) -> PredictedRow:
+    floor = each.floor and each.floor.times(each.row.calls)
+    found: dict[str, Any] = {
+        "time_s": each.time_s,
+        "floor_s": floor and floor.time_s,
+        "recoverable_s": floor and max(0.0, each.time_s - floor.time_s),
+        "bound": floor and bound_of([floor], each.row.calls),
+        "level": floor and floor.level,
+        "kernels": [],
+        "layers": [],
+        "basis": each.estimate.basis,
+        "validated": each.estimate.doubt is None and each.estimate.basis != UNKNOWN,
+    }
+    return PredictedRow(**msgspec.structs.asdict(each.row) | found)
+
+
+def forecast(step: Step, hardware: Hardware, launch: Launch) -> Prediction:
+    model = model_of(hardware)
+    timed, low_s, high_s = _with_host(list(time_rows(step.rows, model, step.measured_on)), hardware, launch)
+    floor_s, _, time_s, _ = interval(timed)
+    notes = [*step.notes, *hardware.notes, *doubts(timed)]
+    if unknown := list(dict.fromkeys(each.row.label for each in timed if each.estimate.basis == UNKNOWN)):
+        notes.append(
+            f"The forecast leaves out {units.listing(unknown, most=4)}: no cost rule applies. See ridgeline.rule."
+        )
+    if launch == "graph" and hardware.kind == "cpu":
+        notes.append("A CPU has no graphs to replay, so this forecast is for eager ops.")
+    return Prediction(
+        name=step.name,
+        settings=step.settings,
+        launch=launch,
+        time_s=time_s,
+        low_s=low_s,
+        high_s=high_s,
+        floor_s=floor_s,
+        flops=sum(row.flops or 0 for row in step.rows),
+        matmul_flops=sum(row.matmul_flops or 0 for row in step.rows),
+        bytes=sum(row.bytes or 0 for row in step.rows),
+        peak_memory_bytes=step.peak_memory_bytes,
+        fits=fits(step.peak_memory_bytes, hardware),
+        attention=list(model.backends),
+        notes=notes,
+        rows=sorted(map(_predicted, timed), key=lambda row: -row.time_s),
+        hardware=hardware,
+    )

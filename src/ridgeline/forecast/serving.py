@@ -1,0 +1,167 @@
+"""A decoder's latency, throughput and memory under a serving engine."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import msgspec
+
+from ridgeline import units
+from ridgeline.errors import InputError
+from ridgeline.forecast import decoder, predicting
+from ridgeline.forecast.coefficients import Estimate
+from ridgeline.forecast.decoder import Decoder, Deployment
+from ridgeline.forecast.gpu import MUCH_DOUBT, SOME_DOUBT
+from ridgeline.forecast.predicting import USABLE_MEMORY, Timed
+from ridgeline.records import COLLECTIVE, Hardware
+from ridgeline.records.prediction import Serving, ServingPoint
+from ridgeline.roofline.floors import Floor
+
+ENGINES = {
+    "gpu": "a fused engine that replays CUDA graphs, as vLLM and TensorRT-LLM do",
+    "cpu": "an engine with its own fused CPU kernels, as llama.cpp is",
+}
+CONTEXTS, MOST_PLOTTED_BATCH, MOST_BATCH = (1024, 8192, 32768), 1024, 2**20
+PREFILL_CHUNK = 2048  # tokens, whose activations need room
+# Judged: an all-reduce's latency for each step round its ring, the share of a link that it gets, and PCIe 4's rate.
+RING_STEP_S, LINK_SHARE, USUAL_HOST_BANDWIDTH = 2.5e-6, 0.75, 31.5e9
+UNVALIDATED = (
+    "No measurement here validates a whole engine's times: they are the sum of its kernels', and leave out "
+    "scheduling, sampling and the network."
+)
+
+
+def check(model: Decoder, how: Deployment, hardware: Hardware) -> None:
+    for option, name in ("--weights", how.weights), ("--kv", how.kv):
+        if name in ("fp8", "fp4") and not hardware.peak_flops.get(name):
+            raise InputError(f"{hardware.name} has no {name} arithmetic. Use {option} int{name[2]}, or other hardware.")
+    if how.devices > 1 and hardware.kind == "cpu":
+        raise InputError(f"--tp shares a model among GPUs, and {hardware.name} is a CPU.")
+    if uneven := next((cache.heads for cache in model.caches if cache.heads % how.devices), None):
+        raise InputError(
+            f"--tp {how.devices} can't share {uneven} attention heads equally. Use a number that divides it."
+        )
+
+
+class Engine:
+    def __init__(self, model: Decoder, how: Deployment, hardware: Hardware) -> None:
+        check(model, how, hardware)
+        self._model, self._how, self._hardware = model, how, hardware
+
+    def timed(self, batch: int, queries: int, context: int) -> list[Timed]:
+        rows = list(decoder.kernels(self._model, self._how, batch, queries, context))
+        timed = list(predicting.time_rows(rows, predicting.model_of(self._hardware, engine=True)))
+        quantised = {"matmul": self._how.weights, "attention": self._how.kv}
+        for at, each in enumerate(timed):
+            if quantised.get(each.row.family or "") in decoder.STORED_BYTES and self._hardware.kind == "gpu":
+                timed[at] = each._replace(estimate=each.estimate.doubted("quantised kernels", SOME_DOUBT))
+        return [*timed, *self._all_reduce(timed[0], batch * queries)]
+
+    def _all_reduce(self, like: Timed, tokens: int) -> Iterator[Timed]:
+        """After attention and after the MLP. In a ring, each device sends 2 (N - 1) / N of the activations."""
+        if (devices := self._how.devices) > 1:
+            link = self._hardware.link_bandwidth or self._hardware.host_bandwidth or USUAL_HOST_BANDWIDTH
+            sending_s = 2 * (devices - 1) / devices * tokens * self._model.hidden * self._how.item / link
+            time_s = 2 * math.log2(devices) * RING_STEP_S + sending_s / LINK_SHARE
+            row = msgspec.structs.replace(like.row, family=COLLECTIVE, calls=2 * self._model.layers, matmul_flops=0)
+            yield Timed(row, Floor(0, sending_s, None), Estimate(time_s, COLLECTIVE, MUCH_DOUBT, 0, "all-reduces"))
+
+    def memory_bytes(self, batch: int, context: int) -> int:
+        """On each device. Beside the weights and the cache lie a chunk's activations and every sequence's logits."""
+        model, how = self._model, self._how
+        widest = max((each.chosen * (each.n + each.k) for each in model.linears if not each.head), default=0)
+        logits = 4 * sum(each.n for each in model.linears if each.head)
+        shared = decoder.weight_bytes(model, how) + min(PREFILL_CHUNK, context) * widest * how.item
+        return math.ceil((shared + batch * (decoder.kv_bytes(model, how, context) + logits)) / how.devices)
+
+    def largest_batch(self, context: int) -> int | None:
+        if not (memory := self._hardware.memory_bytes):
+            return None
+        batches = range(1, MOST_BATCH + 1)
+        return bisect_left(batches, True, key=lambda batch: self.memory_bytes(batch, context) > USABLE_MEMORY * memory)
+
+    def compute_bound_batch(self) -> int | None:
+        """Attention doesn't count: each sequence has its own cache, so a larger batch never changes its bound."""
+
+        def is_compute_bound(batch: int) -> bool:
+            return bound_of([each for each in self.timed(batch, 1, 1) if each.row.family == "matmul"]) == "compute"
+
+        batch = 1 + bisect_left(range(1, MOST_BATCH + 1), True, key=is_compute_bound)
+        return batch if batch <= MOST_BATCH else None
+
+    def point(self, batch: int, context: int) -> ServingPoint:
+        timed = self.timed(batch, 1, context)
+        floor_s, low_s, time_s, high_s = predicting.interval(timed)
+        return ServingPoint(
+            batch=batch,
+            context=context,
+            token_s=time_s,
+            low_s=low_s,
+            high_s=high_s,
+            floor_s=floor_s,
+            tokens_per_s=batch / time_s,
+            bound=bound_of(timed),
+            memory_bytes=(nbytes := self.memory_bytes(batch, context)),
+            fits=predicting.fits(nbytes, self._hardware),
+        )
+
+    def sweep(self, context: int) -> Iterator[ServingPoint]:
+        """Batches that double for as long as they fit, at this context and some usual ones."""
+        for length in sorted({context, *(n for n in CONTEXTS if n <= (self._model.positions or n))}):
+            largest = self.largest_batch(length)
+            most = MOST_PLOTTED_BATCH if largest is None else min(largest, MOST_PLOTTED_BATCH)
+            yield from (self.point(2**power, length) for power in range(most.bit_length()))
+
+
+def bound_of(timed: Sequence[Timed]) -> Literal["compute", "memory"]:
+    floors = [each.floor.times(each.row.calls) for each in timed if each.floor]
+    return "compute" if sum(each.compute_s for each in floors) >= sum(each.memory_s for each in floors) else "memory"
+
+
+def _flops(model: Decoder, how: Deployment, batch: int, queries: int, context: int) -> int:
+    return sum(
+        row.matmul_flops or 0 for row in decoder.kernels(model, how._replace(devices=1), batch, queries, context)
+    )
+
+
+def serve(model: Decoder, how: Deployment, hardware: Hardware, batch: int, context: int) -> Serving:
+    """The prompt has `context` tokens, and a decode step sees as many."""
+    engine = Engine(model, how, hardware)
+    prefill, decode = engine.timed(batch, context, context), engine.timed(batch, 1, context)
+    _, low_s, first_token_s, high_s = predicting.interval(prefill)
+    point, notes = engine.point(batch, context), [UNVALIDATED, *predicting.doubts(decode)]
+    if how.devices > 1 and not hardware.link_bandwidth:
+        notes.append(f"{hardware.name} has no link between GPUs in its description, so all-reduces go over PCIe.")
+    if point.fits is False:
+        least = math.ceil(point.memory_bytes * how.devices / (USABLE_MEMORY * (hardware.memory_bytes or 1)))
+        way_out = f"Try --tp {2 ** math.ceil(math.log2(least))}, or " if hardware.kind == "gpu" else "Try "
+        notes.insert(
+            0,
+            f"Serving it doesn't fit: each device needs {units.size(point.memory_bytes)}, so these times are as if it "
+            f"did. {way_out}smaller --weights or --kv.",
+        )
+    return Serving(
+        engine=ENGINES[hardware.kind],
+        batch=batch,
+        context=context,
+        tensor_parallel=how.devices,
+        weights=how.weights or how.dtype,
+        kv=how.kv or how.dtype,
+        parameters=model.parameters,
+        active_parameters=model.active_parameters,
+        weight_bytes=decoder.weight_bytes(model, how),
+        kv_bytes_per_token=decoder.kv_bytes(model._replace(state=0), how, 1),
+        kv_bytes=batch * decoder.kv_bytes(model, how, context),
+        prefill_flops=_flops(model, how, batch, context, context),
+        decode_flops=_flops(model, how, batch, 1, context),
+        first_token_s=first_token_s,
+        first_token_low_s=low_s,
+        first_token_high_s=high_s,
+        decode=point,
+        all_reduce_s=sum(each.time_s for each in decode if each.row.family == COLLECTIVE),
+        largest_batch=engine.largest_batch(context),
+        compute_bound_batch=engine.compute_bound_batch(),
+        points=list(engine.sweep(context)),
+        notes=notes,
+    )

@@ -1,0 +1,54 @@
+"""A step's work, whatever hardware runs it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from ridgeline import units
+from ridgeline.errors import InputError
+from ridgeline.records import BETWEEN_OPS, Hardware, Profile, Row, Samples
+from ridgeline.roofline.rows import Scored, build_rows, layer_key
+from ridgeline.trace.calls import Call
+
+
+@dataclass
+class Step:
+    name: str
+    rows: list[Row]  # a row's time is the one that was measured, or 0
+    peak_memory_bytes: int | None = None
+    settings: dict[str, str | int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    measured_on: Hardware | None = None
+
+    @staticmethod
+    def of_calls(name: str, calls: Sequence[Call]) -> "Step":
+        scored = [Scored(call, layer_key(call), None) for call in calls if call.name != BETWEEN_OPS]
+        return Step(name, list(build_rows(scored, defaultdict(lambda: Samples([]))).values()))
+
+    @staticmethod
+    def of_profile(profile: Profile) -> "Step":
+        """A trace's rows are totals over all its steps and devices. The forecast is for one device's."""
+        rows = [row for row in profile.rows if row.op != BETWEEN_OPS and row.calls > 0]
+        if not any(row.flops and row.shapes for row in rows):
+            raise InputError(
+                f"{profile.name} has no op with shapes and a cost rule, so its work is unknown. "
+                "Record the trace with record_shapes=True, and outside CUDA graphs."
+            )
+        step = Step(profile.name, rows, profile.peak_memory_bytes, dict(profile.settings), [], profile.hardware)
+        if (devices := len(profile.timelines)) > 1:
+            step.rows = [_share(row, devices) for row in rows]
+            step.notes.append(f"The forecast is for the mean of the trace's {devices} devices.")
+        if profile.timelines and (profile.steps or 1) > 1:
+            step.notes.append(f"The forecast is for the whole trace: {units.plural(profile.steps or 1, 'step')}.")
+        return step
+
+
+def _share(row: Row, devices: int) -> Row:
+    calls = max(1, round(row.calls / devices))
+    work = {
+        name: (total := getattr(row, name)) and total * calls // row.calls
+        for name in ("flops", "matmul_flops", "bytes")
+    }
+    return msgspec.structs.replace(row, calls=calls, time_s=row.time_s * calls / row.calls, **work)

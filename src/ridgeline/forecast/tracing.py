@@ -1,0 +1,50 @@
+"""`ridgeline.predict`: calls a function once to learn its ops, and forecasts them."""
+
+from dataclasses import replace
+
+import torch
+
+from ridgeline import timing
+from ridgeline.errors import warn
+from ridgeline.forecast import predicting
+from ridgeline.forecast.footprint import Footprint
+from ridgeline.forecast.step import Step
+from ridgeline.hardware import choice
+from ridgeline.records.prediction import Prediction
+from ridgeline.roofline.counting import calls_in
+from ridgeline.roofline.runner import check_callable
+from ridgeline.workloads import weightless
+
+
+def trace(fn: timing.Step, name: str, *, model: torch.nn.Module | None = None) -> Step:
+    """The weights of `model` take memory whether or not the step touches them."""
+    footprint = Footprint()
+    footprint.include(list(model.parameters()) if model else [])
+
+    def watched() -> None:
+        with footprint:
+            fn()
+
+    with weightless.explaining(name):
+        calls = calls_in(watched, [model] if model else [])
+    if torch.backends.cuda.matmul.fp32_precision == "tf32":
+        wide = (call for call in calls if call.family == "matmul" and call.cost and call.cost.dtype == "fp32")
+        for call in wide:
+            call.cost = call.cost and replace(call.cost, dtype="tf32")
+    step = Step.of_calls(name, calls)
+    step.peak_memory_bytes = footprint.peak_bytes
+    return step
+
+
+def predict(fn: timing.Step, *, hardware: choice.Choice, launch: str = "eager") -> Prediction:
+    """Calls `fn` once, and forecasts its time on `hardware`. Its tensors may be real, fake or meta.
+
+    `hardware` is a name from the catalogue, a file, or "local" for this machine's CPU. `launch` is "eager", or
+    "graph" for a replayed CUDA graph.
+    """
+    check_callable(fn)
+    device, how = choice.resolve(hardware), predicting.parse_launch(launch)
+    result = predicting.forecast(trace(fn, getattr(fn, "__name__", type(fn).__name__).strip("<>")), device, how)
+    if unknown := [row.label for row in result.rows if row.basis == predicting.UNKNOWN]:
+        warn(f"The forecast leaves out {', '.join(dict.fromkeys(unknown))}: no cost rule applies. See ridgeline.rule.")
+    return result

@@ -1,0 +1,64 @@
+"""A twin of a model whose linear layers hold 8-bit weights, and what that does to its perplexity."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ridgeline import kernels
+from ridgeline.acceleration.model import twins_of
+from ridgeline.acceleration.recognition import recognise
+
+WINDOW = 512  # tokens that are scored together
+
+
+class Int8Linear(nn.Module):
+    """Each output has a scale. In float32 on a CPU our kernel reads the bytes; elsewhere torch widens them first."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self.bias, self._packed = bias, None
+        if weight.is_cpu and weight.dtype == torch.float32:
+            self._packed = kernels.pack(weight, torch.int8)
+        else:
+            scales = (weight.float().abs().amax(1) / 127).clamp(min=1e-12)
+            self.scales = nn.Buffer(scales.to(weight.dtype))
+            self.values = nn.Buffer((weight / scales[:, None]).round().to(torch.int8))
+
+    @property
+    def packed_bytes(self) -> int:
+        return self._packed.nbytes if self._packed else 0
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self._packed:
+            return kernels.linear(x, self._packed, self.bias)
+        y = nn.functional.linear(x, self.values.to(x.dtype)) * self.scales
+        return y if self.bias is None else y + self.bias
+
+
+@torch.no_grad()
+def quantised(model: Any) -> Any:
+    """The embeddings and the head stay as they are."""
+    twin = twins_of(model)[id(model)]
+    head = twin.get_output_embeddings()  # type: ignore[operator]
+    for parent in list(twin.modules()):
+        for name, layer in list(parent.named_children()):
+            if layer is not head and (kind := recognise(layer)) and kind.op == "linear":
+                setattr(parent, name, Int8Linear(layer.weight.T if kind.transposed else layer.weight, layer.bias))  # type: ignore[arg-type]
+    return twin
+
+
+def weight_bytes(model: nn.Module) -> int:
+    packed = sum(layer.packed_bytes for layer in model.modules() if isinstance(layer, Int8Linear))
+    return packed + sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
+
+
+@torch.no_grad()
+def perplexity(model: Any, tokens: Tensor, window: int) -> float:
+    total = 0.0
+    for first in range(0, len(tokens) - 1, window):
+        piece = tokens[first : first + window + 1]
+        logits = model(input_ids=piece[None, :-1], use_cache=False).logits[0]
+        total += nn.functional.cross_entropy(logits.float(), piece[1:], reduction="sum").item()
+    return math.exp(min(700, total / (len(tokens) - 1)))

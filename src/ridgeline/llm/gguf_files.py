@@ -1,0 +1,81 @@
+"""The GGUF files that a name stands for: a file, a folder or a Hugging Face repository."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ridgeline import units
+from ridgeline.errors import InputError, first_line
+from ridgeline.llm import gguf
+from ridgeline.progress import stage
+
+USUAL = ("Q4_K_M", "Q4_0", "Q8_0")
+
+
+def _models(names: Sequence[str]) -> list[str]:
+    """Without vision projectors, and with only the first file of a split model."""
+    found = [name for name in names if name.lower().endswith(".gguf") and "mmproj" not in name.lower()]
+    return sorted({gguf.shards(name)[0] for name in found})
+
+
+def _in_folder(folder: Path) -> list[str]:
+    try:
+        return _models([path.name for path in folder.iterdir() if not path.name.startswith(".")])
+    except OSError as error:
+        raise InputError(f"Can't read {folder}: {error.strerror}.") from None
+
+
+def is_gguf(model: str) -> bool:
+    path = Path(model).expanduser()
+    if os.path.isdir(path):  # noqa: PTH112  # never raises
+        return bool(_in_folder(path)) and not any(path.glob("*.safetensors"))
+    return (os.path.isfile(path) and path.suffix.lower() != ".json") or "gguf" in model.lower() or ":" in model  # noqa: PTH113
+
+
+def _named(names: Sequence[str], quant: str) -> str | None:
+    pattern = re.compile(rf"(?i)(?<![a-z0-9]){re.escape(quant)}(?![a-z0-9]|_[a-z](?![a-z]))")
+    return min(filter(pattern.search, names), key=len, default=None)
+
+
+def _download(repository: str, quants: Sequence[str]) -> list[Path]:
+    import huggingface_hub
+
+    try:
+        names = _models(huggingface_hub.list_repo_files(repository))
+    except Exception as error:  # the hub client raises many kinds, and they vary between its versions
+        raise InputError(
+            f"Can't list {repository!r:.200} on Hugging Face, and there is no such file or folder: {first_line(error)}"
+        ) from None
+    if not names:
+        raise InputError(f"{repository} has no GGUF file. For its own weights, use --engine transformers.")
+    if absent := [quant for quant in quants if not _named(names, quant)]:
+        raise InputError(f"{repository} has no {absent[0]} file. It has {units.listing(names, most=12)}.")
+    chosen = [_named(names, quant) for quant in quants or USUAL]
+    paths = []
+    for name in [each for each in chosen if each][: len(quants) or 1] or names[:1]:
+        stage(f"Downloading {name}")
+        try:
+            paths.append([Path(huggingface_hub.hf_hub_download(repository, part)) for part in gguf.shards(name)][0])  # noqa: RUF015
+        except Exception as error:
+            raise InputError(f"Can't download {name} from {repository}: {first_line(error)}") from None
+    return paths
+
+
+def find(model: str, quants: Sequence[str]) -> tuple[list[gguf.Gguf], list[str]]:
+    """The files, and those of `quants` that must still be made from the first."""
+    path = Path(model).expanduser()
+    if os.path.isdir(path):  # noqa: PTH112
+        paths = [path / name for name in _in_folder(path)]
+        if not paths:
+            raise InputError(f"{model} has no GGUF file.")
+    elif os.path.exists(path) or model.startswith((".", "/", "~")) or model.lower().endswith(".gguf"):  # noqa: PTH110
+        paths = [path]
+    else:
+        repository, _, quant = model.partition(":")
+        return [gguf.read(each) for each in _download(repository, [*[quant] * bool(quant), *quants])], []
+    files = sorted(map(gguf.read, paths), key=lambda file: -sum(weight.nbytes for weight in file.weights))
+    missing = [quant for quant in quants if all(file.mix != quant for file in files)]
+    if unknown := [quant for quant in missing if quant not in gguf.MIXES]:
+        raise InputError(f"--quant takes {units.listing(list(gguf.MIXES), 'or', most=30)}, not {unknown[0]!r:.40}.")
+    return files, missing

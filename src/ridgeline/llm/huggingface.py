@@ -1,0 +1,174 @@
+"""transformers across batch sizes: plain, accelerated, and with 8-bit weights."""
+
+import inspect
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+
+from ridgeline import sysinfo, timing
+from ridgeline.acceleration.model import accelerate
+from ridgeline.errors import InputError, first_line
+from ridgeline.forecast import decoder, describing, predicting, tracing
+from ridgeline.forecast.decoder import Decoder, Deployment
+from ridgeline.gpt2 import finding, texts
+from ridgeline.hardware.library import synchronize
+from ridgeline.llm import eight_bit, scoring
+from ridgeline.llm.plan import Plan
+from ridgeline.progress import stage
+from ridgeline.records import Hardware, Samples
+from ridgeline.records.llm import EightBit, LlmReport, Trial
+from ridgeline.workloads import huggingface, memory, steps, targets
+from ridgeline.workloads.options import Options
+
+BATCHES = [1, 2, 4, 8]
+MOST_SCORED_TOKENS = 2048
+PLAIN, ACCELERATED, INT8 = "plain", "accelerated", "int8"
+
+
+class Generation:
+    """Greedy, in a loop of our own, so that the prompt and the tokens are timed apart."""
+
+    def __init__(self, model: Any, prompt: torch.Tensor, device: str) -> None:
+        self._model, self._prompt, self._device = model, prompt, device
+        self._last_only = (
+            {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(type(model).forward).parameters else {}
+        )
+        self._state: dict[str, Any] = {}
+
+    @torch.no_grad()
+    def _advance(self) -> None:
+        output = self._model(**self._state, use_cache=True, **self._last_only)
+        caches = {key: value for key, value in output.items() if isinstance(value, transformers.Cache)}
+        self._state = {"input_ids": output.logits[:, -1:].argmax(-1), **caches}
+
+    def prefill(self) -> None:
+        self._state = {"input_ids": self._prompt}
+        self.decode(1)
+
+    def decode(self, tokens: int) -> None:
+        for _ in range(tokens):
+            self._advance()
+        synchronize(self._device)
+
+
+def _forecast(step: timing.Step, hardware: Hardware) -> scoring.Span:
+    found = predicting.forecast(tracing.trace(step, "the model"), hardware, "eager")
+    return found.low_s, found.time_s, found.high_s
+
+
+def _trials(models: dict[str, Any], shape: Decoder, plan: Plan, batch: int, hardware: Hardware) -> Iterator[Trial]:
+    vocabulary = models[PLAIN].get_input_embeddings().weight.shape[0]
+    prompt = torch.randint(vocabulary, (batch, plan.prompt), generator=torch.Generator().manual_seed(0)).to(plan.device)
+    runs = {name: Generation(model, prompt, plan.device) for name, model in models.items()}
+    prefills: dict[str, list[float]] = {name: [] for name in runs}
+
+    def timed(name: str) -> float:
+        prefills[name].append(timing.once(runs[name].prefill))
+        return timing.once(partial(runs[name].decode, plan.tokens))
+
+    forecasts = {}
+    for name, run in runs.items():
+        run.prefill(), run.decode(1)  # type: ignore[func-returns-value]  # packs the weights
+        forecasts[name] = _forecast(run.prefill, hardware), _forecast(partial(run.decode, 1), hardware)
+    decodes = timing.take_turns({name: partial(timed, name) for name in runs}, rounds=plan.rounds)
+    for name in runs:
+        how = Deployment(plan.dtype or "fp32", weights="int8" if name == INT8 else None)
+        engine = scoring.ideal_engine(shape, how, hardware)
+        whole, step = (
+            engine.timed(batch, plan.prompt, plan.prompt),
+            engine.timed(batch, 1, plan.prompt + (plan.tokens + 1) // 2),
+        )
+        yield Trial(
+            variant=name,
+            threads=hardware.threads,
+            batch=batch,
+            weight_bytes=decoder.weight_bytes(shape, how),
+            bytes_per_token=scoring.bytes_of(step),
+            prefill=scoring.pace(Samples(prefills[name]), 1, batch * plan.prompt, whole, forecasts[name][0]),
+            decode=scoring.pace(decodes[name], plan.tokens, batch, step, forecasts[name][1]),
+        )
+
+
+def _scored_tokens(source: str, plan: Plan, vocabulary: int) -> list[int] | None:
+    """None if the model has no tokenizer."""
+    text = ""
+    for piece in texts.pieces(plan.text or finding.BUILT_IN):
+        if len(text := text + piece) > 16 * MOST_SCORED_TOKENS:
+            break
+    if len(text.split()) < 2:
+        raise InputError(f"{plan.text} is empty, or too short to have a perplexity.")
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=plan.trust_remote_code)
+        tokens: list[int] = tokenizer(text).input_ids[: MOST_SCORED_TOKENS + 1]
+    except Exception:  # it raises many kinds, and they vary between its versions
+        return None
+    return tokens if len(set(tokens)) > 1 and max(tokens) < vocabulary else None
+
+
+def _eight_bit(model: Any, narrow: Any, tokens: list[int], shape: Decoder, device: str) -> EightBit:
+    stage("Measuring perplexity")
+    window, scored = min(eight_bit.WINDOW, shape.positions or eight_bit.WINDOW), torch.tensor(tokens, device=device)
+    return EightBit(
+        bytes_before=eight_bit.weight_bytes(model),
+        bytes_after=eight_bit.weight_bytes(narrow),
+        perplexity_before=eight_bit.perplexity(model, scored, window),
+        perplexity_after=eight_bit.perplexity(narrow, scored, window),
+        tokens=len(tokens) - 1,
+    )
+
+
+def measure(plan: Plan) -> LlmReport:
+    if plan.quants or len(plan.threads) > 1:
+        raise InputError("--quant and a list of --threads are for llama.cpp. transformers takes --batch and --dtype.")
+    if not (source := targets.model_source(plan.model)):
+        raise InputError(
+            f"llm takes a GGUF file or a Hugging Face model. For a script, use ridgeline profile {plan.model}"
+        )
+    options = Options(dtype=plan.dtype, mode="decode", trust_remote_code=plan.trust_remote_code)
+    name, dtype = huggingface.name_of(source), steps.torch_dtype(plan.dtype)
+    stage(f"Reading the config of {name}")
+    skeleton, _ = huggingface.weightless_model(huggingface.read_config(source, options), options)
+    if not describing.is_decoder(skeleton) or not (shape := describing.describe(skeleton, name)).linears:
+        raise InputError(f"{name} is a {type(skeleton).__name__}, and llm takes only decoders. Try ridgeline profile.")
+    if shape.positions and plan.prompt + plan.tokens > shape.positions:
+        raise InputError(f"{name} has {shape.positions:,} positions. Lower --prompt and --tokens to fit.")
+    memory.check_weights_fit(name, shape.parameters, dtype, "decode", plan.device)
+    tokens = _scored_tokens(source, plan, skeleton.get_input_embeddings().weight.shape[0])
+    torch.set_num_threads(threads := plan.threads[0] if plan.threads else sysinfo.usable_cores())
+    hardware = scoring.hardware_here(plan.device, threads)
+    predicting.check_dtype(plan.dtype, hardware)
+
+    with memory.guarded(limit=plan.device == "cpu"):
+        model, notes = huggingface.load(source, skeleton, dtype, plan.device, options)
+        narrow = eight_bit.quantised(model.eval())
+        if plan.device == "cpu" and dtype == torch.float32:
+            models = {PLAIN: model, ACCELERATED: accelerate(model), INT8: accelerate(narrow)}
+        else:
+            models = {PLAIN: model, INT8: narrow}
+            notes.append("Nothing is accelerated, since that needs fp32 on a CPU. int8 saves memory here, and no time.")
+        trials: list[Trial] = []
+        try:
+            for batch in plan.batches or BATCHES:
+                stage(f"Generating at batch {batch}")
+                trials += _trials(models, shape, plan, batch, hardware)
+            compared = _eight_bit(model, narrow, tokens, shape, plan.device) if tokens else None
+        except (RuntimeError, AttributeError, IndexError, TypeError) as error:
+            if memory.is_out_of_memory(error):
+                raise
+            raise InputError(f"{name} failed to generate: {first_line(error)}") from None
+    if not tokens:
+        notes.append("It has no tokenizer that fits, so there is no perplexity.")
+    trials.sort(key=lambda trial: list(models).index(trial.variant))
+    return LlmReport(
+        name=name,
+        engine=f"transformers {transformers.__version__}, {plan.dtype or 'fp32'}",
+        prompt=plan.prompt,
+        tokens=plan.tokens,
+        trials=trials,
+        eight_bit=compared,
+        notes=notes,
+        hardware=hardware,
+    )

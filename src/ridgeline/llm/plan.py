@@ -1,0 +1,18 @@
+"""What to measure."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Plan(NamedTuple):
+    model: str
+    prompt: int
+    tokens: int
+    rounds: int
+    device: str
+    threads: list[int]  # empty where not given, as are the next two
+    batches: list[int]
+    quants: list[str]
+    dtype: str | None = None
+    text: Path | None = None
+    trust_remote_code: bool = False

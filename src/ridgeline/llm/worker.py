@@ -1,0 +1,58 @@
+"""Calls llama.cpp's library, in a process of its own: it aborts on a bad file, and brings its own OpenMP.
+
+python worker.py features [LIBRARY] | quantise FROM TO MIX | time FILE PROMPT TOKENS ROUNDS THREADS LAYERS
+"""
+
+import ctypes
+import importlib
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from ridgeline import timing
+
+
+def _package() -> Any:
+    return importlib.import_module("llama_cpp")
+
+
+def features(library: str = "", *backend_folders: str) -> str:
+    if not library:
+        return str(_package().llama_print_system_info().decode())
+    llama = ctypes.CDLL(library)
+    for folder in backend_folders:  # a build that has a library for each kind of CPU picks one here
+        llama.ggml_backend_load_all_from_path(folder.encode())
+    llama.llama_print_system_info.restype = ctypes.c_char_p
+    return str(llama.llama_print_system_info().decode())
+
+
+def quantise(source: str, target: str, mix: str) -> None:
+    llama = _package()
+    settings = llama.llama_model_quantize_default_params()
+    settings.ftype, settings.allow_requantize = int(mix), True
+    if llama.llama_model_quantize(bytes(Path(source)), bytes(Path(target)), ctypes.byref(settings)):
+        sys.exit(1)
+
+
+def time(path: str, *numbers: str) -> list[list[float]]:
+    """As llama-bench does: arbitrary tokens, an empty cache, no sampling, and one untimed round."""
+    prompt, tokens, rounds, threads, layers = map(int, numbers)
+    sizes = {"n_ctx": max(prompt, tokens), "n_batch": 2048, "n_threads": threads, "n_threads_batch": threads}
+    llama = _package()
+    model = llama.Llama(path, n_gpu_layers=layers, verbose=False, **sizes)
+
+    def run(count: int, at_once: int) -> None:
+        model.reset()
+        for first in range(0, count, at_once):
+            model.eval([(7 * at + 1) % model.n_vocab() for at in range(first, first + at_once)])
+            llama.llama_synchronize(model.ctx)
+
+    run(prompt, prompt), run(1, 1)  # type: ignore[func-returns-value]
+    found = timing.interleave({"pp": lambda: run(prompt, prompt), "tg": lambda: run(tokens, 1)}, rounds=rounds)
+    return [each.times_s for each in found.values()]
+
+
+if __name__ == "__main__":
+    jobs: dict[str, Any] = {"features": features, "quantise": quantise, "time": time}
+    print("\n" + json.dumps(jobs[sys.argv[1]](*sys.argv[2:])))

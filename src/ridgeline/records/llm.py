@@ -1,0 +1,71 @@
+"""Inference engines as measured here, each beside its bound and its forecast."""
+
+from typing import Literal
+
+import msgspec
+
+from ridgeline import store
+from ridgeline.records.hardware import Hardware
+
+Stage = Literal["prefill", "decode"]
+STAGES: tuple[Stage, Stage] = ("prefill", "decode")
+
+
+class Pace(msgspec.Struct, frozen=True, kw_only=True):
+    """Rates are of the whole batch. Times are for the whole prompt in prefill, and for one token in decode."""
+
+    tokens_per_s: float
+    time_s: float
+    spread: float | None
+    bound_tokens_per_s: float
+    bound_by: Literal["compute", "memory"]
+    forecast_tokens_per_s: float
+    forecast_low: float
+    forecast_high: float
+
+    @property
+    def bound_share(self) -> float:
+        return self.tokens_per_s / self.bound_tokens_per_s
+
+
+class Trial(msgspec.Struct, frozen=True, kw_only=True):
+    variant: str  # a quantisation for llama.cpp; plain, accelerated or int8 for transformers
+    threads: int | None  # None on a GPU
+    batch: int
+    weight_bytes: int
+    bytes_per_token: int  # what one decode step must read
+    prefill: Pace
+    decode: Pace
+
+    def pace(self, stage: Stage) -> Pace:
+        return self.prefill if stage == "prefill" else self.decode
+
+
+class Knee(msgspec.Struct, frozen=True):
+    """The fewest threads that come close to the best rate. `reached` is False if that is the most that was tried."""
+
+    variant: str
+    stage: Stage
+    threads: int
+    reached: bool
+
+
+class EightBit(msgspec.Struct, frozen=True, kw_only=True):
+    bytes_before: int
+    bytes_after: int
+    perplexity_before: float
+    perplexity_after: float
+    tokens: int  # that the perplexities are over
+
+
+class LlmReport(msgspec.Struct, kw_only=True):
+    format: int = store.FORMAT
+    name: str
+    engine: str
+    prompt: int
+    tokens: int
+    trials: list[Trial]
+    knees: list[Knee] = []
+    eight_bit: EightBit | None = None
+    notes: list[str] = []
+    hardware: Hardware  # at the most threads

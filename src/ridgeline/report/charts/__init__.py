@@ -1,0 +1,23 @@
+"""Every chart. Each function returns a Vega-Lite specification."""
+
+from ridgeline.report.charts.common import Spec, image
+from ridgeline.report.charts.policies import policy_map, policy_maps
+from ridgeline.report.charts.predictions import engine_rates, forecasts, throughput
+from ridgeline.report.charts.profiles import changes, roofline, time_by_module, time_by_step
+from ridgeline.report.charts.runs import losses, rungs
+
+__all__ = [
+    "Spec",
+    "changes",
+    "engine_rates",
+    "forecasts",
+    "image",
+    "losses",
+    "policy_map",
+    "policy_maps",
+    "roofline",
+    "rungs",
+    "throughput",
+    "time_by_module",
+    "time_by_step",
+]

@@ -1,0 +1,115 @@
+"""Running a model on fake tensors, which have shapes and no data."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._subclasses import fake_tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from ridgeline.errors import InputError, UserCodeError, first_line
+from ridgeline.timing import Step
+
+MOST_REAL_ELEMENTS = 2**22
+READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+NEEDS_VALUES = (
+    fake_tensor.DataDependentOutputException,
+    fake_tensor.DynamicOutputShapeException,
+    fake_tensor.UnsupportedOperatorException,
+    fake_tensor.UnsupportedFakeTensorException,
+)
+SIGNS = re.compile(
+    r"(?i)fake ?tensor|meta tensor|meta device|'Meta' backend|tensor subclass|data.dependent|Couldn't swap"
+)
+
+
+@contextmanager
+def building() -> Iterator[fake_tensor.FakeTensorMode]:
+    """Every tensor made within is a fake one on the CPU. A meta one would ignore autocast and run unfused attention."""
+    logging.getLogger(fake_tensor.__name__).setLevel(logging.CRITICAL)  # it logs a traceback for whatever it raises
+    overwrites = torch.__future__.get_overwrite_module_params_on_conversion()
+    torch.__future__.set_overwrite_module_params_on_conversion(True)  # or Module.to fails on a fake parameter
+    try:
+        with fake_tensor.FakeTensorMode(allow_non_fake_inputs=True) as fake:
+            yield fake
+    finally:
+        torch.__future__.set_overwrite_module_params_on_conversion(overwrites)
+
+
+def replace_meta(model: torch.nn.Module) -> None:
+    """Swaps its meta tensors for those of the current mode. Tied weights stay tied."""
+    made: dict[torch.Tensor, Any] = {}
+    for module in model.modules():
+        plain = {name: value for name, value in vars(module).items() if isinstance(value, torch.Tensor)}
+        for name, old in (module._parameters | module._buffers | plain).items():
+            if old is not None and old.is_meta:
+                if old not in made:
+                    new = torch.empty_strided(old.shape, old.stride(), dtype=old.dtype)
+                    made[old] = torch.nn.Parameter(new, old.requires_grad) if name in module._parameters else new
+                setattr(module, name, made[old])
+
+
+class SmallTensorsReal(TorchDispatchMode):
+    """Positions and masks keep their values, by which a model picks its attention kernel. Large results are fake."""
+
+    def __init__(self, fake: fake_tensor.FakeTensorMode) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._fake = fake
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # The profiler has the op by now. How it is faked would be most of the trace, and few cost rules look there.
+        torch.autograd._enable_record_function(func.namespace != "aten" or "index" in func.__name__)
+        try:
+            return self._run(func, fake_tensor.FakeTensor in types, args, kwargs or {})
+        finally:
+            torch.autograd._enable_record_function(True)
+
+    def _run(self, func: Any, is_fake: bool, args: Any, kwargs: dict[str, Any]) -> Any:
+        if is_fake or func._schema.is_mutable or func.is_view or READS_VALUES & set(func.tags):
+            return func(*args, **kwargs)
+        with self._fake:
+            shaped = func(*args, **kwargs)
+        large = any(isinstance(t, torch.Tensor) and t.numel() > MOST_REAL_ELEMENTS for t in tree_leaves(shaped))
+        return shaped if large or torch.device(kwargs.get("device") or "cpu").type != "cpu" else func(*args, **kwargs)
+
+
+class FusedAttention(TorchFunctionMode):
+    """With dropout, a CPU's attention stores its scores. A GPU's doesn't, and its memory should be counted so."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.nn.functional.scaled_dot_product_attention:
+            args, kwargs = (*args[:4], *[0.0][: len(args) > 4], *args[5:]), dict(kwargs or {})
+            kwargs.pop("dropout_p", None)
+        return func(*args, **(kwargs or {}))
+
+
+def running(step: Step, fake: fake_tensor.FakeTensorMode) -> Step:
+    def run() -> object:
+        with SmallTensorsReal(fake):
+            return step()
+
+    return run
+
+
+def needs_data(error: BaseException | None) -> bool:
+    return isinstance(error, NEEDS_VALUES) or (isinstance(error, Exception) and bool(SIGNS.search(str(error))))
+
+
+@contextmanager
+def explaining(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = error.__cause__ if isinstance(error, UserCodeError) else error
+        if isinstance(error, InputError) or cause is None or not needs_data(cause):
+            raise
+        raise InputError(
+            f"{name} can't be traced without data: what it does depends on its tensors' values "
+            f"({first_line(cause)}). Give it real tensors: save a profile with `ridgeline profile -o FILE.json`, and "
+            "predict from that file."
+        ) from None
