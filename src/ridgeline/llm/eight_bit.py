@@ -11,6 +11,7 @@ from ridgeline.acceleration.model import twins_of
 from ridgeline.acceleration.recognition import recognise
 
 WINDOW = 512  # tokens that are scored together
+LEAST_SCALE = 1e-7  # which fp16 can hold
 
 
 class Int8Linear(nn.Module):
@@ -22,9 +23,8 @@ class Int8Linear(nn.Module):
         if weight.is_cpu and weight.dtype == torch.float32:
             self._packed = kernels.pack(weight, torch.int8)
         else:
-            scales = (weight.float().abs().amax(1) / 127).clamp(min=1e-12)
-            self.scales = nn.Buffer(scales.to(weight.dtype))
-            self.values = nn.Buffer((weight / scales[:, None]).round().to(torch.int8))
+            self.scales = nn.Buffer((weight.abs().amax(1, keepdim=True) / 127).clamp(min=LEAST_SCALE))
+            self.values = nn.Buffer((weight.float() / self.scales).round().clamp(-127, 127).to(torch.int8))
 
     @property
     def packed_bytes(self) -> int:
@@ -33,13 +33,13 @@ class Int8Linear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self._packed:
             return kernels.linear(x, self._packed, self.bias)
-        y = nn.functional.linear(x, self.values.to(x.dtype)) * self.scales
-        return y if self.bias is None else y + self.bias
+        # The weight is scaled and not the output, whose sums of values up to 127 would overflow fp16.
+        return nn.functional.linear(x, self.values * self.scales, self.bias)
 
 
 @torch.no_grad()
 def quantised(model: Any) -> Any:
-    """The embeddings and the head stay as they are."""
+    """The embeddings, the head and stacked experts stay as they are."""
     twin = twins_of(model)[id(model)]
     head = twin.get_output_embeddings()  # type: ignore[operator]
     for parent in list(twin.modules()):
@@ -55,10 +55,11 @@ def weight_bytes(model: nn.Module) -> int:
 
 
 @torch.no_grad()
-def perplexity(model: Any, tokens: Tensor, window: int) -> float:
+def perplexity(model: Any, tokens: Tensor, window: int) -> float | None:
+    """Each window starts with no context. None without tokens, or if the logits overflow."""
     total = 0.0
     for first in range(0, len(tokens) - 1, window):
         piece = tokens[first : first + window + 1]
         logits = model(input_ids=piece[None, :-1], use_cache=False).logits[0]
         total += nn.functional.cross_entropy(logits.float(), piece[1:], reduction="sum").item()
-    return math.exp(min(700, total / (len(tokens) - 1)))
+    return math.exp(total / scored) if (scored := len(tokens) - 1) > 0 and total / scored < 700 else None

@@ -6,6 +6,7 @@ The `gguf` package would do, but it takes seconds over a vocabulary, trusts a da
 import math
 import os
 import re
+import stat
 import struct
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -13,11 +14,14 @@ from typing import Any, BinaryIO, NamedTuple
 from ridgeline import units
 from ridgeline.errors import InputError
 
-MOST_ENTRIES, MOST_ITEMS, MOST_NESTING = 2**20, 2**24, 4
+# The largest real headers have a few thousand tensors, and under a million values.
+MOST_ENTRIES, MOST_VALUES, MOST_TEXT_BYTES, MOST_NESTING, MOST_ELEMENTS = 2**16, 2**22, 2**26, 4, 2**48
 SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 STRING, ARRAY = 8, 9
 KEPT_ITEMS = 1024  # a longer array is a vocabulary, and is skipped
 SHARD = re.compile(r"(.+)-(\d{5})-of-(\d{5})\.gguf", re.IGNORECASE)
+NO_MAGIC = "it doesn't start with GGUF. Give a .gguf file, or a Hugging Face name or folder"
+OTHER_STARTS = {b"": "it is empty. Download it again", b"vers": "it is a Git LFS pointer. Run `git lfs pull`"}
 # ggml's tensor types: the number, the name, and the weights and bytes in a block.
 TYPES = {
     0: ("F32", 1, 4), 1: ("F16", 1, 2), 2: ("Q4_0", 32, 18), 3: ("Q4_1", 32, 20),
@@ -56,6 +60,10 @@ class Gguf(NamedTuple):
     weights: list[Weight]
 
     @property
+    def nbytes(self) -> int:
+        return sum(weight.nbytes for weight in self.weights)
+
+    @property
     def mix(self) -> str:
         named = next((name for name, number in MIXES.items() if number == self.facts.get("general.file_type")), None)
         kinds = {weight.kind for weight in self.weights}
@@ -69,6 +77,7 @@ class _Damaged(Exception):
 class _Header:
     def __init__(self, file: BinaryIO) -> None:
         self.file, self.size = file, os.fstat(file.fileno()).st_size
+        self._values_left = MOST_VALUES
 
     def number(self, code: str) -> Any:
         data = self.file.read(nbytes := struct.calcsize(code))
@@ -82,29 +91,33 @@ class _Header:
         return found
 
     def text(self) -> str:
-        return self.file.read(self.count(MOST_ITEMS)).decode(errors="replace")
+        return self.file.read(self.count(MOST_TEXT_BYTES)).decode(errors="replace")
 
     def value(self, kind: int, depth: int = 0) -> Any:
         if kind in SCALARS:
             return self.number(SCALARS[kind])
         if kind == STRING:
             return self.text()
-        if kind != ARRAY or depth >= MOST_NESTING:
+        if kind != ARRAY:
             raise _Damaged(f"its header has a value of the unknown type {kind}")
-        kind, count = self.number("I"), self.count(MOST_ITEMS)
+        if depth >= MOST_NESTING:
+            raise _Damaged(f"its header nests arrays more than {MOST_NESTING} deep")
+        kind, count = self.number("I"), self.count(self._values_left)
+        self._values_left -= count
         if count <= KEPT_ITEMS:
             return [self.value(kind, depth + 1) for _ in range(count)]
         if kind in SCALARS:
-            return self.file.seek(count * struct.calcsize(SCALARS[kind]), os.SEEK_CUR) and None
-        for _ in range(count):
-            self.value(kind, depth + 1)
+            self.file.seek(count * struct.calcsize(SCALARS[kind]), os.SEEK_CUR)
+        else:
+            for _ in range(count):
+                self.value(kind, depth + 1)
         return None
 
     def weight(self) -> tuple[Weight, int]:
         name, axes = self.text(), self.number("I")
         shape = tuple(self.number("Q") for _ in range(min(axes, 4)))
         kind, offset = self.number("I"), self.number("Q")
-        if not 0 < axes <= 4 or not all(shape):
+        if not 0 < axes <= 4 or not 0 < math.prod(shape) <= MOST_ELEMENTS:
             raise _Damaged(f"the tensor {name!r:.60} has an impossible shape")
         if kind not in TYPES:
             raise _Damaged(f"the tensor {name!r:.60} has the type {kind}, which Ridgeline doesn't know")
@@ -114,11 +127,12 @@ class _Header:
 
 def _read_one(path: Path) -> Gguf:
     try:
+        if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
+            raise InputError(f"{path} isn't a regular file. Give a GGUF file.")
         with path.open("rb") as file:
             header = _Header(file)
             if (magic := file.read(4)) != b"GGUF":
-                pointer = " It is a Git LFS pointer: run `git lfs pull`." * (magic == b"vers")
-                raise InputError(f"{path} isn't a GGUF file: it doesn't start with GGUF.{pointer}")
+                raise InputError(f"{path} isn't a GGUF file: {OTHER_STARTS.get(magic, NO_MAGIC)}.")
             if (version := header.number("I")) not in (2, 3):
                 raise _Damaged(f"it claims version {version}, and Ridgeline reads little-endian 2 and 3")
             tensors, entries = header.count(MOST_ENTRIES), header.count(MOST_ENTRIES)

@@ -1,5 +1,6 @@
 """The decoder that a GGUF file holds."""
 
+import re
 from collections import Counter
 
 from ridgeline.errors import InputError
@@ -7,10 +8,13 @@ from ridgeline.forecast.decoder import Cache, Decoder, Linear
 from ridgeline.llm.gguf import Gguf, Weight
 
 FLOATS = {"F32": "fp32", "F16": "fp16", "BF16": "bf16"}  # every other type is multiplied as 8-bit integers
+LAYER = re.compile(r"blk\.(?!.*(conv1d|conv\.conv|norm)).*\.weight")
 
 
 def _linear(weight: Weight, chosen: int, *, head: bool = False) -> Linear:
-    k, n, experts = (*weight.shape, 1)[:3]
+    k, n, stacked = (*weight.shape, 1)[:3]
+    # Latent attention stacks a matrix for each head, and a token goes through all of those.
+    n, experts = (n, stacked) if "exps" in weight.name else (n * stacked, 1)
     dtype = FLOATS.get(weight.kind, "int8")
     return Linear(n, k, 1, experts, min(chosen, experts), head, weight.item_bytes, dtype)
 
@@ -24,9 +28,7 @@ def describe(file: Gguf) -> Decoder:
         return value if isinstance(value, int) and 0 <= value < 2**31 else default
 
     named = {weight.name: weight for weight in file.weights}
-    matrices = [
-        w for w in file.weights if w.name.startswith("blk.") and len(w.shape) in (2, 3) and "conv" not in w.name
-    ]
+    matrices = [weight for weight in file.weights if LAYER.fullmatch(weight.name) and len(weight.shape) in (2, 3)]
     head = named.get("output.weight") or named.get("token_embd.weight")
     layers, hidden = min(fact("block_count"), len(matrices)), fact("embedding_length")
     if (

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ridgeline import units
 from ridgeline.errors import InputError, first_line
@@ -11,11 +12,20 @@ from ridgeline.llm import gguf
 from ridgeline.progress import stage
 
 USUAL = ("Q4_K_M", "Q4_0", "Q8_0")
+NOT_MODELS = re.compile(r"(?i)mmproj|(^|[./])imatrix[^/]*$")
+WITH_QUANT = re.compile(r"[\w.-]+/[\w.-]+(?<!\.py):[\w-]+")
+
+
+class Found(NamedTuple):
+    name: str
+    files: list[gguf.Gguf]
+    to_make: list[str]
+    source: gguf.Gguf  # the largest file, which they are made from
 
 
 def _models(names: Sequence[str]) -> list[str]:
-    """Without vision projectors, and with only the first file of a split model."""
-    found = [name for name in names if name.lower().endswith(".gguf") and "mmproj" not in name.lower()]
+    """Without vision projectors and importance matrices, and with only the first file of a split model."""
+    found = [name for name in names if name.lower().endswith(".gguf") and not NOT_MODELS.search(name)]
     return sorted({gguf.shards(name)[0] for name in found})
 
 
@@ -30,11 +40,18 @@ def is_gguf(model: str) -> bool:
     path = Path(model).expanduser()
     if os.path.isdir(path):  # noqa: PTH112  # never raises
         return bool(_in_folder(path)) and not any(path.glob("*.safetensors"))
-    return (os.path.isfile(path) and path.suffix.lower() != ".json") or "gguf" in model.lower() or ":" in model  # noqa: PTH113
+    if os.path.isfile(path):  # noqa: PTH113
+        return path.suffix.lower() not in (".json", ".py")
+    return "gguf" in path.name.lower() or bool(WITH_QUANT.fullmatch(model))
+
+
+def is_repository(model: str) -> bool:
+    looks_local = model.startswith((".", "/", "~")) or model.lower().endswith(".gguf")
+    return not looks_local and not os.path.exists(model)  # noqa: PTH110
 
 
 def _named(names: Sequence[str], quant: str) -> str | None:
-    pattern = re.compile(rf"(?i)(?<![a-z0-9]){re.escape(quant)}(?![a-z0-9]|_[a-z](?![a-z]))")
+    pattern = re.compile(rf"(?i)(?<![a-z0-9]){re.escape(quant)}(?![a-z0-9]|_(x*[sml]|nl)(?![a-z]))")
     return min(filter(pattern.search, names), key=len, default=None)
 
 
@@ -56,26 +73,25 @@ def _download(repository: str, quants: Sequence[str]) -> list[Path]:
     for name in [each for each in chosen if each][: len(quants) or 1] or names[:1]:
         stage(f"Downloading {name}")
         try:
-            paths.append([Path(huggingface_hub.hf_hub_download(repository, part)) for part in gguf.shards(name)][0])  # noqa: RUF015
+            parts = [huggingface_hub.hf_hub_download(repository, part) for part in gguf.shards(name)]
         except Exception as error:
             raise InputError(f"Can't download {name} from {repository}: {first_line(error)}") from None
+        paths.append(Path(parts[0]))
     return paths
 
 
-def find(model: str, quants: Sequence[str]) -> tuple[list[gguf.Gguf], list[str]]:
-    """The files, and those of `quants` that must still be made from the first."""
-    path = Path(model).expanduser()
-    if os.path.isdir(path):  # noqa: PTH112
-        paths = [path / name for name in _in_folder(path)]
-        if not paths:
-            raise InputError(f"{model} has no GGUF file.")
-    elif os.path.exists(path) or model.startswith((".", "/", "~")) or model.lower().endswith(".gguf"):  # noqa: PTH110
-        paths = [path]
-    else:
+def find(model: str, quants: Sequence[str]) -> Found:
+    if is_repository(model):
         repository, _, quant = model.partition(":")
-        return [gguf.read(each) for each in _download(repository, [*[quant] * bool(quant), *quants])], []
-    files = sorted(map(gguf.read, paths), key=lambda file: -sum(weight.nbytes for weight in file.weights))
+        wanted = list(dict.fromkeys(filter(None, (quant.upper(), *quants))))
+        files = [gguf.read(each) for each in _download(repository, wanted)]
+        return Found(repository, files, [], files[0])
+    path = Path(os.path.abspath(Path(model).expanduser()))  # noqa: PTH100  # a link keeps its own name
+    paths = [path / name for name in _in_folder(path)] if os.path.isdir(path) else [path]  # noqa: PTH112
+    if not paths:
+        raise InputError(f"{model} has no GGUF file.")
+    files = sorted(map(gguf.read, paths), key=lambda file: -file.nbytes)
     missing = [quant for quant in quants if all(file.mix != quant for file in files)]
     if unknown := [quant for quant in missing if quant not in gguf.MIXES]:
         raise InputError(f"--quant takes {units.listing(list(gguf.MIXES), 'or', most=30)}, not {unknown[0]!r:.40}.")
-    return files, missing
+    return Found(path.name, [file for file in files if not quants or file.mix in quants], missing, files[0])

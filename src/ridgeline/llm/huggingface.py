@@ -10,22 +10,25 @@ import transformers
 
 from ridgeline import sysinfo, timing
 from ridgeline.acceleration.model import accelerate
-from ridgeline.errors import InputError, first_line
-from ridgeline.forecast import decoder, describing, predicting, tracing
+from ridgeline.errors import InputError, first_line, warn
+from ridgeline.forecast import describing, predicting
 from ridgeline.forecast.decoder import Decoder, Deployment
+from ridgeline.forecast.step import Step
 from ridgeline.gpt2 import finding, texts
-from ridgeline.hardware.library import synchronize
+from ridgeline.hardware.library import synchronize, using_threads
 from ridgeline.llm import eight_bit, scoring
 from ridgeline.llm.plan import Plan
 from ridgeline.progress import stage
 from ridgeline.records import Hardware, Samples
 from ridgeline.records.llm import EightBit, LlmReport, Trial
+from ridgeline.roofline.counting import calls_in
 from ridgeline.workloads import huggingface, memory, steps, targets
 from ridgeline.workloads.options import Options
 
 BATCHES = [1, 2, 4, 8]
 MOST_SCORED_TOKENS = 2048
 PLAIN, ACCELERATED, INT8 = "plain", "accelerated", "int8"
+FAILURES = (RuntimeError, AttributeError, IndexError, TypeError, ValueError)
 
 
 class Generation:
@@ -42,6 +45,8 @@ class Generation:
     def _advance(self) -> None:
         output = self._model(**self._state, use_cache=True, **self._last_only)
         caches = {key: value for key, value in output.items() if isinstance(value, transformers.Cache)}
+        if not caches:
+            raise InputError(f"{type(self._model).__name__} keeps no cache to decode from. Try ridgeline profile.")
         self._state = {"input_ids": output.logits[:, -1:].argmax(-1), **caches}
 
     def prefill(self) -> None:
@@ -55,7 +60,8 @@ class Generation:
 
 
 def _forecast(step: timing.Step, hardware: Hardware) -> scoring.Span:
-    found = predicting.forecast(tracing.trace(step, "the model"), hardware, "eager")
+    """Not through `ridgeline.predict`, whose watch on memory makes an accelerated layer fall back to torch."""
+    found = predicting.forecast(Step.of_calls("", calls_in(step)), hardware, "eager")
     return found.low_s, found.time_s, found.high_s
 
 
@@ -71,9 +77,12 @@ def _trials(models: dict[str, Any], shape: Decoder, plan: Plan, batch: int, hard
 
     forecasts = {}
     for name, run in runs.items():
-        run.prefill(), run.decode(1)  # type: ignore[func-returns-value]  # packs the weights
+        run.prefill()  # the first calls pack the weights
+        run.decode(1)
         forecasts[name] = _forecast(run.prefill, hardware), _forecast(partial(run.decode, 1), hardware)
     decodes = timing.take_turns({name: partial(timed, name) for name in runs}, rounds=plan.rounds)
+    item = models[PLAIN].dtype.itemsize  # stacked experts are never narrowed
+    shape = shape._replace(linears=[e._replace(stored_bytes=item) if e.experts > 1 else e for e in shape.linears])
     for name in runs:
         how = Deployment(plan.dtype or "fp32", weights="int8" if name == INT8 else None)
         engine = scoring.ideal_engine(shape, how, hardware)
@@ -85,15 +94,15 @@ def _trials(models: dict[str, Any], shape: Decoder, plan: Plan, batch: int, hard
             variant=name,
             threads=hardware.threads,
             batch=batch,
-            weight_bytes=decoder.weight_bytes(shape, how),
+            weight_bytes=eight_bit.weight_bytes(models[name]),
             bytes_per_token=scoring.bytes_of(step),
             prefill=scoring.pace(Samples(prefills[name]), 1, batch * plan.prompt, whole, forecasts[name][0]),
             decode=scoring.pace(decodes[name], plan.tokens, batch, step, forecasts[name][1]),
         )
 
 
-def _scored_tokens(source: str, plan: Plan, vocabulary: int) -> list[int] | None:
-    """None if the model has no tokenizer."""
+def _scored_tokens(source: str, plan: Plan, vocabulary: int) -> list[int]:
+    """Empty if the model has no tokenizer."""
     text = ""
     for piece in texts.pieces(plan.text or finding.BUILT_IN):
         if len(text := text + piece) > 16 * MOST_SCORED_TOKENS:
@@ -104,8 +113,8 @@ def _scored_tokens(source: str, plan: Plan, vocabulary: int) -> list[int] | None
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=plan.trust_remote_code)
         tokens: list[int] = tokenizer(text).input_ids[: MOST_SCORED_TOKENS + 1]
     except Exception:  # it raises many kinds, and they vary between its versions
-        return None
-    return tokens if len(set(tokens)) > 1 and max(tokens) < vocabulary else None
+        return []
+    return tokens if len(set(tokens)) > 1 and max(tokens) < vocabulary else []
 
 
 def _eight_bit(model: Any, narrow: Any, tokens: list[int], shape: Decoder, device: str) -> EightBit:
@@ -116,13 +125,43 @@ def _eight_bit(model: Any, narrow: Any, tokens: list[int], shape: Decoder, devic
         bytes_after=eight_bit.weight_bytes(narrow),
         perplexity_before=eight_bit.perplexity(model, scored, window),
         perplexity_after=eight_bit.perplexity(narrow, scored, window),
-        tokens=len(tokens) - 1,
+        tokens=max(0, len(tokens) - 1),
     )
+
+
+def _narrowed(model: Any, device: str) -> Any:
+    """None if it can't run so, as when a model reads its layers' weights itself."""
+    try:
+        narrow = eight_bit.quantised(model)
+        Generation(narrow, torch.zeros(1, 2, dtype=torch.long, device=device), device).prefill()
+    except FAILURES as error:
+        if memory.is_out_of_memory(error):
+            raise
+        warn(f"It doesn't run with 8-bit weights: {first_line(error)}")
+        return None
+    return narrow if eight_bit.weight_bytes(narrow) != eight_bit.weight_bytes(model) else None
+
+
+def _variants(model: Any, device: str, notes: list[str]) -> tuple[dict[str, Any], Any]:
+    """Those to time, and the 8-bit one before it is accelerated."""
+    Generation(model, torch.zeros(1, 2, dtype=torch.long, device=device), device).prefill()
+    models, narrow = {PLAIN: model}, _narrowed(model, device)
+    if fast := device == "cpu" and model.dtype == torch.float32:
+        models[ACCELERATED] = accelerate(model)
+    else:
+        notes.append("Nothing is accelerated, since that needs fp32 on a CPU. int8 saves memory here, and no time.")
+    if narrow is None:
+        notes.append("Its linear layers can't be replaced here, so there is no 8-bit variant.")
+    else:
+        models[INT8] = accelerate(narrow) if fast else narrow
+    return models, narrow
 
 
 def measure(plan: Plan) -> LlmReport:
     if plan.quants or len(plan.threads) > 1:
         raise InputError("--quant and a list of --threads are for llama.cpp. transformers takes --batch and --dtype.")
+    if plan.model.lower().endswith(".gguf"):
+        raise InputError(f"{plan.model} is for llama.cpp. Leave out --engine, or give a Hugging Face name or folder.")
     if not (source := targets.model_source(plan.model)):
         raise InputError(
             f"llm takes a GGUF file or a Hugging Face model. For a script, use ridgeline profile {plan.model}"
@@ -137,30 +176,27 @@ def measure(plan: Plan) -> LlmReport:
         raise InputError(f"{name} has {shape.positions:,} positions. Lower --prompt and --tokens to fit.")
     memory.check_weights_fit(name, shape.parameters, dtype, "decode", plan.device)
     tokens = _scored_tokens(source, plan, skeleton.get_input_embeddings().weight.shape[0])
-    torch.set_num_threads(threads := plan.threads[0] if plan.threads else sysinfo.usable_cores())
+    threads = plan.threads[0] if plan.threads else sysinfo.usable_cores()
     hardware = scoring.hardware_here(plan.device, threads)
     predicting.check_dtype(plan.dtype, hardware)
 
-    with memory.guarded(limit=plan.device == "cpu"):
+    with using_threads(threads), memory.guarded(limit=plan.device == "cpu"):
         model, notes = huggingface.load(source, skeleton, dtype, plan.device, options)
-        narrow = eight_bit.quantised(model.eval())
-        if plan.device == "cpu" and dtype == torch.float32:
-            models = {PLAIN: model, ACCELERATED: accelerate(model), INT8: accelerate(narrow)}
-        else:
-            models = {PLAIN: model, INT8: narrow}
-            notes.append("Nothing is accelerated, since that needs fp32 on a CPU. int8 saves memory here, and no time.")
         trials: list[Trial] = []
         try:
+            models, narrow = _variants(model.eval(), plan.device, notes)
             for batch in plan.batches or BATCHES:
                 stage(f"Generating at batch {batch}")
                 trials += _trials(models, shape, plan, batch, hardware)
-            compared = _eight_bit(model, narrow, tokens, shape, plan.device) if tokens else None
-        except (RuntimeError, AttributeError, IndexError, TypeError) as error:
-            if memory.is_out_of_memory(error):
+            compared = _eight_bit(model, narrow, tokens, shape, plan.device) if narrow is not None else None
+        except FAILURES as error:
+            if isinstance(error, InputError) or memory.is_out_of_memory(error):
                 raise
             raise InputError(f"{name} failed to generate: {first_line(error)}") from None
     if not tokens:
         notes.append("It has no tokenizer that fits, so there is no perplexity.")
+    elif compared and None in (compared.perplexity_before, compared.perplexity_after):
+        notes.append("Its logits overflow, so there is no perplexity. Try --dtype fp32 or bf16.")
     trials.sort(key=lambda trial: list(models).index(trial.variant))
     return LlmReport(
         name=name,

@@ -16,3 +16,8 @@ class Plan(NamedTuple):
     dtype: str | None = None
     text: Path | None = None
     trust_remote_code: bool = False
+
+    @property
+    def gpu(self) -> int | None:
+        """Its number, or None on the CPU."""
+        return None if self.device == "cpu" else int(self.device.partition(":")[2] or 0)

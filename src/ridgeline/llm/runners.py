@@ -3,10 +3,12 @@
 import importlib.util
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,10 @@ from ridgeline.llm.plan import Plan
 from ridgeline.records import Samples
 
 ABSENT = "Running a GGUF file needs llama.cpp. Put llama-bench on PATH, or in a clone run: pip install '.[llama]'"
+WAY_OUT = "Check that the file is whole and fits in memory, and that llama.cpp is new enough for it."
 ALL_LAYERS = 999
+# What llama.cpp logs when it gives up, the most telling first. It also logs a model's metadata, which may say anything.
+CAUSES = (r"error loading model", r"failed to quantize", r"GGML_ASSERT|what\(\)", r"(?i)^(?!.*- kv ).*(error|failed)")
 # An instruction set by our name, and by llama.cpp's.
 VECTOR_SETS = {"AVX2": "AVX2", "AVX-512": "AVX512", "NEON": "NEON", "dotprod": "DOTPROD"}
 
@@ -33,15 +38,29 @@ def _run(command: Sequence[object], doing: str) -> str:
         raise InputError(f"Can't run {command[0]}: {error.strerror}.") from None
     if done.returncode:
         lines = [line.strip() for line in done.stderr.splitlines() if line.strip()]
-        cause = next(
-            (line for line in lines if re.search(r"(?i)error|failed|assert", line)), lines[-1] if lines else ""
-        )
-        raise InputError(f"llama.cpp couldn't {doing} (status {done.returncode}): {cause[:300] or 'it gave no reason'}")
+        cause = next((line for pattern in CAUSES for line in lines if re.search(pattern, line)), "")
+        if done.returncode < 0:
+            cause = f"{cause} ({signal.strsignal(-done.returncode)})".strip()
+        cause = cause or (lines[-1] if lines else f"it ended with status {done.returncode}")
+        raise InputError(f"llama.cpp couldn't {doing}: {cause[:300].rstrip('.')}. {WAY_OUT}")
     return done.stdout
 
 
 def _worker(*arguments: object, doing: str) -> Any:
-    return msgspec.json.decode(_run([sys.executable, "-m", "ridgeline.llm.worker", *arguments], doing).splitlines()[-1])
+    command = [sys.executable, "-P", "-m", "ridgeline.llm.worker", *arguments]  # -P: import nothing from this folder
+    return msgspec.json.decode(_run(command, doing).splitlines()[-1])
+
+
+@contextmanager
+def _without_commas(path: Path) -> Iterator[Path]:
+    """llama-bench reads a comma in a path as the start of another."""
+    if "," not in str(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        for name in gguf.shards(path.name):
+            Path(folder, name.replace(",", "_")).symlink_to(path.with_name(name).absolute())
+        yield Path(folder, path.name.replace(",", "_"))
 
 
 class _Result(msgspec.Struct):
@@ -76,16 +95,15 @@ class Program:
         _run([program, "--allow-requantize", source.absolute(), target, mix], f"make {mix} from {source.name}")
 
     def time(self, path: Path, plan: Plan, threads: int) -> tuple[Samples, Samples]:
-        where: list[object] = ["-ngl", ALL_LAYERS * (plan.device != "cpu")]
-        if plan.device == "cpu" and "--device" in _run([self._path, "--help"], "start"):
-            where += ["--device", "none"]  # or a GPU's build would still send it the prompt's matmuls
-        with tempfile.TemporaryDirectory() as folder:  # it reads a comma in a path as the start of another
-            names = gguf.shards(path.name)
-            for name in names:
-                Path(folder, name.replace(",", "_")).symlink_to(path.with_name(name).absolute())
-            sizes = ["-p", plan.prompt, "-n", plan.tokens, "-t", threads, "-r", plan.rounds]
-            command = [self._path, "-m", Path(folder, names[0].replace(",", "_")), *sizes, *where, "-o", "json", "-v"]
-            output = _run(command, f"run {path.name}")
+        if plan.gpu is not None:
+            where = ["-ngl", ALL_LAYERS, "-sm", "none", "-mg", plan.gpu]
+        elif "--device" in _run([self._path, "--help"], "start"):
+            where = ["-ngl", 0, "--device", "none"]  # or a GPU's build would still send it the prompt's matmuls
+        else:
+            where = ["-ngl", 0]
+        sizes = ["-p", plan.prompt, "-n", plan.tokens, "-t", threads, "-r", plan.rounds]
+        with _without_commas(path) as model:
+            output = _run([self._path, "-m", model, *sizes, *where, "-o", "json", "-v"], f"run {path.name}")
         try:
             prefill, decode = sorted(msgspec.json.decode(output, type=list[_Result]), key=lambda each: each.n_gen)
         except (msgspec.DecodeError, ValueError):
@@ -105,9 +123,9 @@ class Package:
         _worker("quantise", source, target, gguf.MIXES[mix], doing=f"make {mix} from {source.name}")
 
     def time(self, path: Path, plan: Plan, threads: int) -> tuple[Samples, Samples]:
-        if plan.device != "cpu" and not re.search("(?i)cuda|rocm|hip|metal|mtl|vulkan", self.features() or ""):
+        if plan.gpu is not None and not _worker("has_gpu", doing="start"):
             raise InputError("llama-cpp-python was built without a GPU backend. Use --device cpu, or build it again.")
-        numbers = plan.prompt, plan.tokens, plan.rounds, threads, ALL_LAYERS * (plan.device != "cpu")
+        numbers = plan.prompt, plan.tokens, plan.rounds, threads, -1 if plan.gpu is None else plan.gpu
         prefill, decode = _worker("time", path, *numbers, doing=f"run {path.name}")
         return Samples(prefill), Samples(decode)
 
@@ -128,6 +146,7 @@ def vector_caveat(features: str | None) -> str | None:
     if lacking := [ours for ours, theirs in VECTOR_SETS.items() if ours in here and theirs not in built]:
         return (
             f"This build of llama.cpp doesn't use this CPU's {units.listing(lacking)}, so it may be several times "
-            "slower than it could be. Build it on this machine: the llama extra does that."
+            "slower than it could be. Build it on this machine, or install the llama extra and take llama-bench off "
+            "PATH."
         )
     return None

@@ -1,6 +1,6 @@
 """Calls llama.cpp's library, in a process of its own: it aborts on a bad file, and brings its own OpenMP.
 
-python worker.py features [LIBRARY] | quantise FROM TO MIX | time FILE PROMPT TOKENS ROUNDS THREADS LAYERS
+features [LIBRARY FOLDER...] | has_gpu | quantise FROM TO MIX | time FILE PROMPT TOKENS ROUNDS THREADS GPU
 """
 
 import ctypes
@@ -27,6 +27,10 @@ def features(library: str = "", *backend_folders: str) -> str:
     return str(llama.llama_print_system_info().decode())
 
 
+def has_gpu() -> bool:
+    return bool(_package().llama_supports_gpu_offload())
+
+
 def quantise(source: str, target: str, mix: str) -> None:
     llama = _package()
     settings = llama.llama_model_quantize_default_params()
@@ -36,11 +40,14 @@ def quantise(source: str, target: str, mix: str) -> None:
 
 
 def time(path: str, *numbers: str) -> list[list[float]]:
-    """As llama-bench does: arbitrary tokens, an empty cache, no sampling, and one untimed round."""
-    prompt, tokens, rounds, threads, layers = map(int, numbers)
+    """As llama-bench does: arbitrary tokens, an empty cache, no sampling, and one untimed round. GPU -1 is none."""
+    prompt, tokens, rounds, threads, gpu = map(int, numbers)
     sizes = {"n_ctx": max(prompt, tokens), "n_batch": 2048, "n_threads": threads, "n_threads_batch": threads}
+    where = {"n_gpu_layers": -1, "split_mode": 0, "main_gpu": gpu}  # every layer, on that one
+    if gpu < 0:
+        where = {"n_gpu_layers": 0, "op_offload": False, "offload_kqv": False}
     llama = _package()
-    model = llama.Llama(path, n_gpu_layers=layers, verbose=False, **sizes)
+    model = llama.Llama(path, verbose=True, **sizes, **where)  # or it doesn't say why it refuses a file
 
     def run(count: int, at_once: int) -> None:
         model.reset()
@@ -48,11 +55,12 @@ def time(path: str, *numbers: str) -> list[list[float]]:
             model.eval([(7 * at + 1) % model.n_vocab() for at in range(first, first + at_once)])
             llama.llama_synchronize(model.ctx)
 
-    run(prompt, prompt), run(1, 1)  # type: ignore[func-returns-value]
+    run(prompt, prompt)
+    run(1, 1)
     found = timing.interleave({"pp": lambda: run(prompt, prompt), "tg": lambda: run(tokens, 1)}, rounds=rounds)
     return [each.times_s for each in found.values()]
 
 
 if __name__ == "__main__":
-    jobs: dict[str, Any] = {"features": features, "quantise": quantise, "time": time}
+    jobs: dict[str, Any] = {"features": features, "has_gpu": has_gpu, "quantise": quantise, "time": time}
     print("\n" + json.dumps(jobs[sys.argv[1]](*sys.argv[2:])))

@@ -12,7 +12,10 @@ STAGES: tuple[Stage, Stage] = ("prefill", "decode")
 
 
 class Pace(msgspec.Struct, frozen=True, kw_only=True):
-    """Rates are of the whole batch. Times are for the whole prompt in prefill, and for one token in decode."""
+    """The first three are measured, and the rest predicted.
+
+    Rates are of the whole batch. Times are for the whole prompt in prefill, and for one token in decode.
+    """
 
     tokens_per_s: float
     time_s: float
@@ -53,8 +56,8 @@ class Knee(msgspec.Struct, frozen=True):
 class EightBit(msgspec.Struct, frozen=True, kw_only=True):
     bytes_before: int
     bytes_after: int
-    perplexity_before: float
-    perplexity_after: float
+    perplexity_before: float | None  # None without a tokenizer, or if the logits overflow
+    perplexity_after: float | None
     tokens: int  # that the perplexities are over
 
 

@@ -12,9 +12,11 @@ from ridgeline.report.forecast_text import CurvePoint, Line
 from ridgeline.report.text import plain
 
 BEATS_BOUND = 1.1
+HEADERS = ("measured", "spread", "latency", "bound", "of it", "predicted")
 METHOD = (
-    "Rates are tokens a second, for the whole batch. The bound is the least time of an ideal engine's kernels: about "
-    "the bandwidth over the bytes a token in decode, and the peak over the FLOPs in prefill."
+    "Rates are tokens a second, for the whole batch. The spread and the latency are measured too. The bound is "
+    "calculated for an ideal engine: about the bandwidth over the bytes a token in decode, and the peak over the FLOPs "
+    "in prefill. The predicted rate is Ridgeline's forecast, which doesn't see these timings."
 )
 
 
@@ -31,15 +33,8 @@ def sweeps_batch(report: LlmReport) -> bool:
 
 
 def heading(report: LlmReport, stage: Stage) -> str:
-    return (
-        f"Prefill of {report.prompt:,} (pp{report.prompt})"
-        if stage == "prefill"
-        else f"Decode of {report.tokens:,} (tg{report.tokens})"
-    )
-
-
-def headers(stage: Stage) -> list[str]:
-    return ["measured", "spread", "bound", "of it", "forecast", "latency", *["bytes"] * (stage == "decode")]
+    count, short = (report.prompt, "pp") if stage == "prefill" else (report.tokens, "tg")
+    return f"{stage.capitalize()} of {units.plural(count, 'token')} ({short}{count}), in tokens/s"
 
 
 def label(report: LlmReport, trial: Trial) -> str:
@@ -53,11 +48,10 @@ def lines(report: LlmReport, stage: Stage) -> list[Line]:
         return [
             units.token_rate(pace.tokens_per_s),
             "" if pace.spread is None else units.percent(pace.spread),
+            units.seconds(pace.time_s),
             units.token_rate(pace.bound_tokens_per_s),
             units.percent(pace.bound_share),
             units.token_rate(pace.forecast_tokens_per_s),
-            units.seconds(pace.time_s),
-            *[units.size(trial.bytes_per_token)] * (stage == "decode"),
         ]
 
     return [(label(report, trial), cells(trial)) for trial in report.trials]
@@ -66,7 +60,7 @@ def lines(report: LlmReport, stage: Stage) -> list[Line]:
 def verdict(report: LlmReport) -> str:
     best = max(report.trials, key=lambda trial: trial.decode.tokens_per_s)
     return (
-        f"The fastest decode is {label(report, best)}: {units.token_rate(best.decode.tokens_per_s)} tokens/s, "
+        f"The fastest decode measured is {label(report, best)}: {units.token_rate(best.decode.tokens_per_s)} tokens/s, "
         f"{units.percent(best.decode.bound_share)} of its {best.decode.bound_by} bound."
     )
 
@@ -83,13 +77,17 @@ def conclusions(report: LlmReport) -> list[str]:
             f"{stage.capitalize()} {words}{f' ({units.listing(names)})' * (len(alike) > 1)}."
             for words, names in alike.items()
         ]
+    least = [trial for trial in report.trials if trial.batch == report.trials[0].batch]
+    reads = list(dict.fromkeys(f"{units.size(trial.bytes_per_token)} ({plain(trial.variant)})" for trial in least))
+    found.append(f"A step of decode must read {units.listing(reads)}.")
     if bits := report.eight_bit:
         found.append(
             f"8-bit weights take {units.size(bits.bytes_after)} in place of {units.size(bits.bytes_before)} "
-            f"({units.change(bits.bytes_after / bits.bytes_before - 1)}). Perplexity goes from "
-            f"{bits.perplexity_before:.5g} to {bits.perplexity_after:.5g} "
-            f"({units.change(bits.perplexity_after / bits.perplexity_before - 1)}), over {bits.tokens:,} tokens."
+            f"({units.change(bits.bytes_after / bits.bytes_before - 1)})."
         )
+        if (before := bits.perplexity_before) and (after := bits.perplexity_after):
+            change = units.change(after / before - 1)
+            found[-1] += f" Perplexity goes from {before:.5g} to {after:.5g} ({change}), over {bits.tokens:,} tokens."
     return found
 
 
@@ -100,19 +98,16 @@ def notes(report: LlmReport) -> list[str]:
 
 
 def method(report: LlmReport) -> str:
-    return f"{METHOD} Ceilings: {text.ceilings(report.hardware)}."
+    rate = report.hardware.read_bandwidth.get("DRAM")
+    reading = f", or {units.byte_rate(rate)} when only reading, as for weights" if rate else ""
+    return f"{METHOD} Ceilings: {text.ceilings(report.hardware)}{reading}."
 
 
 def curves(report: LlmReport) -> Iterator[CurvePoint]:
     for trial in report.trials:
         pace = trial.decode
-        rates = {
-            "measured": pace.tokens_per_s,
-            "forecast": pace.forecast_tokens_per_s,
-            "bound": pace.bound_tokens_per_s,
-        }
-        for style, rate in rates.items():
-            yield CurvePoint(plain(trial.variant), style, trial.batch, trial.batch / rate, rate, trial.threads)
+        for style, rate in ("measured", pace.tokens_per_s), ("predicted", pace.forecast_tokens_per_s):
+            yield CurvePoint(plain(trial.variant), style, trial.batch, trial.batch / rate, rate)
 
 
 def _parts(report: LlmReport) -> Iterator[RenderableType]:
@@ -121,7 +116,7 @@ def _parts(report: LlmReport) -> Iterator[RenderableType]:
     yield from map(Text, conclusions(report))
     for stage in STAGES:
         yield terminal.heading(heading(report, stage))
-        yield terminal.side_by_side("", headers(stage), lines(report, stage))
+        yield terminal.side_by_side("", HEADERS, lines(report, stage))
     yield Text("\n" + method(report), "dim")
     yield from map(terminal.note, notes(report))
 

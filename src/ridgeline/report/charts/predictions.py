@@ -1,5 +1,6 @@
 """Forecasts, and engines against theirs."""
 
+import math
 from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
@@ -13,7 +14,14 @@ from ridgeline.report import forecast_text, llm_text
 from ridgeline.report.charts.common import BACKEND_COLOURS, PART_COLOURS, ROOF, Spec, chart_of, colour_by, finished
 
 DASHES = [[1, 0], [7, 4], [2, 3], [9, 3, 2, 3]]
-PLAIN_NUMBERS = alt.Axis(format=",~r", tickCount=6)
+TICK_STEPS = (
+    (1,),
+    (1, 3),
+    (1, 2, 5),
+    (1, 1.5, 2, 3, 5, 7),
+    (1, 1.1, 1.2, 1.4, 1.6, 1.8, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 9),
+)
+RATE_COLOURS = {"measured": BACKEND_COLOURS[0], "predicted (80% interval)": BACKEND_COLOURS[1], "bound": ROOF}
 
 
 def forecasts(forecast: Forecast) -> Spec:
@@ -35,13 +43,27 @@ def forecasts(forecast: Forecast) -> Spec:
     return finished(alt.layer(bars, whiskers, *ends), height=80 + 34 * len(pairs))
 
 
-def _curves(points: Sequence[forecast_text.CurvePoint], x: Any, y_scale: Any) -> Spec:
+def _logarithmic(channel: Any, values: Sequence[float]) -> Any:
+    """With a few round ticks. Vega's own rule draws nine to a decade and labels some."""
+    low, high = min(values) / 1.1, max(values) * 1.1
+    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
+    choices = ([step * 10.0**power for power in decades for step in steps] for steps in TICK_STEPS)
+    within = [[tick for tick in ticks if low <= tick <= high] for ticks in choices]
+    ticks = next((each for each in within if len(each) >= 4), within[-1])
+    axis = alt.Axis(values=ticks, labelExpr="format(datum.value, ',.3~r')", labelOverlap="greedy")
+    return channel.scale(type="log", nice=False, domain=[low, high]).axis(axis)
+
+
+def throughput(points: Sequence[forecast_text.CurvePoint], *, of: str = "") -> Spec | None:
+    """Against latency. Up and to the left is better."""
+    if not points:
+        return None
     values = [point._asdict() | {"ms": 1e3 * point.token_s} for point in points]
     series, styles = (list(dict.fromkeys(str(value[key]) for value in values)) for key in ("series", "style"))
     legend = alt.Legend(title=None, orient="top", columns=3, labelLimit=150)
     base = chart_of(values).encode(
-        x=x,
-        y=alt.Y("tokens_per_s:Q", title="tokens a second", scale=y_scale, axis=PLAIN_NUMBERS),
+        x=_logarithmic(alt.X("ms:Q", title="time a token, in ms"), [1e3 * point.token_s for point in points]),
+        y=_logarithmic(alt.Y("tokens_per_s:Q", title=f"{of}tokens a second"), [point.tokens_per_s for point in points]),
         color=colour_by("series", dict(zip(series, cycle(BACKEND_COLOURS))), series).legend(legend),
     )
     dashes = alt.StrokeDash(
@@ -51,23 +73,34 @@ def _curves(points: Sequence[forecast_text.CurvePoint], x: Any, y_scale: Any) ->
     )
     lines = base.mark_line(strokeWidth=1.8).encode(strokeDash=dashes, order="batch:Q")
     figures = (alt.Tooltip(f"{field}:Q", format=",.3~r") for field in ("ms", "tokens_per_s"))
-    sizes = (
-        alt.when(alt.FieldOneOfPredicate("style", ["forecast", "bound"])).then(alt.value(14)).otherwise(alt.value(45))
-    )
+    sizes = alt.when(alt.datum.style == "predicted").then(alt.value(14)).otherwise(alt.value(45))
     dots = base.mark_circle(opacity=1).encode(size=sizes, tooltip=["series:N", "style:N", "batch:Q", *figures])
     return finished(lines + dots, height=420)
 
 
-def throughput(points: Sequence[forecast_text.CurvePoint]) -> Spec | None:
-    """Against latency. Up and to the left is better."""
-    scale = alt.Scale(type="log", nice=False, padding=16)
-    x = alt.X("ms:Q", title="time a token, in ms", scale=scale, axis=PLAIN_NUMBERS)
-    return _curves(points, x, scale) if points else None
-
-
 def engine_rates(report: LlmReport) -> Spec:
-    """Decode's throughput: against latency for a sweep of batches, and else against threads."""
+    """Decode: against latency for a sweep of batches, and else a bar for each trial, with its forecast and bound."""
     points = list(llm_text.curves(report))
-    if llm_text.sweeps_batch(report) and (against_latency := throughput(points)):
+    if len({point.batch for point in points}) > 1 and (against_latency := throughput(points, of="decoded ")):
         return against_latency
-    return _curves(points, alt.X("threads:O", title="threads", axis=alt.Axis(labelAngle=0)), alt.Scale(zero=True))
+    paces = [(llm_text.label(report, trial), trial.decode) for trial in report.trials]
+    y = alt.Y("trial:N", title=None, sort=None, axis=alt.Axis(labelLimit=160, ticks=False, domain=False))
+    x = alt.X("rate:Q", title="decoded tokens a second", axis=alt.Axis(tickCount=6))
+    colour = colour_by("kind", RATE_COLOURS, RATE_COLOURS).legend(title=None, orient="top", columns=2)
+    tooltip = ["trial:N", "kind:N", alt.Tooltip("rate:Q", format=",.3~r")]
+
+    def marks(kind: str, field: str, end: str = "") -> Any:
+        rows = (
+            {"trial": name, "kind": kind, "rate": getattr(pace, field), "end": getattr(pace, end or field)}
+            for name, pace in paces
+        )
+        return chart_of(rows).encode(x=x, y=y, color=colour, tooltip=tooltip)
+
+    measured, predicted, bound = RATE_COLOURS
+    layers = (
+        marks(measured, "tokens_per_s").mark_bar(size=16),
+        marks(predicted, "forecast_low", "forecast_high").mark_rule(strokeWidth=2).encode(x2="end:Q"),
+        marks(predicted, "forecast_tokens_per_s").mark_circle(size=70, opacity=1),
+        marks(bound, "bound_tokens_per_s").mark_tick(size=22, thickness=3, opacity=1),
+    )
+    return finished(alt.layer(*layers), height=110 + 30 * len(paces))
