@@ -7,8 +7,11 @@ READY := .venv/.ready
 demo: $(READY)
 	$(BIN)/ridgeline profile -o demo.html
 
+# Tests that time things run last, with the cores to themselves. All share one cache, so the C is built once.
 test: $(READY)
-	$(BIN)/python -m pytest -q
+	export RIDGELINE_TEST_CACHE=$$(mktemp -d) && trap 'rm -rf "$$RIDGELINE_TEST_CACHE"' EXIT && \
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -m "not alone" -n auto --maxprocesses 4 --dist worksteal && \
+	$(BIN)/python -m pytest -q -m alone
 
 lint: $(READY)
 	$(BIN)/ruff check .

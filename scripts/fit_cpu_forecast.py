@@ -11,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from scipy.optimize import nnls
+from scipy.optimize import least_squares
 
 import ridgeline
 from ridgeline import store
@@ -37,10 +37,11 @@ RUNS = [
     ),
     ({"model_type": "regnet", "depths": [1, 2, 4, 1]}, ""),
     ({"model_type": "wav2vec2", "num_hidden_layers": 3}, ""),
+    (None, "--batch 24"),
 ]
 # Judged, because the fit sees one CPU: how far another's libraries may stray from its own measured ceilings.
 DEVICE_ERROR = 0.3
-GUESS, PULL = np.array([1.0, 1.0, 1.0]), 0.05
+GUESS, PULL = np.log([2, 10, 1.3, 3]), 0.03  # the pull settles a term that the rows say nothing about
 
 
 def profiles(folder):
@@ -52,6 +53,23 @@ def profiles(folder):
         yield ridgeline.load(saved)
 
 
+def _fit_class(name, columns, tiny_s):
+    *terms, times_s, shares = columns
+    most = np.log([100, 100, 10 if name in cpu.PACKED else 2, 10])
+
+    def errors(x):
+        c = dict(zip(cpu.Terms._fields, np.exp(x), strict=True))
+        return np.log((cpu.time_of(name, c, cpu.Terms(*terms)) + tiny_s) / times_s)
+
+    def residuals(x):
+        return np.concatenate([np.expm1(errors(x)) * np.sqrt(shares / shares.sum()), PULL * (x - GUESS)])
+
+    best = least_squares(residuals, GUESS, bounds=(np.zeros(len(most)), most)).x
+    spread = np.quantile(np.abs(errors(best)), 0.8, weights=shares, method="inverted_cdf")
+    fitted = {term: float(f"{value:.3g}") for term, value in zip(cpu.Terms._fields, np.exp(best), strict=True)}
+    return Fitted(fitted, DEVICE_ERROR, round(float(spread), 3))
+
+
 def fit(found):
     """Each row counts as its share of its model's time."""
     rows = [row for profile in found for row in profile.rows if row.op != BETWEEN_OPS]
@@ -59,25 +77,16 @@ def fit(found):
     between_s = np.median([gap / sum(row.calls for row in each.rows) for gap, each in zip(between, found, strict=True)])
     tiny_s = np.quantile([row.time_s / row.calls for row in rows if row.family == "view"], 0.25)
 
+    # A shared machine drifts. Each profile is scaled to the speed at which its gauge ran in the faster ones.
+    usual = np.quantile([np.median(p.gauges["compute"]) / p.hardware.peak_flops["fp32"] for p in found], 0.9)
     points = defaultdict(list)
     for profile in found:
+        pace = np.median(profile.gauges["compute"]) / profile.hardware.peak_flops["fp32"] / usual
         working = [row for row in profile.rows if row.bytes]
         for row, traffic in zip(working, predicting.traffic_of(working), strict=True):
-            terms = cpu.terms_of(
-                row, traffic, predicting.floor_of(row, traffic, profile.hardware).memory_s, profile.hardware
-            )
-            points[cpu.class_of(row)].append((*terms, row.time_s / row.calls, row.time_s / profile.wall_s))
-    classes = {}
-    for name, each in sorted(points.items()):
-        terms, (times_s, shares) = np.array(each)[:, :3], np.array(each)[:, 3:].T
-        weights = np.sqrt(shares / shares.sum())
-        # In relative error, and pulled a little towards 1 where the rows don't settle a term.
-        matrix = np.vstack([terms * (weights / times_s)[:, None], PULL / 10 * np.eye(3)])
-        best = nnls(matrix, np.concatenate([(1 - tiny_s / times_s) * weights, PULL / 10 * GUESS]))[0]
-        errors = np.abs(np.log((terms @ best + tiny_s) / times_s))
-        spread = np.quantile(errors, 0.8, weights=shares, method="inverted_cdf")
-        fitted = {term: float(f"{value:.3g}") for term, value in zip(cpu.Terms._fields, best, strict=True)}
-        classes[name] = Fitted(fitted, DEVICE_ERROR, round(float(spread), 3))
+            terms = cpu.terms_of(row, traffic, predicting.floor_of(row, traffic, profile.hardware), profile.hardware)
+            points[cpu.class_of(row)].append((*terms, pace * row.time_s / row.calls, row.time_s / profile.wall_s))
+    classes = {name: _fit_class(name, np.array(each).T, tiny_s) for name, each in sorted(points.items())}
     source = (
         f"Fitted to profiles on {found[0].hardware.title}, with torch {found[0].hardware.system.versions['torch']}."
     )

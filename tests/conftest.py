@@ -10,11 +10,22 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+ALONE = ("ladder/", "tuning/", "hardware/", "gpu/", "roofline/test_live", "acceleration/test_policies", "test_timing")
+ALONE += ("cli/test_ladder", "cli/test_machine", "cli/test_profile", "cli/test_tune")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(ALONE):
+            item.add_marker(pytest.mark.alone)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_environment(tmp_path_factory):
     """Tests share one cache, so the machine is measured once. None touches the user's cache or the network."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RIDGELINE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("RIDGELINE_CACHE", os.environ.get("RIDGELINE_TEST_CACHE") or str(tmp_path_factory.mktemp("cache")))
         patch.setenv("HF_HUB_OFFLINE", "1")
         yield
 

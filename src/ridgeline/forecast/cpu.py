@@ -1,13 +1,16 @@
 """A row's time on a CPU under torch: so much of its compute time plus so much of its memory time."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
+
+import numpy as np
 
 from ridgeline.cost.rules import own
 from ridgeline.cost.rules.attention import MATH_BACKWARD
 from ridgeline.forecast import coefficients, sizes
 from ridgeline.forecast.coefficients import Estimate
-from ridgeline.forecast.gpu_kernels import Traffic
+from ridgeline.forecast.gpu_kernels import Number, Traffic
 from ridgeline.records import Hardware, Row
 from ridgeline.roofline.floors import Floor, peak_flops
 
@@ -19,7 +22,8 @@ OTHER_DTYPES = ("bf16", "fp16", "fp64", "int8")
 SOME_DOUBT, MUCH_DOUBT = math.log(1.5), math.log(2)
 TRANSCENDENTAL = ("exp", "log", "tanh", "erf", "sin", "cos", "sigmoid", "gelu", "silu", "dropout", "bernoulli")
 FAMILIES = ("convolution", "attention", "pooling", "optimizer", "copy", "norm", "softmax")
-FEW_ROWS = 4
+PACKED = ("matmul", "streamed matmul", "convolution", "attention")
+FEW_ROWS, KEY_BLOCK = 4, 512
 FRESH_PAGES_BYTES = 32 * 2**20  # from this size up, glibc gives every output new pages
 
 
@@ -27,8 +31,9 @@ class Terms(NamedTuple):
     """The times that a class's coefficients multiply."""
 
     compute: float
-    memory: float
-    paging: float
+    handling: float  # a FLOP's time for each element: packing it, or whatever isn't counted as arithmetic
+    memory: float  # where the data comes from DRAM
+    paging: float  # a pass over DRAM, for tensors that get fresh pages
 
 
 def class_of(row: Row) -> str:
@@ -46,15 +51,23 @@ def contraction_rate(hardware: Hardware, dtype: str | None, *, onednn: bool = Fa
     return LIBRARY_SHARE * (peak_flops(hardware, dtype) or 1)
 
 
-def terms_of(row: Row, traffic: Traffic, memory_s: float, hardware: Hardware) -> Terms:
-    """`memory_s` is one call's memory floor."""
+def terms_of(row: Row, traffic: Traffic, floor: Floor, hardware: Hardware) -> Terms:
+    """Of one call."""
     flops, nbytes = (row.flops or 0) / row.calls, traffic.stored + traffic.fresh
-    if row.matmul_flops:
-        compute_s = flops / contraction_rate(hardware, row.dtype, onednn=row.family == "convolution")
-    else:  # such kernels take about as long for any element, whatever is counted in it
-        compute_s = nbytes / sizes.item_bytes(row) / (hardware.peak_flops["fp32"] or 1)
-    paged = traffic.fresh if traffic.fresh >= FRESH_PAGES_BYTES else 0
-    return Terms(compute_s, memory_s, paged / (hardware.bandwidth["DRAM"] or 1))
+    peak = hardware.peak_flops["fp32"] or 1
+    if heads := sizes.attention(row):  # a causal mask saves only whole blocks of keys
+        flops *= min(sizes.all_keys(row), heads.keys + KEY_BLOCK / 2) / heads.keys
+    rate = contraction_rate(hardware, row.dtype, onednn=row.family == "convolution") if row.matmul_flops else peak
+    paged = traffic.fresh if traffic.fresh >= 2 * FRESH_PAGES_BYTES and not row.op.endswith("_") else 0
+    elements = nbytes / sizes.item_bytes(row)
+    memory_s = floor.memory_s if floor.level == "DRAM" else 0
+    return Terms(flops / rate, elements / peak, memory_s, paged / (hardware.bandwidth["DRAM"] or 1))
+
+
+def time_of(name: str, c: Mapping[str, float], terms: Terms) -> Number:
+    """A library packs a contraction's operands and then multiplies. Any other op computes while its data streams."""
+    busy_s, memory_s = c["compute"] * terms.compute + c["handling"] * terms.handling, c["memory"] * terms.memory
+    return (busy_s + memory_s if name in PACKED else np.maximum(busy_s, memory_s)) + c["paging"] * terms.paging
 
 
 class Cpu:
@@ -73,8 +86,8 @@ class Cpu:
         elif sizes.attention(row) and not self.backends:
             self.backends = {"flash": None}
         fitted = coefficients.load("cpu").classes[name := class_of(row)]
-        terms = terms_of(row, traffic, floor.memory_s, self.hardware)
-        time_s = sum(fitted.terms[term] * value for term, value in terms._asdict().items())
+        terms = terms_of(row, traffic, floor, self.hardware)
+        time_s = float(time_of(name, fitted.terms, terms))
         found = Estimate(time_s, name, fitted.device_error, fitted.shape_error)
         if not self.hardware.matmul:
             return found.doubted("a CPU that `ridgeline machine` didn't measure", MUCH_DOUBT)

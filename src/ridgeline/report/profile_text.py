@@ -52,7 +52,8 @@ def _parts(profile: Profile, top: int) -> Iterator[RenderableType]:
             )
             findings.add_row(units.seconds(finding.at_stake_s), body)
         yield findings
-        yield Text(text.UNTRIED, "dim")
+        if text.advises(profile):
+            yield Text(text.UNTRIED, "dim")
     yield from map(terminal.note, profile.notes)
 
 
