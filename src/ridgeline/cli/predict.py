@@ -12,7 +12,7 @@ from ridgeline.cli import session
 from ridgeline.cli import target as run
 from ridgeline.errors import InputError
 from ridgeline.forecast.decoder import STORED_BYTES, Deployment
-from ridgeline.hardware import choice
+from ridgeline.hardware import catalogue, choice
 from ridgeline.progress import stage
 from ridgeline.records import Hardware
 from ridgeline.records.prediction import Forecast
@@ -32,7 +32,7 @@ def command(
             show_default="a built-in GPT",
         ),
     ] = None,
-    more_hardware: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    more_hardware: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="NAME")] = None,
     hardware: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME...", help="Names from `ridgeline hardware`, TOML or JSON files, or local."),
@@ -63,7 +63,7 @@ def command(
         launching = predicting.parse_launch(launch)
         how = Deployment("fp32", _format("--weights", weights), _format("--kv", kv), tp)
         outputs = [path.expanduser().absolute() for path in output or ()]
-        names = [*(hardware or ()), *(more_hardware or ())]
+        target, names = _target_and_hardware([] if target is None else [target, *(more_hardware or ())], hardware or [])
         session.check_outputs(outputs, session.check_chart_destination, inputs=[target or "", *names])
         if not hardware:
             raise InputError('Name the hardware, as in --hardware "H100 SXM" L4. `ridgeline hardware` lists the names.')
@@ -89,6 +89,22 @@ def command(
             session.console().print(forecast_text.render(result, top))
         for path in outputs:
             session.save(path, _document(result, path.suffix.lower()))
+
+
+def _target_and_hardware(words: list[str], named: list[str]) -> tuple[str | None, list[str]]:
+    """An option takes one value, so the rest of `--hardware A B` arrive among the arguments."""
+    target = next((word for word in words if not _names_hardware(word)), None)
+    if target is not None:
+        words.remove(target)
+    return target, [*named, *words]
+
+
+def _names_hardware(word: str) -> bool:
+    first = word.partition(",")[0].strip().lower()
+    if first.endswith(".toml") or first == choice.LOCAL:
+        return True
+    is_path = os.path.exists(word) or any(mark in first for mark in "/.:")  # noqa: PTH110  # never raises
+    return bool(first and not is_path and catalogue.matches(first))
 
 
 def _format(option: str, text: str | None) -> str | None:

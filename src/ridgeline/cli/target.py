@@ -12,7 +12,7 @@ import typer
 from ridgeline import sysinfo
 from ridgeline.progress import stage
 from ridgeline.roofline import loading
-from ridgeline.workloads import targets
+from ridgeline.workloads import configs, targets
 from ridgeline.workloads.options import Options, Workload, parse_dtype, parse_mode
 
 LARGEST = 2**31 - 1
@@ -42,7 +42,7 @@ def is_saved(target: str) -> bool:
     if os.path.isdir(path):  # noqa: PTH112  # never raises
         names = [file.name for file in loading.candidates(path)]
         return bool(names) and "config.json" not in names
-    return target.lower().endswith((*loading.SUFFIXES, ".gz", ".trace")) and not targets.is_config(target)
+    return target.lower().endswith((*loading.SUFFIXES, ".gz", ".trace")) and not configs.is_config(target)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from ridgeline.forecast.decoder import Cache, Decoder, Linear
 from ridgeline.forecast.step import Step
 from ridgeline.roofline.counting import calls_in
 from ridgeline.trace.calls import Call
-from ridgeline.workloads import weightless
+from ridgeline.workloads import huggingface, weightless
 
 TOKENS = 3
 
@@ -67,7 +67,7 @@ def describe(model: Any, name: str) -> Decoder:
     fake = maybe_get_fake_mode(next(model.parameters()))
     assert fake
     run = weightless.running(lambda: outputs.append(model.eval()(input_ids=tokens, use_cache=True)), fake)
-    with weightless.explaining(name), torch.no_grad():
+    with huggingface.on_made_up_inputs(name), weightless.explaining(name), torch.no_grad():
         calls = calls_in(run)
     config = model.config.get_text_config()
     cache = next((value for value in outputs[0].values() if isinstance(value, transformers.Cache)), None)

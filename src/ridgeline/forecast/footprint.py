@@ -9,7 +9,9 @@ from torch.utils._pytree import tree_leaves
 
 
 class Footprint(TorchDispatchMode):
-    """Tensors that the step finds, such as weights, count throughout. Those that it makes count while they live."""
+    """A tensor counts until it is freed: from the start if the step finds it, as it does weights, else once made."""
+
+    supports_higher_order_operators = True
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -21,9 +23,9 @@ class Footprint(TorchDispatchMode):
         return self._found + self._most_live
 
     def include(self, tensors: object) -> None:
-        self._found += self._watch(tensors, made=False)
+        self._found += self._watch(tensors)
 
-    def _watch(self, tensors: object, *, made: bool) -> int:
+    def _watch(self, tensors: object) -> int:
         total = 0
         for tensor in tree_leaves(tensors):
             if type(tensor).__name__ not in ("Tensor", "Parameter", "FakeTensor") or not torch._C._has_storage(tensor):
@@ -31,7 +33,7 @@ class Footprint(TorchDispatchMode):
             storage = tensor.untyped_storage()
             if (key := id(storage)) not in self._watched:
                 total += (nbytes := int(storage.nbytes()))
-                self._watched[key] = weakref.ref(storage, lambda _, key=key, n=nbytes * made: self._freed(key, n))  # type: ignore[misc]
+                self._watched[key] = weakref.ref(storage, lambda _, key=key, n=nbytes: self._freed(key, n))  # type: ignore[misc]
         return total
 
     def _freed(self, key: int, nbytes: int) -> None:
@@ -41,8 +43,9 @@ class Footprint(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.ops.prim.device.default:  # a fake tensor answers even this by dispatch
             return args[0].fake_device
-        self.include((args, kwargs))
+        if func is not torch.ops.aten.lift_fresh.default:  # torch.tensor has only just made its argument
+            self.include((args, kwargs))
         result = func(*args, **(kwargs or {}))
-        self._live += self._watch(result, made=True)
+        self._live += self._watch(result)
         self._most_live = max(self._most_live, self._live)
         return result

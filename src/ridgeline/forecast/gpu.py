@@ -25,6 +25,7 @@ class Gpu:
     def __init__(self, hardware: Hardware, engine: bool) -> None:
         self.hardware, self._engine, self._fitted = hardware, engine, coefficients.load("gpu")
         self.backends: dict[str, None] = {}
+        self.score_bytes = 0  # the most that a call of unfused attention holds, which a fused trace doesn't show
 
     def _by(
         self, name: str, formula: Callable[..., Any], dtype: str | None, traffic: Traffic, size: object
@@ -99,6 +100,8 @@ class Gpu:
         """Two products, with a mask and a softmax over the stored scores between them."""
         heads, half = size.groups * size.group, size.width / 2
         scores = heads * size.queries * size.keys
+        # torch widens the scores to fp32, and holds them both before and after the softmax.
+        self.score_bytes = max(self.score_bytes, round(2 * scores * max(4, sizes.item_bytes(row))))
         score_bytes = scores * sizes.item_bytes(row)
         around = traffic._replace(stored=traffic.stored * size.group / 2, fresh=traffic.fresh / 2 + score_bytes)
         over = Traffic(0, 2 * score_bytes, 0)

@@ -15,6 +15,7 @@ from ridgeline.forecast.cpu import Cpu
 from ridgeline.forecast.gpu import MUCH_DOUBT, Gpu
 from ridgeline.forecast.gpu_kernels import Traffic
 from ridgeline.forecast.step import Step
+from ridgeline.hardware import catalogue
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Hardware, Row, Work
 from ridgeline.records.prediction import Launch, PredictedRow, Prediction
 from ridgeline.roofline import floors
@@ -55,8 +56,10 @@ def check_dtype(dtype: str | None, hardware: Hardware) -> None:
     needed = NEEDS_UNITS.get(dtype or "")
     if needed and hardware.kind == "gpu" and not hardware.peak_flops.get(needed):
         has = [name for name in ("fp32", "fp16", "bf16") if hardware.peak_flops.get(name)]
-        lack = "has no fp64 peak in its description" if needed == "fp64" else f"has no {needed} arithmetic"
-        raise InputError(f"{hardware.name} {lack}. Use {units.listing(has, 'or')}, or choose other hardware.")
+        use = f"Use {units.listing(has, 'or')}"
+        if hardware.method == catalogue.METHOD and needed != "fp64":
+            raise InputError(f"{hardware.name} has no {needed} arithmetic. {use}, or choose other hardware.")
+        raise InputError(f"{hardware.name} has no {needed} peak in its description. {use}, or give one in a file.")
 
 
 def _as_run(row: Row, hardware: Hardware) -> Row:
@@ -89,15 +92,22 @@ def floor_of(row: Row, traffic: Traffic, hardware: Hardware) -> Floor | None:
     return floors.floor(work, row.dtype, touched, hardware)
 
 
-def _without_work(row: Row, before: Hardware | None, hardware: Hardware) -> Estimate:
+def _communicates(row: Row) -> bool:
+    copies_out = any(direction in row.op for direction in ("HtoD", "DtoH", "PtoP"))
+    return row.family == COLLECTIVE or row.level in ("PCIe", "link") or copies_out
+
+
+def _without_work(row: Row, before: Hardware | None, hardware: Hardware, *, on_gpu: bool) -> Estimate:
     """A measured time is all that there is to go by."""
     each_s = row.time_s / row.calls
-    if row.family == COLLECTIVE or row.level in ("PCIe", "link"):
-        return Estimate(each_s, "as measured", MUCH_DOUBT, 0, "communication, whose measured time is kept")
+    if each_s and _communicates(row):
+        return Estimate(each_s, "as measured", MUCH_DOUBT, 0, "communication (kept as measured)")
+    if each_s and on_gpu and not before:
+        return Estimate(each_s, "as measured", MUCH_DOUBT, 0, "unknown ops from an unnamed GPU (kept as measured)")
     if not (each_s and before):
         return Estimate(0, UNKNOWN, 0, 0)
     ratio = (before.bandwidth["DRAM"] or 1) / (hardware.bandwidth["DRAM"] or 1)
-    return Estimate(each_s * ratio, "scaled", MUCH_DOUBT, 0, "ops of unknown work, whose time is scaled by bandwidth")
+    return Estimate(each_s * ratio, "scaled", MUCH_DOUBT, 0, "unknown ops (scaled by bandwidth)")
 
 
 def model_of(hardware: Hardware, *, engine: bool = False) -> Cpu | Gpu:
@@ -106,12 +116,12 @@ def model_of(hardware: Hardware, *, engine: bool = False) -> Cpu | Gpu:
 
 
 def time_rows(rows: Sequence[Row], model: Cpu | Gpu, before: Hardware | None = None) -> Iterator[Timed]:
-    hardware = model.hardware
+    hardware, on_gpu = model.hardware, any(row.kernels for row in rows)
     rows = [_as_run(row, hardware) for row in rows]
     for row, traffic in zip(rows, traffic_of(rows), strict=True):
-        floor = None if row.level in ("PCIe", "link") else floor_of(row, traffic, hardware)
+        floor = None if _communicates(row) else floor_of(row, traffic, hardware)
         if floor is None:
-            yield Timed(row, None, _without_work(row, before, hardware))
+            yield Timed(row, None, _without_work(row, before, hardware, on_gpu=on_gpu))
         elif row.family == "view" or not (row.flops or row.bytes):
             yield Timed(row, floor, Estimate(0, "view", 0, 0))
         else:
@@ -194,8 +204,13 @@ def forecast(step: Step, hardware: Hardware, launch: Launch) -> Prediction:
         notes.append(
             f"The forecast leaves out {units.listing(unknown, most=4)}: no cost rule applies. See ridgeline.rule."
         )
+    if hardware.kind == "gpu" and len(timed) > 2 and timed[-1].row.op == BETWEEN_OPS and timed[-1].time_s > time_s / 2:
+        notes.append("The GPU mostly waits for Python to issue ops. --launch graph forecasts it without that wait.")
     if launch == "graph" and hardware.kind == "cpu":
         notes.append("A CPU has no graphs to replay, so this forecast is for eager ops.")
+    peak_bytes = step.peak_memory_bytes
+    if peak_bytes is not None and isinstance(model, Gpu) and step.measured_on is None:
+        peak_bytes += model.score_bytes
     return Prediction(
         name=step.name,
         settings=step.settings,
@@ -207,8 +222,8 @@ def forecast(step: Step, hardware: Hardware, launch: Launch) -> Prediction:
         flops=sum(row.flops or 0 for row in step.rows),
         matmul_flops=sum(row.matmul_flops or 0 for row in step.rows),
         bytes=sum(row.bytes or 0 for row in step.rows),
-        peak_memory_bytes=step.peak_memory_bytes,
-        fits=fits(step.peak_memory_bytes, hardware),
+        peak_memory_bytes=peak_bytes,
+        fits=fits(peak_bytes, hardware),
         attention=list(model.backends),
         notes=notes,
         rows=sorted(map(_predicted, timed), key=lambda row: -row.time_s),

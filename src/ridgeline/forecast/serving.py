@@ -132,7 +132,7 @@ def serve(model: Decoder, how: Deployment, hardware: Hardware, batch: int, conte
     _, low_s, first_token_s, high_s = predicting.interval(prefill)
     point, notes = engine.point(batch, context), [UNVALIDATED, *predicting.doubts(decode)]
     if how.devices > 1 and not hardware.link_bandwidth:
-        notes.append(f"{hardware.name} has no link between GPUs in its description, so all-reduces go over PCIe.")
+        notes.append("No link between GPUs is described, so all-reduces go over PCIe.")
     if point.fits is False:
         least = math.ceil(point.memory_bytes * how.devices / (USABLE_MEMORY * (hardware.memory_bytes or 1)))
         way_out = f"Try --tp {2 ** math.ceil(math.log2(least))}, or " if hardware.kind == "gpu" else "Try "

@@ -5,6 +5,8 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from ridgeline.errors import InputError
 from ridgeline.forecast import predicting, serving, tracing
 from ridgeline.forecast.decoder import Decoder, Deployment
@@ -17,16 +19,20 @@ from ridgeline.workloads import targets, weightless
 from ridgeline.workloads.options import Options, Workload
 
 DEFAULT_CONTEXT = 1024
+MOST_BATCH, MOST_TOKENS = 2**20, 2**26
+SIXTEEN_BITS = ("fp16", "bf16")
 NO_DECODER = "--tp, --weights and --kv apply only to a Hugging Face decoder, such as a Llama or a GPT-2."
 
 
-def _usual_dtype(config: Any, devices: Sequence[Hardware]) -> str | None:
-    """GPUs get a 16-bit checkpoint as it was saved, or in the other 16-bit type if one of them lacks that."""
+def _saved_dtype(config: Any) -> str:
     saved = getattr(config, "dtype", None) or getattr(config.get_text_config(), "dtype", None)
-    saved = dtype_name(saved) if saved and not isinstance(saved, str | dict) else None
-    if saved not in ("bf16", "fp16") or any(device.kind == "cpu" for device in devices):
-        return None
-    return next((name for name in (saved, "fp16", "bf16") if all(d.peak_flops.get(name) for d in devices)), None)
+    return (isinstance(saved, torch.dtype) and dtype_name(saved)) or "fp32"
+
+
+def _usual_dtype(saved: str, devices: Sequence[Hardware]) -> str:
+    """GPUs get a 16-bit checkpoint as it was saved, or in the other 16-bit type if one of them lacks that."""
+    shared = (n for n in (saved, *SIXTEEN_BITS) if all(d.kind == "gpu" and d.peak_flops.get(n) for d in devices))
+    return next(shared, "fp32")
 
 
 def _traced(workload: Workload, devices: Sequence[Hardware]) -> Step:
@@ -61,12 +67,20 @@ def forecast(
     target: str | None, options: Options, devices: Sequence[Hardware], launch: Launch, how: Deployment
 ) -> Forecast:
     """The dtype of `how` is settled here."""
+    if (batch := options.batch or 1) > MOST_BATCH or batch * (options.seq or 1) > MOST_TOKENS:
+        raise InputError(f"--batch may be up to {MOST_BATCH:,}, and --batch times --seq up to {MOST_TOKENS:,}.")
     notes = []
     if source := targets.model_source(target):
         from ridgeline.workloads import huggingface
 
         config = huggingface.read_config(source, options)
-        options = replace(options, dtype=options.dtype or _usual_dtype(config, devices))
+        if not options.dtype and (saved := _saved_dtype(config)) in SIXTEEN_BITS:
+            options = replace(options, dtype=_usual_dtype(saved, devices))
+            if options.dtype != saved:
+                notes.append(
+                    f"The checkpoint is in {saved}, but this forecast is in {options.dtype}, which suits all of the "
+                    "hardware. --dtype chooses another."
+                )
         if getattr(config, "quantization_config", None) and not how.weights:
             notes.append("The checkpoint is quantised, but the forecast isn't. Add --weights for that.")
     for device in devices:
@@ -75,11 +89,15 @@ def forecast(
     model = _decoder(workload, notes)
     if not model and how != Deployment(how.dtype):
         raise InputError(NO_DECODER if options.mode != "train" else "--tp, --weights and --kv don't apply to training.")
+    if model and how != Deployment(how.dtype):
+        for device in devices:
+            serving.check(model, how, device)
+        notes.append("--tp, --weights and --kv apply to serving. The PyTorch step is unquantised, on one device.")
     step = _traced(workload, devices)
     predictions = [predicting.forecast(step, device, launch) for device in devices]
     if model:
         how = how._replace(dtype=options.dtype or "fp32")
         context = options.seq or min(DEFAULT_CONTEXT, model.positions or DEFAULT_CONTEXT)
         for prediction in predictions:
-            prediction.serving = serving.serve(model, how, prediction.hardware, options.batch or 1, context)
+            prediction.serving = serving.serve(model, how, prediction.hardware, batch, context)
     return Forecast(name=step.name, settings=step.settings, notes=[*workload.notes, *notes], predictions=predictions)

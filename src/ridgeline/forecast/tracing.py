@@ -20,13 +20,8 @@ def trace(fn: timing.Step, name: str, *, model: torch.nn.Module | None = None) -
     """The weights of `model` take memory whether or not the step touches them."""
     footprint = Footprint()
     footprint.include(list(model.parameters()) if model else [])
-
-    def watched() -> None:
-        with footprint:
-            fn()
-
     with weightless.explaining(name):
-        calls = calls_in(watched, [model] if model else [])
+        calls = calls_in(fn, [model] if model else [], footprint)
     if torch.backends.cuda.matmul.fp32_precision == "tf32":
         wide = (call for call in calls if call.family == "matmul" and call.cost and call.cost.dtype == "fp32")
         for call in wide:

@@ -85,7 +85,7 @@ class Prediction(msgspec.Struct, kw_only=True):
         return (
             f"{units.seconds(self.time_s)} predicted on {self.hardware.title} (80% interval {units.seconds(self.low_s)}"
             f" to {units.seconds(self.high_s)}), against a floor of {units.seconds(self.floor_s)}."
-        )
+        ) + " It doesn't fit in that memory." * (self.fits is False)
 
     def __repr__(self) -> str:
         return f"<Prediction of {self.name}: {self.verdict}>"

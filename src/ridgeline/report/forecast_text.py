@@ -63,8 +63,9 @@ def step_lines(forecast: Forecast) -> list[Line]:
         "80% interval": lambda p: _span(p.low_s, p.high_s),
         "Floor": lambda p: units.seconds(p.floor_s),
     }
-    if (nbytes := forecast.predictions[0].peak_memory_bytes) is not None:
-        cells[f"Fits its {units.size(nbytes)}"] = lambda p: _fit(p.fits, p)
+    if forecast.predictions[0].peak_memory_bytes is not None:
+        cells["Peak memory"] = lambda p: units.size(p.peak_memory_bytes)
+        cells["Fits"] = lambda p: _fit(p.fits, p)
     if any(each.attention for each in forecast.predictions):
         cells["Attention"] = lambda p: ", ".join(dict.fromkeys(name.partition(" (")[0] for name in p.attention))
     return [(label, [cell(each) for each in forecast.predictions]) for label, cell in cells.items()]

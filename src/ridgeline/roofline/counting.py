@@ -1,11 +1,12 @@
 """`ridgeline.count`: the work of a call, with no timing and no need for real data."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from ridgeline.errors import warn
 from ridgeline.records import Work
@@ -15,6 +16,7 @@ from ridgeline.roofline.runner import check_callable
 from ridgeline.timing import Step
 from ridgeline.trace.calls import Call, find_calls
 from ridgeline.trace.capture import Capture
+from ridgeline.workloads import modes
 
 
 class _Forgetful(dict[Any, Any]):
@@ -32,12 +34,16 @@ def _uncached_fake_ops() -> Iterator[None]:
         FakeTensorMode.cache = cache
 
 
-def calls_in(fn: Step, known: Iterable[torch.nn.Module] = ()) -> list[Call]:
-    """Of one call of `fn`, with compiled code run eagerly."""
+def calls_in(fn: Step, known: Iterable[torch.nn.Module] = (), watcher: TorchDispatchMode | None = None) -> list[Call]:
+    """Of one call of `fn`, with compiled code run eagerly. `watcher` sees each op, and leaves no mark on the calls."""
     capture = Capture(known)
-    with torch.compiler.set_stance("force_eager"), _uncached_fake_ops(), capture.running(), capture.step():
-        fn()
-    calls = find_calls(capture.steps()[0])
+    with torch.compiler.set_stance("force_eager"), _uncached_fake_ops(), capture.running(), capture.step():  # noqa: SIM117
+        with watcher or nullcontext():
+            fn()
+    step = capture.steps()[0]
+    if watcher:
+        modes.look_through(step)
+    calls = find_calls(step)
     return calls + [call for call, _ in launching(calls) if call.cost is None]  # kernels that no op launched
 
 

@@ -14,7 +14,7 @@ from transformers.utils import cached_file
 from ridgeline.errors import InputError, first_line
 from ridgeline.progress import stage
 from ridgeline.timing import Step
-from ridgeline.workloads import memory, steps, weightless
+from ridgeline.workloads import configs, memory, steps, weightless
 from ridgeline.workloads.inputs import SCRIPT_INSTEAD, InputMaker
 from ridgeline.workloads.options import Options, Workload
 
@@ -48,15 +48,15 @@ def build(source: str, options: Options) -> Workload:
     settings |= {"seq": maker.seq} if maker.seq else {}
     settings["dtype"] = options.dtype or "fp32"
     if fake:
-        with _on_made_up_inputs(name), weightless.explaining(name), weightless.SmallTensorsReal(fake):
+        with on_made_up_inputs(name), weightless.explaining(name), weightless.SmallTensorsReal(fake):
             step = _step(model, model, inputs, mode)
 
         def guarded() -> object:
-            with _on_made_up_inputs(name), weightless.explaining(name):
+            with on_made_up_inputs(name), weightless.explaining(name):
                 return step()
 
         return Workload(name, weightless.running(guarded, fake), settings, notes, model)
-    with _on_made_up_inputs(name), memory.guarded(limit=device == "cpu"):
+    with on_made_up_inputs(name), memory.guarded(limit=device == "cpu"):
         step = _step(model, steps.compiled(model, options.compile), inputs, mode)
         stage("Compiling" if options.compile else "Running it once")
         step()
@@ -72,7 +72,7 @@ def _step(model: Any, run: Any, inputs: dict[str, torch.Tensor], mode: str) -> S
 
 
 @contextmanager
-def _on_made_up_inputs(name: str) -> Iterator[None]:
+def on_made_up_inputs(name: str) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -85,10 +85,15 @@ def _on_made_up_inputs(name: str) -> Iterator[None]:
 def read_config(source: str, options: Options) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    if Path(source).is_dir() and not (Path(source) / "config.json").is_file():
-        raise InputError(f"{source} has no config.json, so it isn't a Hugging Face model folder.")
+    with configs.readable(source) as readable:
+        config = _auto_config(source, readable, options)
+    configs.check(config.to_dict(), source)
+    return config
+
+
+def _auto_config(source: str, readable: str, options: Options) -> Any:
     try:
-        return transformers.AutoConfig.from_pretrained(source, trust_remote_code=options.trust_remote_code)
+        return transformers.AutoConfig.from_pretrained(readable, trust_remote_code=options.trust_remote_code)
     except Exception as error:  # the hub client raises many kinds, and they vary between its versions
         if "trust_remote_code" in str(error):
             raise InputError(

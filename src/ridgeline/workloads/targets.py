@@ -4,26 +4,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import msgspec
-
-from ridgeline import store
 from ridgeline.errors import InputError
+from ridgeline.workloads.configs import is_config
 from ridgeline.workloads.options import Options, Workload
-
-MOST_CONFIG_BYTES = 16 * 2**20
-
-
-def is_config(target: str) -> bool:
-    """A model's config.json, under any name."""
-    path = Path(target).expanduser()
-    if path.name == "config.json" or path.suffix.lower() != ".json":
-        return path.name == "config.json"
-    try:
-        return "model_type" in msgspec.json.decode(
-            store.read_text_bytes(path, MOST_CONFIG_BYTES), type=dict[str, msgspec.Raw]
-        )
-    except (ValueError, RecursionError, msgspec.DecodeError):
-        return False
 
 
 def _script(target: str) -> tuple[Path, str] | None:
@@ -45,6 +28,8 @@ def model_source(target: str | None) -> str | None:
             f"Can't profile the file {target}. Give a Hugging Face name or folder, file.py:function, or a "
             "trace or saved profile whose name ends in .json or .json.gz."
         )
+    elif path.name == "config.json":
+        raise InputError(f"There is no file {target}.")
     elif not path.is_dir() and (target.startswith((".", "/", "~")) or not target.strip()):
         raise InputError(f"There is no folder {target!r}.")
     return str(path) if path.is_dir() else target
@@ -56,12 +41,17 @@ def build(target: str | None, options: Options) -> Workload:
         from ridgeline.workloads import huggingface
 
         return huggingface.build(source, options)
-    from ridgeline.workloads import builtin, script, weightless
+    from ridgeline.workloads import builtin, gpuless, script, weightless
 
     named = target and _script(target)
     make = partial(script.build, *named, options) if named else partial(builtin.build, options)
     if not options.weightless:
         return make()
-    with weightless.explaining(target or ""), weightless.building() as fake:
+    with weightless.explaining(target or "The built-in GPT"), weightless.building() as fake, gpuless.on_the_cpu():
         workload = make()
-    return replace(workload, step=weightless.running(workload.step, fake))
+
+    def step() -> object:
+        with gpuless.on_the_cpu():
+            return workload.step()
+
+    return replace(workload, step=weightless.running(step, fake))

@@ -3,8 +3,10 @@
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch._subclasses import fake_tensor
@@ -23,22 +25,20 @@ NEEDS_VALUES = (
     fake_tensor.UnsupportedOperatorException,
     fake_tensor.UnsupportedFakeTensorException,
 )
-SIGNS = re.compile(
-    r"(?i)fake ?tensor|meta tensor|meta device|'Meta' backend|tensor subclass|data.dependent|Couldn't swap"
-)
+SIGNS = re.compile(r"(?i)fake ?tensor|meta tensor|meta device|'Meta' backend|tensor subclass|data.dependent")
 
 
 @contextmanager
 def building() -> Iterator[fake_tensor.FakeTensorMode]:
     """Every tensor made within is a fake one on the CPU. A meta one would ignore autocast and run unfused attention."""
     logging.getLogger(fake_tensor.__name__).setLevel(logging.CRITICAL)  # it logs a traceback for whatever it raises
-    overwrites = torch.__future__.get_overwrite_module_params_on_conversion()
-    torch.__future__.set_overwrite_module_params_on_conversion(True)  # or Module.to fails on a fake parameter
-    try:
-        with fake_tensor.FakeTensorMode(allow_non_fake_inputs=True) as fake:
-            yield fake
-    finally:
-        torch.__future__.set_overwrite_module_params_on_conversion(overwrites)
+    with _converting_parameters(), fake_tensor.FakeTensorMode(allow_non_fake_inputs=True) as fake:
+        yield fake
+
+
+def _converting_parameters() -> AbstractContextManager[object]:
+    """Module.to swaps a fake parameter with its converted copy, which fails if torch has a weak reference to it."""
+    return patch.object(torch.utils, "swap_tensors", lambda old, new: setattr(old, "data", new.data))
 
 
 def replace_meta(model: torch.nn.Module) -> None:
@@ -54,6 +54,12 @@ def replace_meta(model: torch.nn.Module) -> None:
                 setattr(module, name, made[old])
 
 
+@cache
+def _is_costed_by_its_parts(func: Any) -> bool:
+    creates = not any("Tensor" in str(argument.type) for argument in func._schema.arguments)
+    return creates or func.namespace != "aten" or "index" in func.__name__
+
+
 class SmallTensorsReal(TorchDispatchMode):
     """Positions and masks keep their values, by which a model picks its attention kernel. Large results are fake."""
 
@@ -62,20 +68,34 @@ class SmallTensorsReal(TorchDispatchMode):
         self._fake = fake
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # The profiler has the op by now. How it is faked would be most of the trace, and few cost rules look there.
-        torch.autograd._enable_record_function(func.namespace != "aten" or "index" in func.__name__)
+        # The profiler has the op by now. How it is faked would be most of the trace.
+        torch.autograd._enable_record_function(_is_costed_by_its_parts(func))
         try:
             return self._run(func, fake_tensor.FakeTensor in types, args, kwargs or {})
         finally:
             torch.autograd._enable_record_function(True)
 
     def _run(self, func: Any, is_fake: bool, args: Any, kwargs: dict[str, Any]) -> Any:
-        if is_fake or func._schema.is_mutable or func.is_view or READS_VALUES & set(func.tags):
+        if is_fake and func is torch.ops.aten._grouped_mm.default and args[0].dtype != torch.bfloat16:
+            return self._grouped_mm(*args, **kwargs)
+        if (
+            is_fake
+            or func.namespace == "profiler"
+            or func._schema.is_mutable
+            or func.is_view
+            or READS_VALUES & set(func.tags)
+        ):
             return func(*args, **kwargs)
         with self._fake:
             shaped = func(*args, **kwargs)
         large = any(isinstance(t, torch.Tensor) and t.numel() > MOST_REAL_ELEMENTS for t in tree_leaves(shaped))
         return shaped if large or torch.device(kwargs.get("device") or "cpu").type != "cpu" else func(*args, **kwargs)
+
+    def _grouped_mm(self, a: torch.Tensor, b: torch.Tensor, offs: Any = None, *_: object, **__: object) -> Any:
+        """torch fakes it only in bf16, though it runs in any float."""
+        groups = [len(offs)] if a.ndim == b.ndim == 2 else [len(a)] if a.ndim == b.ndim else []
+        with self._fake:
+            return torch.empty(*groups, a.shape[-2], b.shape[-1], dtype=a.dtype)
 
 
 class FusedAttention(TorchFunctionMode):
@@ -90,14 +110,15 @@ class FusedAttention(TorchFunctionMode):
 
 def running(step: Step, fake: fake_tensor.FakeTensorMode) -> Step:
     def run() -> object:
-        with SmallTensorsReal(fake):
+        with _converting_parameters(), SmallTensorsReal(fake):
             return step()
 
     return run
 
 
 def needs_data(error: BaseException | None) -> bool:
-    return isinstance(error, NEEDS_VALUES) or (isinstance(error, Exception) and bool(SIGNS.search(str(error))))
+    from_torch = isinstance(error, RuntimeError | AssertionError | TypeError)
+    return isinstance(error, NEEDS_VALUES) or (from_torch and bool(SIGNS.search(str(error))))
 
 
 @contextmanager

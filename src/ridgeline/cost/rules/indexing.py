@@ -54,7 +54,8 @@ def _indexed_elements(x: Tensor, indices: Arg, op: Op) -> int:
         return math.prod(broadcast(*shapes)) * math.prod(x.shape[len(shapes) :])
     # The profiler doesn't record a list of optional tensors. But the op first restrides `x` to the
     # shape of the result, with stride 0 along the indexed axes.
-    for child in op.children:
+    # A dispatch mode calls the op again, within itself.
+    for child in (child for call in op.walk() if call.name == op.name for child in call.children):
         if child.name == "aten::as_strided" and child.args and isinstance(child.args[1], list):
             return math.prod(length for length in child.args[1] if isinstance(length, int))
     # A fake or meta tensor's op does no work, but allocates its result.

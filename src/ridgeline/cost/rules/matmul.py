@@ -9,6 +9,8 @@ from ridgeline.records import Arg, Op, Tensor
 
 def contraction(a: Tensor, b: Tensor, out: Tensor, depth: int, bias: Arg = None) -> Cost:
     """Each element of `out` is a dot product of length `depth`."""
+    if not out.numel():  # as for an expert that no token chose
+        return moves(dtype=a.dtype)
     added = out.numel() if isinstance(bias, Tensor) else 0
     return moves((a, b, bias), (out,), matmul_flops=2 * out.numel() * depth, flops=added, dtype=a.dtype)
 

@@ -1,0 +1,132 @@
+import json
+import sys
+
+import msgspec
+import pytest
+from support import FIXTURES
+from typer.testing import CliRunner
+
+from ridgeline.cli import app
+from ridgeline.records.prediction import Forecast
+from ridgeline.report import html
+
+PROFILE = FIXTURES / "profile-1.json"
+NAME = "<img src=x onerror=alert(1)>[red]"
+LLAMA = {
+    "model_type": "llama",
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 4,
+    "vocab_size": 256,
+    "dtype": "bfloat16",
+}
+SCRIPT = """
+import torch
+from torch import nn
+model, x = nn.Linear(2**17, 2**17, bias=False), torch.randn(4, 2**17)
+def step():
+    model(x)
+def make(batch=1):
+    return lambda: model(torch.randn(batch, 2**17))
+def pair():
+    return model, x
+def on_cuda():
+    wide = nn.Linear(2**17, 2**17, bias=False).double().cuda().float()
+    @torch.autocast("cuda")
+    def step():
+        assert wide(torch.randn(4, 2**17, device="cuda").to("cuda:0")).dtype == torch.float16
+        torch.cuda.synchronize()
+    return step
+def peeks():
+    return lambda: model(x).sum().item()
+def broken():
+    return 1 / 0
+"""
+
+
+@pytest.fixture
+def predict(tmp_path, monkeypatch):
+    """Runs the command in this process, which has imported torch already."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "argv", list(sys.argv))
+    (tmp_path / "wide.py").write_text(SCRIPT)
+    (tmp_path / "llama.json").write_text(json.dumps(LLAMA))
+
+    def run(*args, status=0):
+        done = CliRunner().invoke(app, ["predict", *map(str, args)], env={"COLUMNS": "80"})
+        assert done.exit_code == status, done.stderr
+        return msgspec.json.decode(done.stdout, type=Forecast) if "--json" in args else done
+
+    return run
+
+
+def test_a_decoder_on_several_devices(predict, tmp_path, open_page):
+    (tmp_path / "mine.json").write_text(
+        json.dumps({"name": NAME, "fp32_tflops": 9, "fp16_tflops": 90, "mem_bw_gbs": 99})
+    )
+    shown = predict("llama.json", "--hardware", "T4", "mine.json", "--tp", 2, "-o", "out.json").stdout
+    assert all(words in shown for words in (NAME, "Time to first token", "all-reduces", "No measurement here"))
+    assert max(map(len, shown.splitlines())) <= 80
+    saved = msgspec.json.decode((tmp_path / "out.json").read_bytes(), type=Forecast)
+    assert saved.settings["dtype"] == "fp16"
+    assert "checkpoint is in bf16" in saved.notes[0]
+    (tmp_path / "out.html").write_text(html.forecast_page(saved), encoding="utf-8")
+    page = open_page(tmp_path / "out.html", width=390)
+    assert NAME in page.inner_text("main")
+    assert page.locator("main img").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        (PROFILE, "--hardware", "L4", "T4"),
+        (PROFILE, "--hardware", "L4,T4", "--hardware", "l4"),
+        ("--hardware", "L4", "T4", PROFILE),
+        ("--hardware", "L4", "T4", "--seq", 4),
+    ],
+)
+def test_ways_to_name_several_devices(predict, args):
+    assert [each.hardware.name for each in predict(*args, "--json").predictions] == ["L4", "T4"]
+
+
+@pytest.mark.parametrize(
+    ("args", "rows"),
+    [(["step"], 4), (["make", "--batch", 3], 3), (["pair", "--mode", "train"], 2 * 4), (["on_cuda"], 4)],
+)
+def test_a_scripts_weights_are_never_allocated(predict, args, rows):
+    [found] = predict(f"wide.py:{args[0]}", *args[1:], "--hardware", "L4", "--json").predictions
+    assert found.matmul_flops == 2 * rows * 2**34
+    assert found.peak_memory_bytes > 4 * 2**34
+    assert found.fits is False
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ([], "Name the hardware"),
+        (["--hardware", "H1000"], "The nearest: "),
+        (["--hardware", "T4", "--dtype", "bf16"], "T4 has no bf16"),
+        (["--hardware", "L4", "--weights", "int3"], "--weights takes int8"),
+        (["--hardware", "L4", "--batch", 2**30], "--batch may be up to"),
+        (["--hardware", "L4", "-o", "out.pdf"], "Can't tell what to write"),
+        (["wide.py:pair", "--hardware", "L4", "--tp", 2], "only to a Hugging Face decoder"),
+        (["wide.py:peeks", "--hardware", "L4"], "can't be traced without data"),
+        (["llama.json", "--hardware", "L4", "-o", "llama.json"], "would replace the input"),
+        ([PROFILE, "--hardware", "L4", "--batch", 2], "has already run"),
+    ],
+)
+def test_mistakes(predict, args, message):
+    assert message in predict(*args, status=2).stderr
+
+
+def test_the_users_own_error_keeps_its_traceback(predict):
+    assert "ZeroDivisionError" in predict("wide.py:broken", "--hardware", "L4", status=3).stderr
+
+
+def test_format_1_still_decodes():
+    saved = msgspec.json.decode((FIXTURES / "forecast-1.json").read_bytes(), type=Forecast)
+    [found] = saved.predictions
+    assert (saved.format, found.hardware.name, found.serving.kv_bytes_per_token) == (1, "L4", 2 * 64 * 2)

@@ -1,0 +1,107 @@
+import pytest
+
+from ridgeline.errors import InputError
+from ridgeline.forecast import decoder, describing, serving
+from ridgeline.forecast.decoder import Cache, Decoder, Deployment, Linear
+from ridgeline.hardware import choice
+from ridgeline.workloads import huggingface
+from ridgeline.workloads.options import Options
+
+H100, BF16 = choice.resolve("H100 SXM"), Deployment("bf16")
+L, C, FFN, V, KV = 80, 8192, 28672, 128256, 8 * 128
+LAYER_WEIGHTS = C * (C + 2 * KV) + C * C + 3 * C * FFN
+
+
+def llama_70b(layers=L):
+    linears = [Linear(n, k, layers) for n, k in ((C + 2 * KV, C), (C, C), (2 * FFN, C), (C, FFN))]
+    return Decoder(
+        parameters=layers * (LAYER_WEIGHTS + 2 * C) + 2 * V * C + C,
+        hidden=C,
+        layers=layers,
+        positions=131072,
+        linears=[*linears, Linear(V, C, head=True)],
+        caches=[Cache(layers, 64, 8, 256, 256)],
+    )
+
+
+def described(path):
+    options = Options(weightless=True)
+    return describing.describe(huggingface.weightless_model(huggingface.read_config(path, options), options)[0], path)
+
+
+def test_a_trace_finds_a_llamas_structure(config):
+    heads = {"num_attention_heads": 64, "num_key_value_heads": 8, "max_position_embeddings": 131072}
+    assert described(config(hidden_size=C, intermediate_size=FFN, vocab_size=V, **heads)) == llama_70b(2)
+
+
+def test_closed_forms():
+    found = serving.serve(llama_70b(), BF16, H100, batch=3, context=1000)
+    assert found.parameters == 70_553_706_496  # as Llama 3 70B's checkpoint has
+    assert (found.weight_bytes, found.kv_bytes_per_token) == (2 * found.parameters, 2 * L * KV * 2)
+    assert found.kv_bytes == 3 * 1000 * found.kv_bytes_per_token
+    assert found.decode_flops == 3 * (2 * L * LAYER_WEIGHTS + 2 * V * C + 4 * L * C * 1000)
+    assert found.prefill_flops == 3 * (2 * L * LAYER_WEIGHTS * 1000 + 2 * V * C + 4 * L * C * 1000 * 1001 // 2)
+    streamed = found.weight_bytes - 2 * V * C + found.kv_bytes
+    assert found.decode.floor_s == pytest.approx(streamed / H100.bandwidth["DRAM"], rel=0.01)
+    assert (found.decode.fits, found.largest_batch) == (False, 0)
+    assert "Try --tp 2" in found.notes[0]
+
+
+def test_quantising_spares_the_embeddings_and_the_head():
+    model = llama_70b()
+    rest = 2 * (model.parameters - L * LAYER_WEIGHTS)
+    assert decoder.weight_bytes(model, Deployment("bf16", "int8")) == L * LAYER_WEIGHTS + rest
+    assert decoder.weight_bytes(model, Deployment("bf16", "int4")) == L * LAYER_WEIGHTS * (4 + 16 / 128) / 8 + rest
+    assert decoder.kv_bytes(model, Deployment("bf16", kv="fp8"), 10) == 10 * 2 * L * KV
+
+
+def test_tensor_parallelism():
+    model = llama_70b()
+    one, four, sixteen = (serving.serve(model, BF16._replace(devices=n), H100, 1, 4096) for n in (1, 4, 16))
+    assert (four.kv_bytes, sixteen.kv_bytes) == (one.kv_bytes, 2 * one.kv_bytes)  # 8 heads are copied to 16 GPUs
+    assert four.decode_flops == one.decode_flops
+    assert one.all_reduce_s == 0 < four.all_reduce_s < sixteen.all_reduce_s
+    assert one.decode.token_s / 4 < four.decode.token_s < one.decode.token_s / 2
+    room = 4 * 0.9 * H100.memory_bytes - four.weight_bytes
+    assert four.largest_batch == pytest.approx(room / four.kv_bytes, abs=1.5)
+    assert all(each.fits and each.floor_s <= each.low_s <= each.token_s <= each.high_s for each in four.points)
+
+
+def test_decode_turns_compute_bound_just_past_the_ridge():
+    """A 16-bit weight does one FLOP a byte for each sequence."""
+    for weights, share in (None, 1), ("int8", 1 / 2):
+        batch = serving.Engine(llama_70b(), Deployment("bf16", weights), H100).compute_bound_batch()
+        assert 1 <= batch / (share * H100.ridge("bf16")) < 1.1
+
+
+def test_a_window_caps_the_cache_of_the_layers_that_have_one(config):
+    model = described(config("gemma2", sliding_window=16, head_dim=32))
+    assert decoder.kv_bytes(model, BF16, 100) == (16 + 100) * 2 * 2 * 32 * 2
+
+
+def test_only_the_chosen_experts_work(config):
+    model = described(config("mixtral", num_local_experts=8, num_experts_per_tok=2))
+    expert, attention = 3 * 64 * 128, 64 * (64 + 32 + 32 + 64)
+    assert model.parameters - model.active_parameters == 2 * 6 * expert
+    weights = 2 * (attention + 64 * 8 + 2 * expert) + 64 * 256
+    assert serving.serve(model, BF16, H100, 1, 10).decode_flops == 2 * weights + 2 * 4 * 64 * 10
+
+
+def test_latent_attention_keeps_only_the_latent(config):
+    latent = {"kv_lora_rank": 32, "q_lora_rank": 48, "qk_rope_head_dim": 8, "qk_nope_head_dim": 16, "v_head_dim": 16}
+    model = described(config("deepseek_v3", num_key_value_heads=4, **latent))
+    assert decoder.kv_bytes(model, BF16, 10) == 10 * 2 * (32 + 8) * 2
+
+
+def test_a_recurrent_state_does_not_grow(config):
+    model = described(config("mamba", state_size=8, conv_kernel=4))
+    assert decoder.kv_bytes(model, BF16, 1) == decoder.kv_bytes(model, BF16, 1000) == 2 * 128 * (8 + 4) * 2
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [(Deployment("bf16", "fp4"), "no fp4 arithmetic. Use --weights int4"), (BF16._replace(devices=3), "64 attention")],
+)
+def test_mistakes(how, message):
+    with pytest.raises(InputError, match=message):
+        serving.Engine(llama_70b(), how, H100)

@@ -1,0 +1,57 @@
+from dataclasses import replace
+
+import pytest
+from support import FIXTURES, shared
+
+import ridgeline
+from ridgeline.errors import InputError
+from ridgeline.forecast import predicting, tracing
+from ridgeline.forecast.step import Step
+from ridgeline.hardware import choice
+from ridgeline.workloads import targets
+from ridgeline.workloads.options import Options
+
+
+@pytest.mark.parametrize(
+    ("model_type", "changes", "mode"),
+    [
+        ("llama", {"architectures": ["LlamaForCausalLM"]}, "train"),
+        ("mistral", {"architectures": ["MistralForCausalLM"], "sliding_window": 8}, "decode"),
+        ("mixtral", {"architectures": ["MixtralForCausalLM"]}, "forward"),
+    ],
+)
+def test_a_weightless_trace_does_the_real_models_work(config, model_type, changes, mode):
+    path, options = config(model_type, num_hidden_layers=1, **changes), Options(batch=2, seq=24, mode=mode)
+    workload = targets.build(path, replace(options, weightless=True))
+    if mode == "train":
+        workload.step()
+    rows, real = tracing.trace(workload.step, "").rows, ridgeline.count(targets.build(path, options).step)
+    assert ("optimizer" in {row.phase for row in rows}) == (mode == "train")
+    assert sum(row.matmul_flops for row in rows) == real.matmul_flops
+    assert sum(row.flops for row in rows) == real.flops
+    assert sum(row.bytes for row in rows) == pytest.approx(real.bytes, rel=1e-3)
+
+
+def test_a_saved_profile_keeps_its_work():
+    profile = ridgeline.load(FIXTURES / "profile-1.json")
+    found = predicting.forecast(Step.of_profile(profile), choice.resolve("L4"), "eager")
+    assert (found.flops, found.bytes) == (profile.flops, profile.bytes)
+
+
+def test_communication_keeps_its_measured_time():
+    step = Step.of_profile(ridgeline.load(FIXTURES / "profile-1-trace.json"))
+    found = predicting.forecast(step, choice.resolve("B200 SXM"), "graph")
+    measured, predicted = ([row.time_s for row in each.rows if row.family == "collective"] for each in (step, found))
+    assert predicted == pytest.approx(measured) != []
+
+
+def test_a_traces_forecast_for_its_own_gpu_is_near_its_kernel_time():
+    profile = ridgeline.load(shared("traces/h100_vit_infer.json.gz"))
+    found = predicting.forecast(Step.of_profile(profile), profile.hardware, "graph")
+    assert found.time_s == pytest.approx(profile.kernel_s, rel=0.3)
+
+
+@pytest.mark.filterwarnings("ignore::ridgeline.errors.RidgelineWarning")
+def test_a_trace_without_shapes_is_refused():
+    with pytest.raises(InputError, match="record_shapes=True"):
+        Step.of_profile(ridgeline.load(shared("traces/a100_alexnet_noshapes.json.gz")))
