@@ -1,5 +1,7 @@
 """Cases that other counters get wrong, against closed forms: live, on fake tensors and on meta tensors."""
 
+import gc
+import sys
 import warnings
 from contextlib import nullcontext
 from itertools import product
@@ -243,3 +245,15 @@ def test_a_70b_model_is_counted_without_weights():
         work = count(lambda: model(tokens, use_cache=False))
     assert work.uncosted == ()
     assert work.matmul_flops == pytest.approx(2 * 128 * weights, rel=0.003)
+
+
+def test_counting_fake_tensors_loses_no_references_to_none():
+    with FakeTensorMode():
+        x = torch.empty(4)
+
+    def references():
+        ridgeline.count(lambda: [x + x for _ in range(200)])
+        gc.collect()
+        return sys.getrefcount(None)
+
+    assert references() < references() + 100

@@ -1,5 +1,6 @@
 """Converts the profiler's live event tree into our own records."""
 
+import ctypes
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
@@ -45,14 +46,22 @@ def _overloads(name: str) -> list[str]:
     return [s.overload_name for s in schemas if s.overload_name and known(f"{name}.{s.overload_name}")]
 
 
+def _address(found: int | None) -> int | None:
+    """For a null pointer, torch hands over a reference to None that it never took. Python 3.11 aborts after enough."""
+    if found is None:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(None))
+    return found
+
+
 def _argument(value: Any, concrete: Any = None) -> Arg:
     if isinstance(value, _TensorMetadata):
         if value.layout not in (torch.strided, torch._mkldnn):  # type: ignore[attr-defined]
             return None  # a sparse tensor's cost depends on its values
         # A oneDNN tensor hides its buffer, but has it to itself.
-        storage = value.storage_data_ptr if value.layout == torch.strided else value.impl_ptr
+        identity = _address(value.impl_ptr)
+        storage = _address(value.storage_data_ptr) if value.layout == torch.strided else identity
         strides = tuple(value.strides) or None
-        return Tensor(tuple(value.sizes), dtype_name(value.dtype), strides, storage, value.impl_ptr, value.device.type)
+        return Tensor(tuple(value.sizes), dtype_name(value.dtype), strides, storage, identity, value.device.type)
     if isinstance(value, list):
         return [_argument(item) for item in value]
     value = concrete if value is None else value
