@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -58,7 +59,9 @@ def test_a_crash_is_one_message(llm, package, tiny_gguf, monkeypatch):
     assert "couldn't run tiny.gguf: ggml.c:1: GGML_ASSERT(n > 0) failed (Killed" in llm(tiny_gguf, status=2)
 
 
-def test_ctrl_c_leaves_no_process_or_file(llm, package, tiny_gguf, monkeypatch):
+def test_ctrl_c_leaves_no_process_or_file(llm, package, tiny_gguf, monkeypatch, request):
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     monkeypatch.setenv("STAND_IN_FAULT", "interrupt")
     before = set(psutil.Process().children())
     assert llm(tiny_gguf, "--quant", "Q4_0", status=130) == "Interrupted."

@@ -34,7 +34,7 @@ def shown(report, width=200):
 def test_a_format_1_report_fits_80_columns_and_says_what_is_measured(sweep):
     headers = [line.split() for line in shown(sweep, 80).splitlines() if "of it " in line]
     assert sweep.format == 1
-    assert headers == [["measured", "spread", "latency", "bound", "of", "it", "predicted"]] * 2
+    assert headers == [["measured", "predicted", "bound", "of", "it", "spread", "latency"]] * 2
     assert "Perplexity goes from" in shown(sweep)
 
 
@@ -45,9 +45,11 @@ def test_knees_are_put_in_words_and_names_stay_text(threaded):
     assert f"{MARKUP}, 2 threads" in text
 
 
-def test_beating_the_bound_gets_a_note(sweep):
-    fast = replace(sweep.trials[0], decode=replace(sweep.trials[0].decode, bound_tokens_per_s=0.1))
-    assert "beats its bound" in shown(replace(sweep, trials=[fast]))
+def test_noise_and_beating_the_bound_get_notes(sweep):
+    fast = replace(sweep.trials[0], decode=replace(sweep.trials[0].decode, bound_tokens_per_s=0.1, spread=0.9))
+    text = shown(replace(sweep, trials=[fast]))
+    assert "beats its bound" in text
+    assert "vary by up to 90%" in text
 
 
 def test_a_sweep_is_drawn_against_latency(sweep):

@@ -29,7 +29,12 @@ def command(
     rounds: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Times to repeat each.")] = 3,
     device: run.Device = None,
     threads: Annotated[
-        str | None, typer.Option(metavar="N,...", show_default="1, 2, 4 and so on for llama.cpp; else usable cores")
+        str | None,
+        typer.Option(
+            metavar="N,...",
+            help="Counts for llama.cpp to try, or one for transformers.",
+            show_default="up to the cores",
+        ),
     ] = None,
     quant: Annotated[
         str | None,
@@ -38,7 +43,8 @@ def command(
         ),
     ] = None,
     batch: Annotated[
-        str | None, typer.Option(metavar="N,...", show_default="1,2,4,8", rich_help_panel=TRANSFORMERS)
+        str | None,
+        typer.Option(metavar="N,...", help="Sequences at once.", show_default="1,2,4,8", rich_help_panel=TRANSFORMERS),
     ] = None,
     dtype: Annotated[
         str | None, typer.Option(help="fp32, bf16 or fp16.", show_default="fp32", rich_help_panel=TRANSFORMERS)

@@ -11,8 +11,8 @@ from ridgeline.report import terminal, text
 from ridgeline.report.forecast_text import CurvePoint, Line
 from ridgeline.report.text import plain
 
-BEATS_BOUND = 1.1
-HEADERS = ("measured", "spread", "latency", "bound", "of it", "predicted")
+BEATS_BOUND, NOISY = 1.1, 0.15
+HEADERS = ("measured", "predicted", "bound", "of it", "spread", "latency")
 METHOD = (
     "Rates are tokens a second, for the whole batch. The spread and the latency are measured too. The bound is "
     "calculated for an ideal engine: about the bandwidth over the bytes a token in decode, and the peak over the FLOPs "
@@ -32,6 +32,11 @@ def sweeps_batch(report: LlmReport) -> bool:
     return report.engine.startswith("transformers")
 
 
+def chart_heading(report: LlmReport) -> str:
+    grows = len({trial.batch for trial in report.trials}) > 1
+    return "Decode as the batch grows" if grows else "Decode against its forecast and its bound"
+
+
 def heading(report: LlmReport, stage: Stage) -> str:
     count, short = (report.prompt, "pp") if stage == "prefill" else (report.tokens, "tg")
     return f"{stage.capitalize()} of {units.plural(count, 'token')} ({short}{count}), in tokens/s"
@@ -47,11 +52,11 @@ def lines(report: LlmReport, stage: Stage) -> list[Line]:
         pace = trial.pace(stage)
         return [
             units.token_rate(pace.tokens_per_s),
-            "" if pace.spread is None else units.percent(pace.spread),
-            units.seconds(pace.time_s),
+            units.token_rate(pace.forecast_tokens_per_s),
             units.token_rate(pace.bound_tokens_per_s),
             units.percent(pace.bound_share),
-            units.token_rate(pace.forecast_tokens_per_s),
+            "" if pace.spread is None else units.percent(pace.spread),
+            units.seconds(pace.time_s),
         ]
 
     return [(label(report, trial), cells(trial)) for trial in report.trials]
@@ -92,9 +97,13 @@ def conclusions(report: LlmReport) -> list[str]:
 
 
 def notes(report: LlmReport) -> list[str]:
-    beaten = any(trial.pace(stage).bound_share > BEATS_BOUND for trial in report.trials for stage in STAGES)
-    above = "A result beats its bound, so the ceilings may be too low. Run: ridgeline machine --refresh"
-    return [*report.notes, *report.hardware.notes, *[above] * beaten]
+    paces = [trial.pace(stage) for trial in report.trials for stage in STAGES]
+    found = [*report.notes, *report.hardware.notes]
+    if (spread := max(pace.spread or 0 for pace in paces)) > NOISY:
+        found.append(f"Timings vary by up to {units.percent(spread)}. Close other programs, or raise --rounds.")
+    if any(pace.bound_share > BEATS_BOUND for pace in paces):
+        found.append("A result beats its bound, so the ceilings may be too low. Run: ridgeline machine --refresh")
+    return found
 
 
 def method(report: LlmReport) -> str:

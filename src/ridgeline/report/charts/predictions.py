@@ -19,7 +19,7 @@ TICK_STEPS = (
     (1, 3),
     (1, 2, 5),
     (1, 1.5, 2, 3, 5, 7),
-    (1, 1.1, 1.2, 1.4, 1.6, 1.8, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 9),
+    (1, 1.2, 1.4, 1.6, 1.8, 2, 2.2, 2.5, 3, 3.5, *range(4, 10)),
 )
 RATE_COLOURS = {"measured": BACKEND_COLOURS[0], "predicted (80% interval)": BACKEND_COLOURS[1], "bound": ROOF}
 
