@@ -113,7 +113,7 @@ def models(card):
     cases = ((row, partial(replay, row), row["measured_ms"] / 1e3) for row in rows)
     score(card, "whole models, from op lists", cases, 0.11, launch="eager")
     theirs = np.mean([abs(row["neusight_pred_ms"] / row["measured_ms"] - 1) for row in rows])
-    card.inform("  NeuSight's own, with most of these GPUs in its training", f"{theirs:.1%}")
+    card.inform("  NeuSight's own predictions", f"{theirs:.1%}")
 
 
 def layers(card):

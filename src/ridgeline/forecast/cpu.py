@@ -57,7 +57,8 @@ def terms_of(row: Row, traffic: Traffic, floor: Floor, hardware: Hardware) -> Te
     peak = hardware.peak_flops["fp32"] or 1
     if heads := sizes.attention(row):  # a causal mask saves only whole blocks of keys
         flops *= min(sizes.all_keys(row), heads.keys + KEY_BLOCK / 2) / heads.keys
-    rate = contraction_rate(hardware, row.dtype, onednn=row.family == "convolution") if row.matmul_flops else peak
+    dtype = "fp32" if class_of(row) == "streamed matmul" else row.dtype  # it widens each weight as it reads it
+    rate = contraction_rate(hardware, dtype, onednn=row.family == "convolution") if row.matmul_flops else peak
     paged = traffic.fresh if traffic.fresh >= 2 * FRESH_PAGES_BYTES and not row.op.endswith("_") else 0
     elements = nbytes / sizes.item_bytes(row)
     memory_s = floor.memory_s if floor.level == "DRAM" else 0

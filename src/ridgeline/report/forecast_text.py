@@ -25,7 +25,6 @@ class CurvePoint(NamedTuple):
     batch: int
     token_s: float
     tokens_per_s: float
-    threads: int | None = None
 
 
 def title(forecast: Forecast) -> str:
