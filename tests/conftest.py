@@ -27,6 +27,7 @@ def _private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RIDGELINE_CACHE", os.environ.get("RIDGELINE_TEST_CACHE") or str(tmp_path_factory.mktemp("cache")))
         patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.delenv("COLUMNS", raising=False)
         yield
 
 

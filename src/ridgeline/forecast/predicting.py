@@ -159,7 +159,7 @@ def _with_host(timed: Sequence[Timed], hardware: Hardware, launch: Launch) -> tu
     return [*timed, *[between] * bool(between_s)], low_s, high_s
 
 
-def interval(timed: Sequence[Timed]) -> tuple[float, float, float, float]:
+def interval(timed: Sequence[Timed], whole_error: float = 0) -> tuple[float, float, float, float]:
     """The floor, and the low, middle and high times. A class's error on a device is one; all others are independent."""
     time_s = sum(each.time_s for each in timed)
     floor_s = sum(each.row.calls * each.floor.time_s for each in timed if each.floor)
@@ -167,6 +167,7 @@ def interval(timed: Sequence[Timed]) -> tuple[float, float, float, float]:
     for each in timed:
         shared[each.estimate.doubt or each.estimate.basis] += each.time_s * each.estimate.device_error
     width = math.hypot(*shared.values(), *(each.time_s * each.estimate.shape_error for each in timed)) / (time_s or 1)
+    width = math.hypot(width, whole_error)
     return floor_s, max(floor_s, time_s * math.exp(-width)), time_s, time_s * math.exp(width)
 
 

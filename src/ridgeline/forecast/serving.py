@@ -26,6 +26,7 @@ CONTEXTS, MOST_PLOTTED_BATCH, MOST_BATCH = (1024, 8192, 32768), 1024, 2**20
 PREFILL_CHUNK = 2048  # tokens, whose activations need room
 # Judged: an all-reduce's latency for each step round its ring, the share of a link that it gets, and PCIe 4's rate.
 RING_STEP_S, LINK_SHARE, USUAL_HOST_BANDWIDTH = 2.5e-6, 0.75, 31.5e9
+ENGINE_DOUBT = math.log(1.25)  # judged, on top of its kernels' errors
 UNVALIDATED = (
     "No measurement here validates a whole engine's times: they are the sum of its kernels', and leave out "
     "scheduling, sampling and the network."
@@ -92,7 +93,7 @@ class Engine:
 
     def point(self, batch: int, context: int) -> ServingPoint:
         timed = self.timed(batch, 1, context)
-        floor_s, low_s, time_s, high_s = predicting.interval(timed)
+        floor_s, low_s, time_s, high_s = predicting.interval(timed, ENGINE_DOUBT)
         return ServingPoint(
             batch=batch,
             context=context,
@@ -129,7 +130,7 @@ def serve(model: Decoder, how: Deployment, hardware: Hardware, batch: int, conte
     """The prompt has `context` tokens, and a decode step sees as many."""
     engine = Engine(model, how, hardware)
     prefill, decode = engine.timed(batch, context, context), engine.timed(batch, 1, context)
-    _, low_s, first_token_s, high_s = predicting.interval(prefill)
+    _, low_s, first_token_s, high_s = predicting.interval(prefill, ENGINE_DOUBT)
     point, notes = engine.point(batch, context), [UNVALIDATED, *predicting.doubts(decode)]
     if how.devices > 1 and not hardware.link_bandwidth:
         notes.append("No link between GPUs is described, so all-reduces go over PCIe.")

@@ -32,7 +32,7 @@ def ideal_engine(model: Decoder, how: Deployment, hardware: Hardware) -> serving
 
 def pace(measured: Samples, steps: int, tokens: int, kernels: Sequence[Timed], forecast: Span | None = None) -> Pace:
     """A sample is of `steps` steps of `tokens` tokens each. `kernels` are those of one step in an ideal engine."""
-    floor_s, *own = predicting.interval(kernels)
+    floor_s, *own = predicting.interval(kernels, serving.ENGINE_DOUBT)
     (low_s, forecast_s, high_s), time_s = forecast or own, measured.median_s / steps
     return Pace(
         tokens_per_s=tokens / time_s,
