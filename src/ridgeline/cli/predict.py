@@ -11,7 +11,9 @@ from ridgeline import store, units
 from ridgeline.cli import session
 from ridgeline.cli import target as run
 from ridgeline.errors import InputError
+from ridgeline.forecast import predicting
 from ridgeline.forecast.decoder import STORED_BYTES, Deployment
+from ridgeline.forecast.step import Step
 from ridgeline.hardware import catalogue, choice
 from ridgeline.progress import stage
 from ridgeline.records import Hardware
@@ -56,9 +58,6 @@ def command(
 ) -> None:
     """Forecast a workload's time and memory on hardware that you don't have. No weights are loaded."""
     with session.handling_errors():
-        from ridgeline.forecast import predicting
-        from ridgeline.forecast.step import Step
-
         options = run.parsed(Options(batch, seq, dtype, None, mode, trust_remote_code=trust_remote_code))
         launching = predicting.parse_launch(launch)
         how = Deployment("fp32", _format("--weights", weights), _format("--kv", kv), tp)
