@@ -19,9 +19,9 @@ from harness import Scorecard
 
 import ridgeline
 from ridgeline import timing, units
+from ridgeline.capture import cupti
 from ridgeline.ladder.gpu.courses import COURSES
 from ridgeline.records import BETWEEN_OPS
-from ridgeline.trace import cupti
 from ridgeline.workloads import targets
 from ridgeline.workloads.options import Options
 

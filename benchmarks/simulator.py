@@ -13,12 +13,12 @@ from time import perf_counter
 
 from harness import Scorecard, measure, ratio_text, ridgeline
 
-from ridgeline.accelerator import topology
-from ridgeline.accelerator.attention import Attention
-from ridgeline.accelerator.evaluating import evaluate
-from ridgeline.accelerator.gemm import Gemm
-from ridgeline.accelerator.schedule import Workload
 from ridgeline.records.simulation import VARIANTS, Topology
+from ridgeline.simulator import topology
+from ridgeline.simulator.attention import Attention
+from ridgeline.simulator.evaluating import evaluate
+from ridgeline.simulator.gemm import Gemm
+from ridgeline.simulator.schedule import Workload
 
 ROUNDS, CASES, MOST_TILES = 5, 300, 5000
 STREAMING = ("load_ref", "ref_ref")

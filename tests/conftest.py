@@ -10,7 +10,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-ALONE = ("ladder/", "tuning/", "hardware/", "gpu/", "roofline/test_live", "acceleration/test_policies", "test_timing")
+ALONE = ("ladder/", "tuning/", "hardware/", "gpu/", "roofline/test_live", "inference/test_policies", "test_timing")
 ALONE += ("cli/test_ladder", "cli/test_machine", "cli/test_profile", "cli/test_tune", "lab/test_measuring")
 
 

@@ -46,8 +46,8 @@ def shared(name):
 
 
 def calls_of(fn):
-    from ridgeline.trace.calls import find_calls
-    from ridgeline.trace.capture import Capture
+    from ridgeline.capture.profiler import Capture
+    from ridgeline.cost.calls import find_calls
 
     capture = Capture()
     with capture.running(), capture.step():

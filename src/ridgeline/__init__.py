@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ridgeline.acceleration.model import accelerate
+    from ridgeline.capture.counting import count
     from ridgeline.cost import rule
+    from ridgeline.emulator.launching import emulate
     from ridgeline.errors import InputError, RidgelineWarning
     from ridgeline.forecast.tracing import predict
+    from ridgeline.inference.model import accelerate
     from ridgeline.records import Profile, Work
     from ridgeline.records.policy import Policy
     from ridgeline.records.prediction import Prediction
-    from ridgeline.roofline.counting import count
     from ridgeline.roofline.live import profile, record
     from ridgeline.roofline.loading import load
-    from ridgeline.simt.launching import emulate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -42,9 +42,9 @@ _HOMES = {
     "Profile": "records",
     "RidgelineWarning": "errors",
     "Work": "records",
-    "accelerate": "acceleration.model",
-    "count": "roofline.counting",
-    "emulate": "simt.launching",
+    "accelerate": "inference.model",
+    "count": "capture.counting",
+    "emulate": "emulator.launching",
     "load": "roofline.loading",
     "predict": "forecast.tracing",
     "profile": "roofline.live",

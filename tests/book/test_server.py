@@ -12,9 +12,9 @@ import pytest
 from support import require_extra
 
 from ridgeline.book import grading, recording, server, site
+from ridgeline.emulator.cuda import toolkit
 from ridgeline.errors import InputError
 from ridgeline.report.lessons import CHAPTERS
-from ridgeline.simt.cuda import toolkit
 
 SOLUTION = (recording.folder(CHAPTERS[1]) / "solution.cu").read_text()
 GOOD = json.dumps({"chapter": 1, "source": SOLUTION})

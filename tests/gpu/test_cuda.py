@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 import ridgeline
+from ridgeline.capture import cupti
 from ridgeline.hardware.gpu import measure_gpu
 from ridgeline.hardware.machine import CRAMPED
 from ridgeline.records import BETWEEN_OPS
-from ridgeline.trace import cupti
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 N = 2048

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ridgeline.emulator import kernel, launching
+from ridgeline.emulator.cuda import compiling
 from ridgeline.hardware import catalogue, events
 from ridgeline.kernels.gpu import tritons
 from ridgeline.ladder.gpu import timed
-from ridgeline.simt import kernel, launching
-from ridgeline.simt.cuda import compiling
 
 ARCH = "sm_90"
 GAP_MS = 0.25  # between any two events

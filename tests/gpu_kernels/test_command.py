@@ -8,11 +8,11 @@ import pytest
 import torch
 from support import require_extra
 
+from ridgeline.emulator.cuda import toolkit
 from ridgeline.kernels.gpu import tritons
 from ridgeline.ladder import problems, starter
 from ridgeline.ladder.gpu import timed
 from ridgeline.ladder.gpu.courses import COURSES
-from ridgeline.simt.cuda import toolkit
 
 from .cases import AWKWARD, bench_for, checked
 from .stand_in import GAP_MS

@@ -6,13 +6,13 @@ import pytest
 import torch
 from support import require_extra
 
+from ridgeline.emulator.cuda import compiling, sources
 from ridgeline.kernels.gpu import launchers, tritons
 from ridgeline.kernels.gpu.launchers import Emulator
 from ridgeline.kernels.gpu.recipes import Recipe
 from ridgeline.kernels.rungs import INCLUDE, OPS
 from ridgeline.ladder import answers
 from ridgeline.ladder.gpu.courses import COURSES
-from ridgeline.simt.cuda import compiling, sources
 
 from .cases import ARCH, AWKWARD, bench_for, checked, run_rung
 

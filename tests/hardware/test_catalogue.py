@@ -7,10 +7,10 @@ import pytest
 from support import FIXTURES, PAPER_CPU, shared
 
 from ridgeline import InputError
+from ridgeline.cost.floors import transfer_floor
 from ridgeline.hardware import catalogue
 from ridgeline.hardware.choice import resolve
 from ridgeline.records import Work
-from ridgeline.roofline.floors import transfer_floor
 
 
 def test_every_name_finds_its_own_device():

@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 from support import KIB, MIB, PAPER_CPU
 
+from ridgeline.cost.floors import cold_floor
 from ridgeline.lab.six_ops import Timed
 from ridgeline.lab.syllabus import OPS
 from ridgeline.records import Ladder, MatmulRate, Rung, SweepPoint, Work
 from ridgeline.records.llm import EightBit, LlmReport, Pace, Trial
-from ridgeline.roofline.floors import cold_floor
 from ridgeline.sysinfo import System
 
 INTENSITIES = dict(zip(OPS, (200, 150, 0.2, 0.25, 100, 1), strict=True))

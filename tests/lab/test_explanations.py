@@ -5,13 +5,13 @@ import torch
 from msgspec.structs import replace
 from support import PAPER_CPU
 
+from ridgeline.cost.floors import Floor
 from ridgeline.errors import InputError
 from ridgeline.hardware import choice
 from ridgeline.lab import capstone, six_ops, syllabus, wording
 from ridgeline.lab.modules import ceilings, decoding, fusion, gpu, instruction_sets, ladders, llama, ops, precision
 from ridgeline.lab.setup import Setup
 from ridgeline.records import MatmulRate
-from ridgeline.roofline.floors import Floor
 
 from . import made_up
 from .made_up import words

@@ -5,11 +5,11 @@ import torch
 from msgspec.structs import replace
 from support import PAPER_CPU
 
+from ridgeline.cost.floors import Floor
 from ridgeline.errors import InputError
 from ridgeline.ladder import answers, climb, contenders, entries, peers, scoring, starter
 from ridgeline.ladder.problems import PROBLEMS
 from ridgeline.records import Rung, Samples, SweepPoint, Work
-from ridgeline.roofline.floors import Floor
 
 # No size is a multiple of a vector or a tile, and no two are equal, so that swapped axes show.
 ODD = {

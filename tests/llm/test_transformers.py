@@ -8,9 +8,9 @@ import torch
 import transformers
 from support import require
 
-from ridgeline.acceleration import policies, sweeps
-from ridgeline.acceleration.backends import BACKENDS
 from ridgeline.hardware.library import using_threads
+from ridgeline.inference import policies, sweeps
+from ridgeline.inference.backends import BACKENDS
 from ridgeline.llm import eight_bit, huggingface
 from ridgeline.records.policy import Policy
 

@@ -5,10 +5,10 @@ import torch
 from rich.console import Console
 from support import paper_profile
 
+from ridgeline.cost.calls import CONTRACTIONS
 from ridgeline.records import Finding
 from ridgeline.report import lessons, profile_text
 from ridgeline.roofline import findings
-from ridgeline.trace.calls import CONTRACTIONS
 
 
 def test_every_kind_of_finding_with_a_floor_has_a_lesson():

@@ -9,14 +9,15 @@ import torch
 from torch._C._profiler import _EventType
 
 from ridgeline import InputError
+from ridgeline.capture import cupti, events
+from ridgeline.capture.profiler import Capture
+from ridgeline.cost import residency
+from ridgeline.cost.calls import find_calls
 from ridgeline.hardware import choice
 from ridgeline.records import BETWEEN_OPS, Kernel, Op, Samples, Tensor
-from ridgeline.roofline import device, residency
+from ridgeline.roofline import device
 from ridgeline.roofline.assemble import assemble
 from ridgeline.roofline.attribution import attribute
-from ridgeline.trace import cupti, events
-from ridgeline.trace.calls import find_calls
-from ridgeline.trace.capture import Capture
 from ridgeline.workloads import memory
 
 H100 = choice.resolve("H100 SXM")

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import ridgeline
-from ridgeline.roofline import runner
+from ridgeline.capture import runner
 
 LAYER = 2 * 64 * 128 * 128
 
@@ -141,6 +141,6 @@ def test_running_out_of_memory_for_the_records_blames_the_number_of_ops(layer, m
     def exhausted(*_, **__):
         raise MemoryError("std::bad_alloc")
 
-    monkeypatch.setattr("ridgeline.trace.capture.Events", exhausted)
+    monkeypatch.setattr("ridgeline.capture.profiler.Events", exhausted)
     with pytest.raises(ridgeline.InputError, match="too many ops"):
         ridgeline.profile(layer)

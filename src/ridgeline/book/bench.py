@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ridgeline.book.scenes import Frame, Run
+from ridgeline.emulator import kernel, launching
+from ridgeline.emulator.latency import Traced
+from ridgeline.emulator.numbers import Array
+from ridgeline.emulator.tally import Event
 from ridgeline.records.emulation import Emulation
-from ridgeline.simt import kernel, launching
-from ridgeline.simt.latency import Traced
-from ridgeline.simt.numbers import Array
-from ridgeline.simt.tally import Event
 
 
 def source(package: str, *changes: tuple[str, str], file: str = "kernel.cu") -> str:

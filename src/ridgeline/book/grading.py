@@ -11,10 +11,10 @@ import numpy as np
 from ridgeline import units
 from ridgeline.book import recording
 from ridgeline.book.bench import hazards
+from ridgeline.emulator.launching import emulate
+from ridgeline.emulator.numbers import Array
 from ridgeline.errors import InputError
 from ridgeline.report.lessons import CHAPTERS
-from ridgeline.simt.launching import emulate
-from ridgeline.simt.numbers import Array
 
 MOST_BYTES, TIMEOUT_S, MOST_STEPS, MOST_MEMORY = 16 * 1024, 30, 50_000, 4 * 2**30
 TRIALS, TOLERANCE = 2, 1e-4

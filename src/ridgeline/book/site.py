@@ -18,10 +18,10 @@ from pygments.lexers import get_lexer_by_name
 from ridgeline import overwriting, units
 from ridgeline.book import recording
 from ridgeline.book.scenes import Recording
+from ridgeline.emulator.occupancy import ARCHS, REGISTERS
 from ridgeline.errors import InputError
 from ridgeline.hardware import choice
 from ridgeline.report.lessons import CHAPTERS, Chapter
-from ridgeline.simt.occupancy import ARCHS, REGISTERS
 
 GENERATOR = re.compile(b'<meta name="generator" content="Ridgeline book">')
 SECTION = re.compile(r"^<!-- (\w+) -->$", re.MULTILINE)

@@ -54,8 +54,8 @@ def command(
 ) -> None:
     """Run a CUDA kernel without a GPU, and see each source line's costs and hazards."""
     with session.handling_errors():
-        from ridgeline.simt import arguments, launching, typed
-        from ridgeline.simt.kernel import load
+        from ridgeline.emulator import arguments, launching, typed
+        from ridgeline.emulator.kernel import load
 
         file, save = file.expanduser(), save and save.expanduser()
         outputs = [path.expanduser() for path in output or ()]

@@ -64,7 +64,7 @@ def measure(
         threads = session.threads_here(threads)
         with session.working():
             stage("Importing torch")
-            from ridgeline.acceleration import backends, policies
+            from ridgeline.inference import backends, policies
 
             own = export.measured_sheet([*backends.BACKENDS["linear"], backends.TORCH])
             paths = route_files.destinations([output] if output else [], [".csv"], [], own)

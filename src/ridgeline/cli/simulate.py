@@ -8,18 +8,18 @@ import typer
 from msgspec import structs
 
 from ridgeline import store, units
-from ridgeline.accelerator import shapes as shaping
-from ridgeline.accelerator import sweeping
-from ridgeline.accelerator import topology as topologies
-from ridgeline.accelerator.evaluating import TILE_LIMIT
-from ridgeline.accelerator.gemm import EPILOGUES
-from ridgeline.accelerator.perfetto import Timeline
-from ridgeline.accelerator.schedule import Workload
 from ridgeline.cli import session
 from ridgeline.errors import InputError
 from ridgeline.records.simulation import LONGEST_NAME, VARIANTS, Sweep, Topology
 from ridgeline.report import simulation_text
 from ridgeline.roofline import loading
+from ridgeline.simulator import shapes as shaping
+from ridgeline.simulator import sweeping
+from ridgeline.simulator import topology as topologies
+from ridgeline.simulator.evaluating import TILE_LIMIT
+from ridgeline.simulator.gemm import EPILOGUES
+from ridgeline.simulator.perfetto import Timeline
+from ridgeline.simulator.schedule import Workload
 
 KIND, TIMELINE = "sweep", "timeline"
 MOST_TILES = 1_000_000

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ridgeline.cost.floors import Floor, peak_flops
 from ridgeline.cost.rules import own
 from ridgeline.cost.rules.attention import MATH_BACKWARD
 from ridgeline.forecast import coefficients, sizes
 from ridgeline.forecast.coefficients import Estimate
 from ridgeline.forecast.gpu_kernels import Number, Traffic
 from ridgeline.records import Hardware, Row
-from ridgeline.roofline.floors import Floor, peak_flops
 
 LIBRARY_SHARE = 0.75  # of the peak, where torch's matmul wasn't measured
 # Shares of the fp32 peak and of the bandwidth. They are round figures near what llama.cpp and our kernels reach on

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from ridgeline.cost.floors import Floor
 from ridgeline.forecast import backends, coefficients, gpu_kernels, sizes
 from ridgeline.forecast.coefficients import Estimate
 from ridgeline.forecast.gpu_kernels import Attention, Device, Matmul, Traffic
 from ridgeline.records import Hardware, Row
-from ridgeline.roofline.floors import Floor
 
 # Judged, not fitted. A doubt is an interval's half-width, and a slowdown is a factor on a fitted time.
 SOME_DOUBT, MUCH_DOUBT = math.log(1.4), math.log(2)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ridgeline.cost.floors import peak_flops
 from ridgeline.records import Hardware
-from ridgeline.roofline.floors import peak_flops
 
 Number = Any  # a float or an array of them
 Terms = Mapping[str, float]

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple, get_args
 import msgspec
 
 from ridgeline import units
+from ridgeline.cost import floors
+from ridgeline.cost.floors import Floor
+from ridgeline.cost.residency import Access
 from ridgeline.errors import InputError
 from ridgeline.forecast import coefficients, sizes
 from ridgeline.forecast.coefficients import Estimate
@@ -18,9 +21,6 @@ from ridgeline.forecast.step import Step
 from ridgeline.hardware import catalogue
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Hardware, Row, Work
 from ridgeline.records.prediction import Launch, PredictedRow, Prediction
-from ridgeline.roofline import floors
-from ridgeline.roofline.floors import Floor
-from ridgeline.roofline.residency import Access
 from ridgeline.roofline.rows import bound_of
 
 USABLE_MEMORY = 0.9  # the rest goes on the driver, libraries' workspaces and fragmentation

@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 
 from ridgeline import units
+from ridgeline.cost.floors import Floor
 from ridgeline.errors import InputError
 from ridgeline.forecast import decoder, engine_kernels, predicting
 from ridgeline.forecast.coefficients import Estimate
@@ -16,7 +17,6 @@ from ridgeline.forecast.gpu import MUCH_DOUBT, SOME_DOUBT
 from ridgeline.forecast.predicting import USABLE_MEMORY, Timed
 from ridgeline.records import COLLECTIVE, Hardware
 from ridgeline.records.prediction import Serving, ServingPoint
-from ridgeline.roofline.floors import Floor
 
 ENGINES = {
     "gpu": "a fused engine that replays CUDA graphs, as vLLM and TensorRT-LLM do",

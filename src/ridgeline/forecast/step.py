@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import msgspec
 
 from ridgeline import units
+from ridgeline.cost.calls import Call
 from ridgeline.errors import InputError
 from ridgeline.records import BETWEEN_OPS, Hardware, Profile, Row, Samples
 from ridgeline.roofline.rows import Scored, build_rows, layer_key
-from ridgeline.trace.calls import Call
 
 
 @dataclass

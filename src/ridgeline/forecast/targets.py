@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ridgeline.capture.arguments import dtype_name
 from ridgeline.errors import InputError
 from ridgeline.forecast import predicting, serving, tracing
 from ridgeline.forecast.decoder import Decoder, Deployment, Unaccounted
@@ -14,7 +15,6 @@ from ridgeline.forecast.step import Step
 from ridgeline.progress import stage
 from ridgeline.records import Hardware
 from ridgeline.records.prediction import Forecast, Launch
-from ridgeline.trace.arguments import dtype_name
 from ridgeline.workloads import targets, weightless
 from ridgeline.workloads.options import Options, Workload
 

@@ -5,6 +5,10 @@ from dataclasses import replace
 import torch
 
 from ridgeline import timing
+from ridgeline.capture.counting import captured_calls
+from ridgeline.capture.profiler import Capture
+from ridgeline.capture.runner import check_callable
+from ridgeline.cost.residency import held_elsewhere_bytes, memory_note
 from ridgeline.errors import warn
 from ridgeline.forecast import predicting
 from ridgeline.forecast.footprint import Footprint
@@ -12,10 +16,6 @@ from ridgeline.forecast.step import Step
 from ridgeline.hardware import choice
 from ridgeline.records import Hardware
 from ridgeline.records.prediction import Launch, Prediction
-from ridgeline.roofline.counting import captured_calls
-from ridgeline.roofline.residency import held_elsewhere_bytes, memory_note
-from ridgeline.roofline.runner import check_callable
-from ridgeline.trace.capture import Capture
 from ridgeline.workloads import weightless
 
 

@@ -9,6 +9,8 @@ from typing import Any, cast
 import msgspec
 import torch
 
+from ridgeline.capture.arguments import dtype_name
+from ridgeline.cost.calls import Call
 from ridgeline.cost.registry import RULES
 from ridgeline.cost.rules import own
 from ridgeline.cost.traffic import FREE
@@ -18,8 +20,6 @@ from ridgeline.gpt2.trainer import Trainer
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Arg, Hardware, Op, Phase, Profile, Samples, Tensor
 from ridgeline.roofline.assemble import assemble
 from ridgeline.roofline.attribution import TimedStep, attribute
-from ridgeline.trace.arguments import dtype_name
-from ridgeline.trace.calls import Call
 
 LAST_STEPS = 25
 OPTIMIZING = ("squared_norm", "adamw")

@@ -13,13 +13,13 @@ import numpy as np
 import torch
 
 from ridgeline import store, units
+from ridgeline.capture.counting import count
 from ridgeline.errors import InputError, UserCodeError
 from ridgeline.hardware.machine import measure_cpu
 from ridgeline.lab import rungs
 from ridgeline.lab.wording import compared
 from ridgeline.ladder import problems, user_code
 from ridgeline.ladder.climb import climb
-from ridgeline.roofline.counting import count
 
 RUNG_SHAPE, RUNG_GAIN = (256, 256, 256), 4
 SMALL, LARGE = 2**18, 2**28

@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ridgeline import timing, units
+from ridgeline.cost.floors import Floor, peak_flops
 from ridgeline.lab.wording import portion
 from ridgeline.ladder import peers, scoring
 from ridgeline.progress import stage
 from ridgeline.records import Hardware, Work
 from ridgeline.records.lab import Bound, Dot, Origin, Roof, Table
-from ridgeline.roofline.floors import Floor, peak_flops
 
 BURST_S, ROUNDS = 0.08, 3
 GPU_BATCHES = 8  # a GPU needs more work to fill it

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ridgeline import timing, units
+from ridgeline.capture.profiler import Capture
+from ridgeline.capture.runner import calls_of
+from ridgeline.cost.floors import Floor
 from ridgeline.records import Hardware, Rung, Samples, Work
 from ridgeline.roofline.attribution import score
-from ridgeline.roofline.floors import Floor
-from ridgeline.roofline.runner import calls_of
-from ridgeline.trace.capture import Capture
 
 LOOSE = 1.5
 LEEWAY = 1.15  # a ceiling is itself measured, on a machine whose speed wanders

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from ridgeline import kernels
-from ridgeline.acceleration.model import twins_of
-from ridgeline.acceleration.recognition import recognise
+from ridgeline.inference.model import twins_of
+from ridgeline.inference.recognition import recognise
 
 WINDOW = 512  # tokens that are scored together
 LEAST_SCALE = 1e-7  # which fp16 can hold

@@ -11,19 +11,19 @@ import torch
 import transformers
 
 from ridgeline import hub, sysinfo, timing
-from ridgeline.acceleration.model import accelerate
+from ridgeline.capture.counting import calls_in
 from ridgeline.errors import InputError, first_line, warn
 from ridgeline.forecast import describing, predicting
 from ridgeline.forecast.decoder import Decoder, Deployment, Unaccounted
 from ridgeline.forecast.step import Step
 from ridgeline.gpt2 import finding, texts
 from ridgeline.hardware.library import synchronize, using_threads
+from ridgeline.inference.model import accelerate
 from ridgeline.llm import eight_bit, scoring
 from ridgeline.llm.plan import Plan
 from ridgeline.progress import stage
 from ridgeline.records import Hardware, Samples
 from ridgeline.records.llm import EightBit, LlmReport, Trial
-from ridgeline.roofline.counting import calls_in
 from ridgeline.workloads import huggingface, memory, steps, targets
 from ridgeline.workloads.options import Options
 

@@ -8,10 +8,10 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from ridgeline import units
-from ridgeline.accelerator.topology import value_of
 from ridgeline.records.simulation import VARIANTS, Result, Sweep, Topology, Value
 from ridgeline.report import terminal
 from ridgeline.report.text import plain
+from ridgeline.simulator.topology import value_of
 
 HEADERS = ("tiles", "window", "TFLOP/s", "of peak", "model", "HBM")
 METHOD = (

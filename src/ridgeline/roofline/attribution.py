@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ridgeline.cost.calls import Call
+from ridgeline.cost.floors import floor, transfer_floor
+from ridgeline.cost.residency import accesses
 from ridgeline.records import Hardware, Samples
-from ridgeline.roofline.floors import floor, transfer_floor
-from ridgeline.roofline.residency import accesses
 from ridgeline.roofline.rows import LayerKey, Scored, layer_key
-from ridgeline.trace.calls import Call
-from ridgeline.trace.exported.ledger import TRANSFER
+from ridgeline.traces.ledger import TRANSFER
 
 
 class TimedStep(NamedTuple):

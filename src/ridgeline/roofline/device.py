@@ -8,11 +8,11 @@ import numpy as np
 
 from ridgeline import units
 from ridgeline.cost import Cost
+from ridgeline.cost.calls import COMPILED_KERNELS, Call, on_tensor_cores
 from ridgeline.records import BETWEEN_OPS, Kernel, Op
 from ridgeline.roofline.attribution import TimedStep
 from ridgeline.roofline.evidence import WORTH_SAYING
-from ridgeline.trace.calls import COMPILED_KERNELS, Call, on_tensor_cores
-from ridgeline.trace.exported.ledger import DIRECT, REPLAYED, TRANSFER
+from ridgeline.traces.ledger import DIRECT, REPLAYED, TRANSFER
 
 LEAVES_THE_DEVICE = ("Memcpy HtoD", "Memcpy DtoH", "Memcpy PtoP")
 

@@ -9,6 +9,13 @@ from typing import NamedTuple
 import torch
 
 from ridgeline import timing, units
+from ridgeline.capture import cupti, threads
+from ridgeline.capture.events import in_bulk
+from ridgeline.capture.profiler import Capture
+from ridgeline.capture.retiming import retime
+from ridgeline.capture.runner import Runner, calls_of, drain
+from ridgeline.cost.calls import Call
+from ridgeline.cost.residency import held_elsewhere_bytes, memory_note, peak_memory_bytes
 from ridgeline.errors import InputError
 from ridgeline.hardware import choice, interference
 from ridgeline.hardware.gauges import Gauges
@@ -20,16 +27,9 @@ from ridgeline.roofline import device as on_device
 from ridgeline.roofline.assemble import assemble
 from ridgeline.roofline.attribution import TimedStep, attribute
 from ridgeline.roofline.profiled import ProfiledSteps, on_host
-from ridgeline.roofline.residency import held_elsewhere_bytes, memory_note, peak_memory_bytes
 from ridgeline.roofline.rows import LayerKey, layer_key
-from ridgeline.roofline.runner import Runner, calls_of, drain
 from ridgeline.roofline.sampling import Sampler
 from ridgeline.roofline.usage import Meter
-from ridgeline.trace import cupti, threads
-from ridgeline.trace.calls import Call
-from ridgeline.trace.capture import Capture
-from ridgeline.trace.events import in_bulk
-from ridgeline.trace.retiming import retime
 from ridgeline.workloads.memory import release_freed_heap
 
 LEAST_ROUNDS, MOST_ROUNDS = 3, 7

@@ -15,9 +15,9 @@ from ridgeline.errors import InputError, first_line, warn
 from ridgeline.hardware import choice
 from ridgeline.progress import stage
 from ridgeline.records import Hardware, Profile
-from ridgeline.roofline.traces import importing
-from ridgeline.trace.exported.reader import BARE_START, EVENTS_START, Reader
-from ridgeline.trace.exported.table import NoEvents
+from ridgeline.roofline import importing
+from ridgeline.traces.reader import BARE_START, EVENTS_START, Reader
+from ridgeline.traces.table import NoEvents
 
 PROFILE_LIMIT_BYTES, TRACE_LIMIT_BYTES = 256 * 2**20, 64 * 2**30
 MAX_DEPTH = 2  # of subfolders

@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ridgeline.capture.events import in_bulk
+from ridgeline.capture.overhead import Overhead, measure_overhead
+from ridgeline.capture.profiler import Capture
+from ridgeline.capture.retiming import retime
+from ridgeline.capture.runner import calls_of
+from ridgeline.cost.calls import Call
 from ridgeline.records import BETWEEN_OPS, Op
 from ridgeline.roofline import device as on_device
 from ridgeline.roofline.attribution import TimedStep
 from ridgeline.roofline.rows import layer_key
-from ridgeline.roofline.runner import calls_of
-from ridgeline.trace.calls import Call
-from ridgeline.trace.capture import Capture
-from ridgeline.trace.events import in_bulk
-from ridgeline.trace.overhead import Overhead, measure_overhead
-from ridgeline.trace.retiming import retime
 
 MAX_KEPT_EVENTS = 100_000  # of steps that differ, any of which might turn out to be the typical one
 

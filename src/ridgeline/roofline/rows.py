@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+from ridgeline.cost.calls import Call
+from ridgeline.cost.floors import Floor
 from ridgeline.cost.rules import own
 from ridgeline.records import BETWEEN_OPS, Bound, Layer, Phase, Row, Samples
 from ridgeline.records.profile import short_name
-from ridgeline.roofline.floors import Floor
-from ridgeline.trace.calls import Call
 
 # What it costs merely to issue an op. One whose floor is lower is bound by that, whatever it computes.
 ISSUE_S = 2e-6

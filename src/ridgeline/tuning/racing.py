@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ridgeline import timing
+from ridgeline.capture.runner import drain
 from ridgeline.records.tuning import Speedup, Verdict
-from ridgeline.roofline.runner import drain
 from ridgeline.tuning.variants import Variant
 
 WORTHWHILE = 1.03

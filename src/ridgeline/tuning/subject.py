@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from ridgeline import units
+from ridgeline.capture.modules import ModuleMarks
 from ridgeline.timing import Step
-from ridgeline.trace.modules import ModuleMarks
 from ridgeline.tuning.candidates import ACCELERATE, NO_GRAD, WEIGHTS
 from ridgeline.tuning.outputs import leaves
 

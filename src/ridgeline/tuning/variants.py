@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ridgeline.acceleration.model import accelerate
 from ridgeline.hardware.library import using_threads
+from ridgeline.inference.model import accelerate
 from ridgeline.timing import Step
 from ridgeline.tuning.candidates import BF16, CHANNELS_LAST, COMPILE, NO_GRAD, WEIGHTS, Candidate
 from ridgeline.tuning.subject import Subject

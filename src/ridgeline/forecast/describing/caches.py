@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
+from ridgeline.capture.arguments import dtype_name
 from ridgeline.forecast.decoder import Cache, State, Unaccounted, tally
 from ridgeline.forecast.describing.probing import Probe
 from ridgeline.records.ops import ITEM_BYTES
-from ridgeline.trace.arguments import dtype_name
 
 STATE_DTYPE_KEYS = ("mamba_ssm_cache_dtype", "mamba_ssm_dtype")
 

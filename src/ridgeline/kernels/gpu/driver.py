@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ridgeline.emulator import arguments, kernel, ptx
+from ridgeline.emulator.cuda import compiling, sources, toolkit
+from ridgeline.emulator.kernel import Parameter
 from ridgeline.errors import InputError
 from ridgeline.kernels.gpu.launchers import Launcher
 from ridgeline.kernels.gpu.recipes import Call, Recipe
 from ridgeline.kernels.rungs import INCLUDE
-from ridgeline.simt import arguments, kernel, ptx
-from ridgeline.simt.cuda import compiling, sources, toolkit
-from ridgeline.simt.kernel import Parameter
 
 OLDEST = (7, 5)  # that CUDA 13 compiles for
 NEEDS_DRIVER = " Code from the cuda extra needs a driver for CUDA 13: version 580 or later."

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from ridgeline import sysinfo, units
+from ridgeline.emulator import kernel, launching
+from ridgeline.emulator.kernel import Kernel, Parameter
+from ridgeline.emulator.machine import Launch
+from ridgeline.emulator.occupancy import DEFAULT_ARCH
 from ridgeline.errors import InputError
 from ridgeline.kernels.gpu.recipes import Call, Plan, Recipe
 from ridgeline.kernels.rungs import INCLUDE, OPS
 from ridgeline.records.emulation import MAX_STEPS, Emulation, Hazard
-from ridgeline.simt import kernel, launching
-from ridgeline.simt.kernel import Kernel, Parameter
-from ridgeline.simt.machine import Launch
-from ridgeline.simt.occupancy import DEFAULT_ARCH
 
 
 class Loaded(Protocol):

@@ -17,11 +17,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ridgeline import units
+from ridgeline.emulator.cuda import sources
+from ridgeline.emulator.launching import dimensions
+from ridgeline.emulator.machine import Dim3
 from ridgeline.errors import InputError
 from ridgeline.kernels.gpu import arithmetic
-from ridgeline.simt.cuda import sources
-from ridgeline.simt.launching import dimensions
-from ridgeline.simt.machine import Dim3
 
 DIRECTIVE = re.compile(r"^[ \t]*//[ \t]*(given|scratch|launch|precision)[ \t]*:(.*)", re.MULTILINE | re.IGNORECASE)
 NOT_PROSE = re.compile(r"<<<|^\w+\s*(=|$)")

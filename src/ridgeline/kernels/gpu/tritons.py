@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ridgeline import store
+from ridgeline.emulator import kernel
 from ridgeline.kernels.gpu.launchers import Emulator, Launcher
 from ridgeline.kernels.gpu.recipes import Call
 from ridgeline.records.emulation import WARP
-from ridgeline.simt import kernel
 
 ABSENT = "it needs Triton. In a clone of Ridgeline, run: pip install '.[triton]'"
 ALIGNED = [["tt.divisibility", 16]]

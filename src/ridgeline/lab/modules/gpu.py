@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ridgeline import units
+from ridgeline.capture.counting import count
+from ridgeline.cost.floors import cold_floor
 from ridgeline.forecast.tracing import predict_on
 from ridgeline.hardware import events, library
 from ridgeline.lab import six_ops
@@ -20,8 +22,6 @@ from ridgeline.lab.wording import ALIKE, compared, times
 from ridgeline.progress import stage
 from ridgeline.records import Hardware, Work
 from ridgeline.records.lab import Origin, Roof
-from ridgeline.roofline.counting import count
-from ridgeline.roofline.floors import cold_floor
 from ridgeline.workloads import memory
 
 DTYPES = ("fp32", "tf32", "fp16", "bf16")

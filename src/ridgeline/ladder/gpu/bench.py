@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 
+from ridgeline.capture.counting import count
 from ridgeline.kernels.gpu import launchers, tritons
 from ridgeline.kernels.gpu.launchers import Launcher
 from ridgeline.kernels.gpu.recipes import Recipe
@@ -20,7 +21,6 @@ from ridgeline.ladder.isolation import Failure
 from ridgeline.ladder.problems import Lesson, Problem, Shape
 from ridgeline.ladder.yours import rung_for
 from ridgeline.records import Rung, Work
-from ridgeline.roofline.counting import count
 
 SEED = 0
 

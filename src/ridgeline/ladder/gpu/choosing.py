@@ -4,13 +4,13 @@ from pathlib import Path
 
 import torch
 
+from ridgeline.emulator.cuda import toolkit
 from ridgeline.hardware.gpu import check_device
 from ridgeline.ladder import problems
 from ridgeline.ladder.gpu import counted, courses, timed
 from ridgeline.ladder.problems import Problem
 from ridgeline.records import Ladder
 from ridgeline.records.ladder import EmulatedLadder
-from ridgeline.simt.cuda import toolkit
 
 
 def climb(

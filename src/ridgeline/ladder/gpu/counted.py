@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from pathlib import Path
 
+from ridgeline.emulator import tally
 from ridgeline.errors import InputError
 from ridgeline.kernels.gpu.launchers import Emulator
 from ridgeline.ladder.gpu import bench as benches
@@ -16,7 +17,6 @@ from ridgeline.progress import stage
 from ridgeline.records import Rung
 from ridgeline.records.emulation import MAX_STEPS, Counts
 from ridgeline.records.ladder import EmulatedLadder
-from ridgeline.simt import tally
 
 MOST_PRODUCTS, MOST_ELEMENTS, LONGEST_LOOP = 2**27, 2**24, 2**16
 STEPS_A_TERM = 60  # ample for the plainest rung's passes over one row

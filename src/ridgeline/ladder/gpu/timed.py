@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from ridgeline import timing, units
+from ridgeline.cost import floors
 from ridgeline.errors import InputError, first_line
 from ridgeline.hardware import events, gpu, library
 from ridgeline.kernels.gpu import tritons
@@ -25,7 +26,6 @@ from ridgeline.ladder.isolation import Failure
 from ridgeline.ladder.problems import Problem, Shape
 from ridgeline.progress import stage
 from ridgeline.records import Ladder, Rung, Samples
-from ridgeline.roofline import floors
 
 CALLS_A_ROUND = 3
 # Of each array, in floats: the inputs as they were, the float64 reference, and its errors.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import altair as alt
 
 from ridgeline import units
+from ridgeline.cost.floors import peak_flops
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Change, Hardware, Profile, Row
 from ridgeline.report import text, timeline
 from ridgeline.report.charts.common import (
@@ -24,7 +25,6 @@ from ridgeline.report.charts.common import (
     colour_by,
     finished,
 )
-from ridgeline.roofline.floors import peak_flops
 from ridgeline.roofline.rows import INDEX, fold
 
 

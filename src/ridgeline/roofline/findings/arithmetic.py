@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 
 from ridgeline import units
+from ridgeline.cost.calls import CONTRACTIONS, MATH_ATTENTION
 from ridgeline.cost.rules import own
 from ridgeline.cost.rules.attention import MATH_BACKWARD
 from ridgeline.records import Finding, Row
 from ridgeline.records.ops import ITEM_BYTES
 from ridgeline.roofline.evidence import Evidence, describe, pace
-from ridgeline.trace.calls import CONTRACTIONS, MATH_ATTENTION
 
 FEW_ROWS = 16  # fewer rows than this can't pay for loading a weight on any current hardware
 REMEDIES = {

@@ -6,7 +6,7 @@ import numpy as np
 
 from ridgeline.book.bench import Case, Practice, Watched, blank, floats, source, watch
 from ridgeline.book.scenes import OTHER, READ, WRITTEN, Frame, Run, cells
-from ridgeline.simt.numbers import Array
+from ridgeline.emulator.numbers import Array
 
 STEPS = 4
 LABEL = "the scores: a row for each key, and a column for each thread"

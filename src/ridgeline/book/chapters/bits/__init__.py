@@ -8,8 +8,8 @@ import numpy as np
 
 from ridgeline.book.bench import Case, Practice, blank, source, watch
 from ridgeline.book.scenes import FAULT, IDLE, OTHER, PAST, READ, WRITTEN, Bars, Frame, Run, cells
-from ridgeline.simt.arguments import encoded
-from ridgeline.simt.numbers import FORMATS, Array
+from ridgeline.emulator.arguments import encoded
+from ridgeline.emulator.numbers import FORMATS, Array
 
 COUNTS, TENTH, TOLERATED = (64, 512, 2048, 4096), 0.1, 0.01
 AS_BF16 = [("cuda_fp16", "cuda_bf16"), ("= half", "= __nv_bfloat16")]

@@ -7,11 +7,11 @@ import numpy as np
 from ridgeline import units
 from ridgeline.book.bench import Case, Practice, Watched, blank, floats, source, watch
 from ridgeline.book.scenes import OTHER, PAST, READ, WASTED, WRITTEN, Bar, Bars, Frame, Run
+from ridgeline.cost.floors import cold_floor
 from ridgeline.forecast import decoder, engine_kernels
 from ridgeline.forecast.decoder import Attention, Cache, Decoder, Deployment, Linear
 from ridgeline.hardware import choice
 from ridgeline.records import Work
-from ridgeline.roofline.floors import cold_floor
 
 GPU, SHOWN, SIDE = "H100 SXM", 8, 32  # the widths of the layer that is shown, and of the practice's
 # The shape of Llama 3 8B, from its published configuration.

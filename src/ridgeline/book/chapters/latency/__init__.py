@@ -8,8 +8,8 @@ import numpy as np
 from ridgeline import units
 from ridgeline.book.bench import Case, Practice, blank, floats, source, watch
 from ridgeline.book.scenes import PAST, READ, WASTED, Frame, Run, Span, Timeline, roughly
+from ridgeline.emulator import latency
 from ridgeline.records.emulation import WARP
-from ridgeline.simt import latency
 
 CYCLES = 1400
 READ_CYCLES = latency.LATENCY["global"]

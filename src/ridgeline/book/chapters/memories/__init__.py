@@ -7,8 +7,8 @@ import numpy as np
 from ridgeline import units
 from ridgeline.book.bench import Case, Practice, blank, floats, source, watch
 from ridgeline.book.scenes import IDLE, OTHER, READ, WRITTEN, Frame, Panel, Run, Span, Timeline, cells, roughly
+from ridgeline.cost.floors import cold_floor
 from ridgeline.hardware import choice
-from ridgeline.roofline.floors import cold_floor
 
 GPU, LARGE, N = "T4", 16_000_000, 5
 IN, KERNEL, OUT = "copy in", "kernel", "copy out"
@@ -28,7 +28,7 @@ CAPTIONS = {
 def _floors_s() -> dict[str, float]:
     import torch
 
-    from ridgeline.roofline.counting import count
+    from ridgeline.capture.counting import count
 
     gpu, large = choice.resolve(GPU), torch.empty(LARGE, device="meta")
     copy_s = large.nbytes / (gpu.host_bandwidth or 1)

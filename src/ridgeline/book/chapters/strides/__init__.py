@@ -19,7 +19,7 @@ VIEWS: dict[str, Callable[[Any], Any]] = {
 def _run(setting: str, make: Callable[[Any], Any]) -> Run:
     import torch
 
-    from ridgeline.roofline.counting import count
+    from ridgeline.capture.counting import count
 
     a = torch.arange(12.0).reshape(3, 4)
     view, storage = make(a), a.numpy().ravel()

@@ -7,7 +7,7 @@ import numpy as np
 from ridgeline import units
 from ridgeline.book.bench import Case, Practice, blank, floats, source, watch
 from ridgeline.book.scenes import OTHER, PAST, READ, WRITTEN, Cells, Frame, Run, cells
-from ridgeline.simt.tally import Event
+from ridgeline.emulator.tally import Event
 
 N = 8
 

@@ -1,0 +1,73 @@
+"""`ridgeline.count`: the work of a call, with no timing and no need for real data."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ridgeline.capture import modes
+from ridgeline.capture.events import in_bulk
+from ridgeline.capture.profiler import Capture
+from ridgeline.capture.runner import check_callable
+from ridgeline.cost.calls import Call, find_calls
+from ridgeline.errors import warn
+from ridgeline.records import Op, Work
+from ridgeline.records.profile import short_name
+from ridgeline.roofline.device import launching
+from ridgeline.timing import Step
+
+OTHER_THREADS = "(ops on other threads)"
+
+
+class _Forgetful(dict[Any, Any]):
+    def get(self, key: object, default: Any = None) -> Any:
+        return default if torch.is_inference_mode_enabled() else super().get(key, default)
+
+
+@contextmanager
+def _uncached_fake_ops() -> Iterator[None]:
+    """Under `inference_mode` a fake conv2d or einsum shows its parts only when it misses torch's cache."""
+    cache, FakeTensorMode.cache = FakeTensorMode.cache, _Forgetful()
+    try:
+        yield
+    finally:
+        FakeTensorMode.cache = cache
+
+
+def calls_in(fn: Step, known: Iterable[torch.nn.Module] = (), watcher: TorchDispatchMode | None = None) -> list[Call]:
+    """Of one call of `fn`, with compiled code run eagerly. `watcher` sees each op, and leaves no mark on the calls."""
+    return captured_calls(Capture(known, all_threads=True), fn, watcher)
+
+
+def captured_calls(capture: Capture, fn: Step, watcher: TorchDispatchMode | None) -> list[Call]:
+    with torch.compiler.set_stance("force_eager"), _uncached_fake_ops(), capture.running(), capture.step():  # noqa: SIM117
+        with watcher or nullcontext():
+            fn()
+    step = capture.steps()[0]
+    if watcher:
+        modes.look_through(step)
+    for note in capture.unseen():
+        warn(note)
+    with in_bulk():
+        calls = find_calls(step)
+    if capture.unseen():
+        calls.append(Call(OTHER_THREADS, None, "forward", None, None, Op(OTHER_THREADS, 0, 0)))
+    return calls + [call for call, _ in launching(calls) if call.cost is None]  # kernels that no op launched
+
+
+def count(fn: Step) -> Work:
+    """Calls `fn` once and returns its FLOPs and compulsory bytes. Tensors may be real, fake or meta.
+
+    Compiled code is counted as its eager form. Ops with no rule are left out, named in `uncosted` and
+    warned about; if there is no other work, the figures are None.
+    """
+    check_callable(fn)
+    calls = calls_in(fn)
+    work = sum((call.cost or Work(uncosted=(call.name,)) for call in calls), Work())
+    if not work.uncosted:
+        return work
+    warn(f"The count leaves out {', '.join(map(short_name, work.uncosted))}: no cost rule applies. See ridgeline.rule.")
+    return work if work.bytes or work.flops else Work(None, None, None, work.uncosted)  # type: ignore[arg-type]

@@ -1,0 +1,135 @@
+"""Marks each module's forward in a capture, and works out the modules' names afterwards.
+
+The hooks are global because per-module hooks switch off torch's fused transformer paths.
+"""
+
+import inspect
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import torch
+import torch._dynamo
+from torch import nn
+from torch._C._profiler import _RecordFunctionFast
+from torch.nn.modules import module as hooks
+
+from ridgeline.capture.uncompiled import never_compiled
+
+MARKER = "ridgeline.module#"
+
+
+class ModuleMarks:
+    def __init__(self, known: Iterable[nn.Module] = ()) -> None:
+        self._known = list(known)
+        self._seen: dict[int, nn.Module] = {}
+        self._open: dict[int, list[_RecordFunctionFast]] = {}  # by thread
+        self.outermost: dict[int, tuple[nn.Module, bool]] = {}  # and whether gradients were being recorded
+        self._handles: list[torch.utils.hooks.RemovableHandle] = []
+
+    @never_compiled
+    def _enter(self, module: nn.Module, args: object) -> None:
+        self._seen[id(module)] = module
+        mark = _RecordFunctionFast(f"{MARKER}{id(module)}")
+        if not (marks := self._open.setdefault(threading.get_ident(), [])):
+            self.outermost[id(module)] = module, torch.is_grad_enabled()
+        marks.append(mark)
+        mark.__enter__()
+
+    @never_compiled
+    def _exit(self, *_: object) -> None:
+        if marks := self._open.get(threading.get_ident()):
+            marks.pop().__exit__(None, None, None)
+
+    def _install(self, *_: object) -> None:
+        self._remove()
+        self._handles = [
+            hooks.register_module_forward_pre_hook(self._enter),
+            hooks.register_module_forward_hook(self._exit, always_call=True),
+        ]
+
+    def _remove(self, *_: object) -> None:
+        while self._handles:
+            self._handles.pop().remove()
+
+    @contextmanager
+    def marking(self) -> Iterator[None]:
+        compiles = torch._dynamo.callback_handler
+        with ExitStack() as undo, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=r"Using `torch.compile\(module\)` when there are global")
+            # A graph compiled with the hooks in place would depend on them, and be compiled again later.
+            compiles.register_start_callback(self._remove)
+            undo.callback(compiles.remove_start_callback, self._remove)
+            compiles.register_end_callback(self._install)
+            undo.callback(compiles.remove_end_callback, self._install)
+            undo.callback(self._remove)
+            self._install()
+            try:
+                yield
+            finally:
+                undo.close()
+                for marks in list(self._open.values()):  # Ctrl-C skips the closing hooks, and other threads run on
+                    while marks:
+                        marks.pop().__exit__(None, None, None)
+
+    def names(self) -> dict[str, str]:
+        """Marker -> the module's path, as `named_modules` of the outermost model gives it."""
+        return {f"{MARKER}{id(module)}": name for module, name in self._named() if id(module) in self._seen}
+
+    def parameters(self) -> set[int]:
+        """The identities of the parameters of every module that ran."""
+        return {parameter._cdata for module in self._seen.values() for parameter in module.parameters(recurse=False)}
+
+    def owners(self) -> dict[int, str]:
+        """Storage -> the module whose parameter it holds."""
+        owners = {}
+        for module, name in self._named():
+            for parameter in module.parameters(recurse=False):
+                if type(parameter) is nn.Parameter:  # a fake or subclassed tensor has no address
+                    with suppress(RuntimeError):
+                        owners[parameter.untyped_storage().data_ptr()] = name
+        return owners
+
+    def _named(self) -> list[tuple[nn.Module, str]]:
+        candidates = {id(module): module for module in (*self._known, *self._seen.values())}
+        inner = {id(sub) for module in candidates.values() for sub in module.modules() if sub is not module}
+        roots = [
+            module
+            for key, module in candidates.items()
+            if key not in inner and any(id(sub) in self._seen for sub in module.modules())
+        ]
+        # Helpers made on the spot, such as a loss, shouldn't put a prefix on every name in the model.
+        models = [root for root in roots if next(root.children(), None) is not None]
+        kinds, numbered = Counter(_kind(root) for root in roots), Counter[str]()
+        named: dict[int, tuple[nn.Module, str]] = {}
+        for root in roots:
+            kind = title = _kind(root)
+            if kinds[kind] > 1:
+                title = f"{kind}.{numbered[kind]}"
+                numbered[kind] += 1
+            for path, module in root.named_modules():
+                parts = [part for part in path.split(".") if part not in ("", "_orig_mod")]
+                name = ".".join(parts if parts and len(models) == 1 else [title, *parts])
+                named.setdefault(id(module), (module, name))
+        return list(named.values())
+
+
+def _kind(module: nn.Module) -> str:
+    return type(getattr(module, "_orig_mod", module)).__name__
+
+
+def reachable_modules(fn: Any) -> list[nn.Module]:
+    """Modules that `fn` refers to. `model.generate` runs a model's parts without calling the model."""
+    fn = inspect.unwrap(fn)
+    values = [fn, getattr(fn, "__self__", None)]
+    if isinstance(fn, partial):
+        values += [*reachable_modules(fn.func), *fn.args]
+    elif inspect.isfunction(fn):
+        with suppress(ValueError):  # a cell that is still empty
+            scope = inspect.getclosurevars(fn)
+            values += [*scope.nonlocals.values(), *scope.globals.values()]
+    return [value for value in values if isinstance(value, nn.Module)]

@@ -1,0 +1,209 @@
+"""Runs code under torch's profiler. One path serves live, fake and meta tensors."""
+
+import ctypes
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import nn
+from torch._C._profiler import _ExperimentalConfig, _RecordFunctionFast
+
+from ridgeline import units
+from ridgeline.capture import cupti, threads
+from ridgeline.capture.events import Events, in_bulk
+from ridgeline.capture.hints import Hints
+from ridgeline.capture.modules import ModuleMarks
+from ridgeline.errors import InputError
+from ridgeline.records import Op
+
+STEP = "ridgeline.step"
+LOG_ERRORS = 2
+NESTED = (
+    "Another torch profiler is running, and starting a second one empties the first. "
+    "Call Ridgeline outside torch.profiler, and don't start a profiler inside the code that Ridgeline runs."
+)
+IN_THE_WAY = (
+    "Any ops on other threads are left out: {} runs torch in the background, and torch's profiler can't safely follow "
+    "a thread that stays inside one op from one capture to the next."
+)
+STARTED = "Any ops of the threads that the block started are left out. Start them before it, or use ridgeline.profile."
+
+
+def refuse_nesting() -> None:
+    if torch.autograd._profiler_enabled() or torch.autograd.profiler._is_profiler_enabled:
+        raise InputError(NESTED)
+
+
+def _refusing_profilers() -> AbstractContextManager[object]:
+    """torch doesn't refuse a second session while the first covers all threads, and crashes as they end."""
+    return patch.object(torch.autograd.profiler.profile, "_prepare_trace", side_effect=InputError(NESTED))
+
+
+@contextmanager
+def _quiet_kineto() -> Iterator[None]:
+    """Kineto reads its log level once, when it first starts."""
+    ours = "KINETO_LOG_LEVEL" not in os.environ
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    try:
+        yield
+    finally:
+        if ours:
+            del os.environ["KINETO_LOG_LEVEL"]
+
+
+@cache
+def _log_level() -> ctypes.c_int:
+    """torch's C++ log level, which Python has no call to set."""
+    for library in (Path(torch.__file__).parent / "lib").glob("*c10.*"):
+        with suppress(OSError, ValueError):
+            return ctypes.c_int.in_dll(ctypes.CDLL(str(library)), "FLAGS_caffe2_log_level")
+    return ctypes.c_int()
+
+
+@contextmanager
+def _quiet_allocator() -> Iterator[None]:
+    """It warns whenever the code frees a tensor that is older than the profiler, which is normal."""
+    level = _log_level()
+    before, level.value = level.value, max(level.value, LOG_ERRORS)
+    try:
+        yield
+    finally:
+        level.value = before
+
+
+class Capture:
+    """One profiler session, which holds any number of steps.
+
+    In detail, it has shapes, allocations and modules. Otherwise it has only names and times, and disturbs
+    the run far less. Kernels are traced if CUDA is in use already, unless `cuda` says otherwise.
+
+    It sees this thread, and those that torch starts for it, such as autograd's. With `all_threads` it sees the others
+    too, but torch then records no allocations.
+    """
+
+    def __init__(
+        self,
+        known: Iterable[nn.Module] = (),
+        *,
+        detailed: bool = True,
+        cuda: bool | None = None,
+        all_threads: bool = False,
+    ) -> None:
+        self._marks = ModuleMarks(known)
+        self._hints = Hints()
+        self._detailed = detailed
+        self._cuda = torch.cuda.is_initialized() if cuda is None else cuda
+        self._results: Any = None
+        self.threads = threads.Threads()
+        self._in_the_way = threads.busy() if all_threads else []  # the names of threads that rule that out
+        self.all_threads = all_threads and not self._in_the_way
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        refuse_nesting()
+        profiler = torch.autograd.profiler.profile(
+            record_shapes=self._detailed,
+            profile_memory=self._detailed and not self.all_threads,
+            use_kineto=True,
+            use_device="cuda" if self._cuda else None,
+            experimental_config=_ExperimentalConfig(
+                profile_all_threads=self.all_threads, capture_overload_names=self._detailed
+            ),
+        )
+        with _quiet_kineto(), cupti.switched_on() if self._cuda else nullcontext():
+            profiler.__enter__()
+        try:
+            with (
+                _quiet_allocator(),
+                self.threads.watching(),
+                self._hints.giving(detailed=self._detailed),
+                self._marks.marking() if self._detailed else nullcontext(),
+                _refusing_profilers(),
+            ):
+                yield
+        finally:
+            self._stop(profiler)
+        if self._results is None:
+            raise InputError(NESTED)
+
+    def _stop(self, profiler: torch.autograd.profiler.profile) -> None:
+        stopped_ns = None
+        try:
+            with in_bulk(), _quiet_allocator(), cupti.detaching() if self._cuda else nullcontext():
+                if self.all_threads and self.threads.stop_recording():
+                    stopped_ns = time.time_ns()
+                profiler.__exit__(None, None, None)
+        except RuntimeError:
+            if torch.autograd.profiler._is_profiler_enabled:  # or else an inner profiler had ended the session
+                raise
+        finally:
+            torch.autograd.profiler._run_on_profiler_stop()
+        self._results = profiler.kineto_results
+        if stopped_ns and self._results is not None:
+            self.threads.note_open(*self._events.left_open(stopped_ns))
+
+    @staticmethod
+    def step() -> _RecordFunctionFast:
+        return _RecordFunctionFast(STEP)
+
+    @cached_property
+    def _events(self) -> Events:
+        with in_bulk():
+            return Events(self._results, self._hints if self._detailed else None, cuda=self._cuda)
+
+    @property
+    def devices(self) -> list[str]:
+        """Those that ran the ops, the busiest first."""
+        return self._events.devices
+
+    @cached_property
+    def lost_kernels(self) -> int:
+        return self._events.lost_kernels(since=STEP)
+
+    def unseen(self) -> list[str]:
+        """A note on any threads that may have run ops out of its sight."""
+        if self._in_the_way:
+            return [IN_THE_WAY.format(units.listing(self._in_the_way))]
+        return [STARTED] if self.threads.started and not self.all_threads else []
+
+    def parameters(self) -> set[int]:
+        return self._marks.parameters()
+
+    def owners(self) -> dict[int, str]:
+        return self._marks.owners()
+
+    def steps(self) -> list[Op]:
+        """An event for each step. Work on other threads joins the step that it began during."""
+        with in_bulk():
+            roots = self._events.tree(self._marks.names() if self._detailed else {})
+        steps = [op for op in roots if op.name == STEP]
+        if not steps:
+            raise InputError(NESTED)
+        beside = self._beside(roots, steps[0].thread)
+        for step in steps:
+            step.thread = 0
+            step.children += [op for op in beside if step.start_s <= op.start_s < step.end_s]
+            step.children.sort(key=lambda op: op.start_s)
+        return steps
+
+    def _beside(self, roots: list[Op], own_thread: int) -> list[Op]:
+        by_thread = defaultdict(list)
+        for op in roots:
+            by_thread[op.thread].append(op)
+        kept = []
+        for thread, ops in by_thread.items():
+            if thread == own_thread:
+                continue
+            is_native = not self.threads.is_python(self._events.native_ids.get(thread, 0))
+            events = (event for op in roots if op.thread != thread for event in op.walk())
+            kernels = (event for event in events if event.name.startswith("aten::"))
+            if not (self.all_threads and is_native and threads.only_helps(ops, kernels)):
+                kept += ops
+        return kept

@@ -1,0 +1,274 @@
+"""Walks an event tree and picks out the calls to cost: the outermost op that has a rule, else its parts."""
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import NamedTuple
+
+from ridgeline.cost import Cost, Rule, forwarding, lookup
+from ridgeline.cost.forwarding import PYTHON_DISPATCH, is_operator
+from ridgeline.cost.registry import BY_PARTS
+from ridgeline.cost.rules import attention, masked, sparse
+from ridgeline.cost.traffic import FREE
+from ridgeline.records import BETWEEN_OPS, Op, Phase, Tensor
+
+COMPILED_KERNELS = "(compiled kernels)"
+CONTRACTIONS = ("matmul", "convolution", "attention", "recurrent")
+BACKWARD_SCOPE = "autograd::engine::evaluate_function"
+MATH_ATTENTION = "aten::_scaled_dot_product_attention_math"
+COMPILED_GRAPH = "## Call CompiledFxGraph"
+FUSED_KERNEL = re.compile(r"(?:graph_\d+_)?((?:cpp|triton)_\w*?)(?:_\d+)?")
+SCRIPTED_KERNEL = re.compile(r"(fused_\w+?)(?:_\d+)?")  # of TorchScript's fuser
+TF32_KERNEL = re.compile(r"[tx]f32|s1688|s16816|tensorop|fmha_cutlass|_S_MX_", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class Call:
+    name: str
+    module: str | None
+    phase: Phase
+    family: str | None
+    cost: Cost | None  # None is unknown
+    op: Op  # whose arguments describe the call
+    whole: list[Op] = field(default_factory=list)  # events that belong to it with all below them
+    own: list[Op] = field(default_factory=list)  # events that belong to it without their children
+    timed: bool = True  # False for an op in a GPU's trace that launched no kernel
+    thread: int = 0  # 0 is the step's own
+
+    def events(self) -> list[Op]:
+        return [*self.own, *(event for op in self.whole for event in op.walk())]
+
+    @property
+    def host_s(self) -> float:
+        own_s = sum(max(0, op.time_s - sum(c.time_s for c in op.children if not c.thread)) for op in self.own)
+        return own_s + sum(op.time_s for op in self.whole)
+
+    def timed_by(self, twins: Mapping[Op, Op]) -> "Call":
+        """The same call, with its times and kernels taken from another run of the step."""
+        return replace(self, whole=[twins[op] for op in self.whole], own=[twins[op] for op in self.own])
+
+
+class Place(NamedTuple):
+    module: str | None = None
+    phase: Phase = "forward"
+    compiled: bool = False
+    attention: Op | None = None  # the unfused attention call whose backward pass this is
+    unmasked: Fraction | None = None  # within attention that is costed by its parts: the share of them that counts
+    thread: int = 0
+
+
+def find_calls(step: Op, owners: Mapping[int, str] | None = None) -> list[Call]:
+    """Every event of the step belongs to exactly one call, so their times add up to the step's.
+
+    `owners` names the module that owns each storage, which places the ops of a compiled graph.
+    """
+    walk = _Walk(owners or {})
+    walk.visit(step, Place())
+    return walk.calls
+
+
+def on_tensor_cores(call: Call, kernels: Iterable[str]) -> Call:
+    """An fp32 contraction is scored as tf32 only where a kernel's name shows that it ran so."""
+    if call.cost and call.cost.matmul_flops and call.cost.dtype == "fp32" and any(map(TF32_KERNEL.search, kernels)):
+        return replace(call, cost=replace(call.cost, dtype="tf32"))
+    return call
+
+
+def shows_contraction(op: Op) -> bool:
+    for child in op.children:
+        rule = lookup(child.name)
+        if rule and rule.family in CONTRACTIONS and not rule.last_resort:
+            return True
+        # What a fake tensor does inside an op is bookkeeping, not the op's work.
+        if child.name not in PYTHON_DISPATCH and shows_contraction(child):
+            return True
+    return False
+
+
+def is_autocast(op: Op) -> bool:
+    """Autocast converts the arguments and calls the same op again, with the dtype that really runs."""
+    inner = next((child for child in op.children if child.name == op.name), None)
+    if inner is None:
+        return False
+    pairs = zip(op.tensors(), inner.tensors(), strict=False)
+    return any(a.dtype != b.dtype and a.dtype.startswith(("fp", "bf")) and a.shape == b.shape for a, b in pairs)
+
+
+def _is_whole_attention(op: Op) -> bool:
+    """Attention that is one call going forward, and many autograd nodes going back."""
+    unfused = op.name.endswith(("attention", "attention_math")) and (
+        op.name == MATH_ATTENTION or op.find(MATH_ATTENTION)
+    )
+    return bool(unfused) or op.name in masked.HINTED
+
+
+class _Walk:
+    def __init__(self, owners: Mapping[int, str]) -> None:
+        self.calls: list[Call] = []
+        self._owners = owners
+        self._gaps: dict[tuple[str | None, Phase], Call] = {}
+        self._samples: int | None = None  # while autograd's own vmap runs
+        self._attention_backward: dict[Op, Call] = {}
+        # By thread: the autograd number at which each forward event began, and where it was.
+        self._numbers: dict[int, list[int]] = defaultdict(list)
+        self._origins: dict[int, list[Place]] = defaultdict(list)
+
+    def visit(self, op: Op, place: Place) -> None:
+        place = self._enter(op, place)
+        rule = lookup(op.name)
+        if not rule and not is_operator(op.name):
+            self._add_scope(op, place)
+        elif place.attention and op.sequence is None:
+            self._add_attention_backward(op, place.attention, place)
+        elif rule and place.phase == "backward" and forwarding.is_skipped(op, rule.family):
+            self._add_scope(op, place)
+        elif op.name not in masked.HINTED and self._forwards(op):
+            self._add_forwarded(op, rule, place)
+        elif op.has_sparse() and not (rule and rule.family in ("view", "custom")):
+            self._add_sparse(op, place)
+        elif rule and not (rule.last_resort and shows_contraction(op)) and not is_autocast(op):
+            self._add_ruled(op, rule, place)
+        elif rule or op.composite or op.name in BY_PARTS:
+            self._add_scope(op, place)
+        else:
+            self._add_unknown(op, op.name, None, place)
+
+    def _forwards(self, op: Op) -> bool:
+        match op.name, op.args:
+            case forwarding.ADDS_BATCH, [Tensor() as x, int(axis), *_]:
+                self._samples = x.shape[axis]
+            case forwarding.REMOVES_BATCH, _:
+                self._samples = None
+        return forwarding.forwards(op) or (self._samples is not None and forwarding.has_batch(op, self._samples))
+
+    def _enter(self, op: Op, place: Place) -> Place:
+        if op.thread:
+            place = place._replace(thread=op.thread)
+        if op.name.startswith(BACKWARD_SCOPE):
+            return self._origin(op)._replace(phase="backward", compiled=False, thread=place.thread)
+        if op.module is not None:
+            place = place._replace(module=op.module)
+        elif op.name.startswith("Optimizer."):
+            place = Place(op.name.partition("#")[2] or op.name, "optimizer", thread=place.thread)
+        elif op.name.startswith(COMPILED_GRAPH):
+            place = place._replace(compiled=True)
+        elif op.name == MATH_ATTENTION:
+            place = place._replace(unmasked=attention.unmasked_share(op))
+        if op.sequence:
+            thread, number = op.sequence
+            numbers = self._numbers[thread]
+            # A backward node repeats an earlier number.
+            if (not numbers or number >= numbers[-1]) and (place.phase != "backward" or is_operator(op.name)):
+                numbers.append(number)
+                self._origins[thread].append(self._as_origin(op, place))
+        return place
+
+    @staticmethod
+    def _as_origin(op: Op, place: Place) -> Place:
+        if not _is_whole_attention(op):
+            return place._replace(attention=None) if place.attention else place
+        whole = op.name in masked.HINTED or not forwarding.forwards(op)
+        return place._replace(attention=op if whole else None, unmasked=attention.unmasked_share(op))
+
+    def _origin(self, op: Op) -> Place:
+        """An op records the number of the next autograd node, so the last one at or below it made it."""
+        if op.sequence is None:
+            return Place(self._owner(op.children[0]) if op.children else None)
+        thread, number = op.sequence
+        if thread not in self._numbers and self._numbers:
+            thread = next(iter(self._numbers))
+        at = bisect_right(self._numbers.get(thread, []), number)
+        return self._origins[thread][at - 1] if at else Place()
+
+    def _owner(self, op: Op) -> str | None:
+        storages = (t.storage for t in op.tensors() if t.storage) if self._owners else ()
+        return next((self._owners[storage] for storage in storages if storage in self._owners), None)
+
+    def _add(self, op: Op, name: str, family: str | None, cost: Cost | None, place: Place) -> Call:
+        self.calls.append(Call(name, place.module, place.phase, family, cost, op, thread=place.thread))
+        return self.calls[-1]
+
+    def _add_ruled(self, op: Op, rule: Rule, place: Place) -> None:
+        cost = rule.cost(op)
+        if cost is None:
+            self._add_unknown(op, op.name, rule.family, place)
+            return
+        if place.unmasked and cost.matmul_flops and not _is_whole_attention(op):
+            masked_flops = int(cost.matmul_flops * (1 - place.unmasked))
+            cost = replace(cost, flops=cost.flops - masked_flops, matmul_flops=cost.matmul_flops - masked_flops)
+        if place.compiled and (owner := self._owner(op)):
+            place = place._replace(module=owner)
+        self._hold(self._add(op, op.name, "view" if cost is FREE else rule.family, cost, place), place)
+
+    def _hold(self, call: Call, place: Place) -> None:
+        """Gives a call all the events below it, but for those that work out a tangent."""
+        if (at := forwarding.tangent_start(call.op)) is None:
+            call.whole.append(call.op)
+            return
+        call.own.append(call.op)
+        call.whole += call.op.children[:at]
+        for child in call.op.children[at:]:
+            self.visit(child, place)
+
+    def _add_forwarded(self, op: Op, rule: Rule | None, place: Place) -> None:
+        first = len(self.calls)
+        self._add_scope(op, place)
+        inner = [call for call in self.calls[first:] if call.name != BETWEEN_OPS]
+        if any(map(forwarding.has_data, (op, *(call.op for call in inner)))):
+            for call in inner:  # a run without data, beside one with, only works out the result's shape
+                if call.op.tensors() and all(t.device_type == "meta" or not t.ndim for t in call.op.tensors()):
+                    call.family, call.cost = (
+                        ("view", FREE) if forwarding.lacks_data(call.op) else (call.family, call.cost)
+                    )
+        by_subclass = any(child.name == forwarding.SUBCLASS for child in op.children)
+        does_work = not op.composite and not (rule and rule.family == "view")
+        if by_subclass and does_work and all(call.family == "view" and call.name != op.name for call in inner):
+            self._add(
+                op, op.name, rule.family if rule else None, None, place
+            )  # it did the work where no profiler can see
+
+    def _add_sparse(self, op: Op, place: Place) -> None:
+        if rule := lookup(sparse.name_of(op.name)):
+            self._add_ruled(op, rule, place)
+        elif op.composite or sparse.works_on_values(op):
+            self._add_scope(op, place)
+        else:
+            self._add_unknown(op, op.name, None, place)
+
+    def _add_unknown(self, op: Op, name: str, family: str | None, place: Place) -> None:
+        call = self._add(op, name, family, None, place)
+        if shows_contraction(op):  # count what can be seen, and leave only the rest unknown
+            call.own.append(op)
+            self._visit_children(op, place)
+        else:
+            self._hold(call, place)
+
+    def _add_scope(self, op: Op, place: Place) -> None:
+        if fused := FUSED_KERNEL.fullmatch(op.name) or (not op.composite and SCRIPTED_KERNEL.fullmatch(op.name)):
+            self._add_unknown(op, fused[1], "compiled", place)
+            return
+        if op.name.startswith(COMPILED_GRAPH) and not any(FUSED_KERNEL.fullmatch(c.name) for c in op.children):
+            # Unless told to, Inductor gives its CPU kernels no events: they are the graph's own time.
+            self._add(op, COMPILED_KERNELS, "compiled", None, place).own.append(op)
+        else:
+            if (gap := self._gaps.get((place.module, place.phase))) is None:
+                gap = self._gaps[place.module, place.phase] = self._add(op, BETWEEN_OPS, None, FREE, place)
+            gap.own.append(op)
+        self._visit_children(op, place)
+
+    def _visit_children(self, op: Op, place: Place) -> None:
+        for child in op.children:
+            self.visit(child, place)
+
+    def _add_attention_backward(self, op: Op, forward: Op, place: Place) -> None:
+        """Unfused attention's backward pass is a dozen autograd nodes. Together they are one call."""
+        if forward not in self._attention_backward:
+            name = f"{forward.name}_backward" if forward.name in masked.HINTED else attention.MATH_BACKWARD
+            rule = lookup(name)
+            self._attention_backward[forward] = self._add(
+                forward, name, "attention", rule.cost(forward) if rule else None, place
+            )
+        self._attention_backward[forward].whole.append(op)

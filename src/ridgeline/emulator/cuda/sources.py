@@ -1,0 +1,213 @@
+"""A CUDA file and its own headers, with all that NVRTC can't take turned into spaces. Lines keep their numbers."""
+
+import os
+import re
+from bisect import bisect_left
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+
+from ridgeline import store
+from ridgeline.emulator.cuda import declarations, toolkit
+from ridgeline.emulator.cuda.declarations import DIRECTIVE, WORD, Declaration, spaces
+from ridgeline.errors import InputError
+
+LIMIT_BYTES, MOST_FILES, MOST_NESTING, MOST_INCLUDE_DEPTH = 16 * 2**20, 500, 256, 100
+INCLUDE = re.compile(r'[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]{1,300})"|<([^>\n]{1,300})>)')
+# The toolkit's headers for device code. The others declare the host's API, or what NVRTC has built in.
+DEVICE_HEADERS = re.compile(
+    r"cuda_(fp\d+|bf16|tf32|pipeline\w*|awbarrier\w*)\.h|mma\.h|math_constants\.h|cuComplex\.h|cooperative_groups.*"
+    r"|(cuda|nv)/.*|cub/(block|warp|thread)/.*"
+)
+HOST_HEADERS = re.compile(r"(std(io|lib|int)|math|time|string|assert|float|cublas\w*)\.h")  # some quote these
+# Library headers bring in the 16-bit types, so code that includes one often leaves these out.
+IMPLIED = {
+    "cuda_fp16.h": r"\b(__)?half2?\b|__float2half",
+    "cuda_bf16.h": r"nv_bfloat16|__float2bfloat16",
+    "cuComplex.h": r"\bcu(Float|Double)Complex\b|\bmake_cuComplex\b|\bcuC(add|sub|mul|div|abs)f?\b",
+    "math_constants.h": r"\bCUDART_(INF|NAN|PI)",
+}
+OWN_HALF = re.compile(r"\b(struct|class|using)\s+half\b|\btypedef\b[^;]*\bhalf\s*;|\n(static|const).*\bhalf\s*=")
+# Libraries with device code of their own, which the extra lacks.
+LIBRARIES = re.compile(r"curand_kernel\.h|helper_\w+\.h|(cutlass|cute|ATen|c10|torch)/.*")
+ANNOTATED_LAMBDA = re.compile(r"(?<=\])(?:\s*__(?:device|host)__)+(?=\s*[({])")  # NVRTC refuses these
+CUB = re.compile(r"\bcub::(Block|Warp)(Reduce|Scan|Load|Store|RadixSort|Exchange)\b")
+
+
+@dataclass(eq=False)
+class File:
+    alias: str  # what NVRTC knows it by, so that no user's name reaches the compiler or the cache
+    name: str
+    text: str
+    code: str  # without comments and literals
+    includes: dict[int, str] = field(default_factory=dict)  # by the directive's position: what replaces it
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return [match.start() for match in re.finditer("\n", self.text)]
+
+    def line_of(self, position: int) -> int:
+        return bisect_left(self._line_ends, position) + 1
+
+    def prepared(self, dropped: "Set[Placed]") -> str:
+        """Directives within dropped code stay, since they may define macros or end an #if."""
+        letters = list(self.text)
+        spans = [(each.declaration.start, each.declaration.end) for each in dropped if each.file is self]
+        for start, end in spans + [match.span() for match in ANNOTATED_LAMBDA.finditer(self.code)]:
+            letters[start:end] = spaces(self.text[start:end])
+        for match in reversed(list(DIRECTIVE.finditer(self.code))):
+            start, end = match.span()
+            if start in self.includes:
+                comment = re.search(r"/\*(?!.*\*/)", self.text[start:end])  # one that goes on below
+                letters[start:end] = self.includes[start] + " /*" * bool(comment)
+            elif match[1] != "pragma":
+                letters[start:end] = self.text[start:end]
+        return "".join(letters) + "\n"
+
+
+@dataclass(eq=False)
+class Placed:
+    """A declaration in its file."""
+
+    file: File
+    declaration: Declaration
+
+    @property
+    def code(self) -> str:
+        return self.file.code[self.declaration.start : self.declaration.end]
+
+    @cached_property
+    def lines(self) -> range:
+        return range(self.file.line_of(self.declaration.start), self.file.line_of(self.declaration.end - 1) + 1)
+
+    @cached_property
+    def words(self) -> set[str]:
+        return set(WORD.findall(self.code))
+
+    @cached_property
+    def names(self) -> set[str]:
+        return declarations.declared(self.declaration, self.code)
+
+    def __str__(self) -> str:
+        return f"{self.file.name}:{self.lines.start}"
+
+
+def read(path: Path) -> str:
+    return store.read_text_bytes(path, LIMIT_BYTES, legacy=True).decode()
+
+
+class Sources:
+    """`files[0]` is the main one. Headers are looked for beside `path`, then in `include`."""
+
+    def __init__(self, text: str, path: Path | None, include: Sequence[Path]) -> None:
+        self.files: list[File] = []
+        self.missing: list[str] = []  # headers in quotes that weren't found
+        self.libraries: list[str] = []  # nor were these
+        self._by_path: dict[Path, File] = {}
+        self._include = include
+        if absent := [folder for folder in include if not os.path.isdir(folder)]:  # noqa: PTH112
+            raise InputError(f"{absent[0]} isn't a folder, so it can't be searched for headers.")
+        self._add(text, path, depth=0)
+        self.macros: dict[str, set[str]] = {}
+        for file in self.files:
+            for name, words in declarations.macros(file.code).items():
+                self.macros.setdefault(name, set()).update(words)
+        self.device_words = self._with_macros(declarations.DEVICE_WORDS)
+        self._all = [Placed(f, each) for f in self.files for each in declarations.split(f.code, self.macros.keys())]
+        self.outermost = [each for each in self._all if not each.declaration.is_member]
+        self.host_code = {each for each in self._all if declarations.is_for_host(each.declaration, self.device_words)}
+
+    def _add(self, text: str, path: Path | None, depth: int) -> File:
+        if len(self.files) >= MOST_FILES or depth > MOST_INCLUDE_DEPTH:
+            limits = f"{MOST_FILES} files, nested {MOST_INCLUDE_DEPTH} deep"
+            raise InputError(f"{self.files[0].name} includes more than the limit of {limits}.")
+        text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).replace("\0", " ")
+        name = os.fsencode(path.name).decode(errors="replace") if path else "source.cu"
+        name += f" ({len(self.files)})" * any(file.name == name for file in self.files)
+        file = File(f"ridgeline_file_{len(self.files)}.cu", name, text, declarations.code_only(text))
+        brackets = re.findall(r"[(){}\[\]]", file.code)
+        if max(accumulate(1 if each in "({[" else -1 for each in brackets), default=0) > MOST_NESTING:
+            raise InputError(f"{name} nests brackets over {MOST_NESTING} deep, which is the limit.")
+        self.files.append(file)
+        if path:
+            self._by_path[path.resolve()] = file
+        for match in DIRECTIVE.finditer(file.code):
+            if match[1] == "include" and (named := INCLUDE.match(text, file.code.index("#", match.start()))):
+                file.includes[match.start()] = self._replacement(named[1] or named[2], bool(named[1]), path, depth)
+        return file
+
+    def _replacement(self, name: str, quoted: bool, beside: Path | None, depth: int) -> str:
+        """The toolkit comes before `include`, which may hold another copy of it."""
+        in_toolkit = ".." not in name and toolkit.has_header(name)
+        near, given = [beside.parent] if beside else [], [] if in_toolkit else list(self._include)
+        folders = near + given if quoted else [] if in_toolkit else given + near  # makefiles often have -I.
+        if found := next((folder / name for folder in folders if os.path.isfile(folder / name)), None):  # noqa: PTH113
+            file = self._by_path.get(found.resolve()) or self._add(_header(found), found, depth + 1)
+            return f'#include "{file.alias}"'
+        if in_toolkit:
+            return f"#include <{name}>" if DEVICE_HEADERS.fullmatch(name) else ""
+        if quoted and name not in self.missing and not HOST_HEADERS.fullmatch(name):
+            self.missing.append(name)
+        elif not quoted and name not in self.libraries and LIBRARIES.fullmatch(name):
+            self.libraries.append(name)
+        return ""
+
+    def _with_macros(self, words: Set[str]) -> set[str]:
+        """The words, and every macro that can expand to one."""
+        users: dict[str, set[str]] = {}
+        for name, body in self.macros.items():
+            for word in body:
+                users.setdefault(word, set()).add(name)
+        return _closure(words, users)
+
+    def expanded(self, code: str) -> set[str]:
+        """Its words, and those of the macros that it uses."""
+        return _closure(set(WORD.findall(DIRECTIVE.sub("", code))), self.macros)
+
+    def kernels(self) -> list[Placed]:
+        """Those that are written out. A macro may make more."""
+        marks = self._with_macros({"__global__"})
+        marked = [each for each in self.outermost if each.declaration.words & marks]
+        return [each for each in marked if each.declaration.name and each.declaration.name not in self.macros]
+
+    def at(self, alias: str, line: int) -> list[Placed]:
+        """A type comes before its members."""
+        return [each for each in self._all if line in each.lines and alias.endswith(each.file.alias)]
+
+    def unused(self, roots: Set[str], dropped: Set[Placed]) -> set[Placed]:
+        """The declarations that no chain of names leads to. One whose name isn't plain, as an operator's, is used."""
+        kept = [each for each in self.outermost if each not in dropped]
+        named = {each for each in kept if each.names and each.names.isdisjoint(self.macros)}
+        mentions = {name: set(words) for name, words in self.macros.items()}
+        for each in named:
+            for name in each.names:
+                mentions.setdefault(name, set()).update(each.words)
+        used = _closure(set(roots).union(*(each.words for each in kept if each not in named)), mentions)
+        return {each for each in named if each.names.isdisjoint(used)}
+
+
+def _header(path: Path) -> str:
+    """It may be empty."""
+    if path.stat().st_size < 4096 and os.access(path, os.R_OK) and not path.read_bytes().strip():
+        return ""
+    return read(path)
+
+
+def _closure(words: Set[str], leads_to: dict[str, set[str]]) -> set[str]:
+    found, waiting = set(words), list(words)
+    while waiting:
+        more = leads_to.get(waiting.pop(), set()) - found
+        found |= more
+        waiting += more
+    return found
+
+
+def implied_headers(code: str) -> list[str]:
+    found = [name for name, use in IMPLIED.items() if re.search(use, code)]
+    if OWN_HALF.search("\n" + code):
+        found = [name for name in found if name != "cuda_fp16.h"]
+    for scope, what in sorted(set(CUB.findall(code))):
+        found.append(f"cub/{scope}/{scope}_{what.replace('Sort', '_sort')}.cuh".lower())
+    return found

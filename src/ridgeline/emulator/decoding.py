@@ -1,0 +1,159 @@
+"""Turns an instruction into a function on lanes. The decoders in `instructions` say what each opcode does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ridgeline.emulator import layout
+from ridgeline.emulator.lanes import Lanes
+from ridgeline.emulator.numbers import DTYPES, RAW, Array
+from ridgeline.emulator.ptx import Instruction, Place, Register, Variable
+
+if TYPE_CHECKING:
+    from ridgeline.emulator.program import Routine
+
+Run = Callable[[Lanes], object]
+Read = Callable[[Lanes], Array]
+Write = Callable[[Lanes, Array], None]
+Decoder = Callable[["Op"], Run]
+DECODERS: dict[str, Decoder] = {}
+SPECIAL = re.compile(
+    r"%(?:n?tid|n?ctaid)\.[xyz]|%(?:laneid|warpid|lanemask_(?:eq|l[et]|g[et])|dynamic_smem_size|clock|clock64)"
+)
+FEATURES = {"%envreg": "a grid-wide sync", "%reserved_smem_offset_": "a tile of more than 32 threads"}
+
+
+class Unsupported(Exception):
+    """The message says which part of the instruction, unless it is the opcode."""
+
+
+def decodes(*names: str) -> Callable[[Decoder], Decoder]:
+    def register(decoder: Decoder) -> Decoder:
+        DECODERS.update(dict.fromkeys(names, decoder))
+        return decoder
+
+    return register
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    """A decoded instruction."""
+
+    place: Place
+    run: Run = lambda lanes: None
+    guard: Read | None = None
+    reads: list[str] = field(default_factory=list)
+    writes: list[str] = field(default_factory=list)
+    last_uses: list[str] = field(default_factory=list)  # registers that nothing reads afterwards
+    flops: int = 0  # a thread
+    unit: str = "alu"  # a key of latency.LATENCY
+    polls: bool = False  # it may see another thread's write, so a loop around it may be waiting for one
+    meets: str = ""  # the threads that it waits for, itself or in a function that it calls: "warp" or "block"
+    awaits: Read | None = None  # marks the lanes that still lack a partner for it
+    # For the last step of a basic block: positions to go to, where None leaves the function, and which to take.
+    targets: list[int | None] = field(default_factory=list)
+    choice: Read | None = None
+
+
+class Op:
+    """One instruction while it is being decoded. A modifier that no decoder takes makes it unsupported."""
+
+    def __init__(self, instruction: Instruction, routine: Routine, position: int) -> None:
+        self.position, self.outermost = position, instruction.outermost
+        self.name, *self.modifiers = instruction.opcode.split(".")
+        self.operands, self.scope, self.routine = instruction.operands, instruction.scope, routine
+        self.step = Step(instruction.place)
+
+    def take(self, *choices: str) -> str:
+        """The first modifier that is one of these, or nothing."""
+        found = next((each for each in self.modifiers if each in choices), "")
+        if found:
+            self.modifiers.remove(found)
+        return found
+
+    def ignore(self, pattern: str) -> None:
+        self.modifiers = [each for each in self.modifiers if not re.fullmatch(pattern, each)]
+
+    def type(self, choices: Collection[str] = DTYPES) -> str:
+        if not (found := self.take(*choices)):
+            raise Unsupported
+        return found
+
+    def register(self, text: str) -> Register:
+        found = self.scope.find(text)
+        if not isinstance(found, Register) or found.bits not in RAW:
+            raise Unsupported(f"its operand {text}")
+        self.routine.widths[found.key] = found.bits
+        return found
+
+    def source(self, text: str, type_name: str) -> Read:
+        dtype = DTYPES[type_name]
+        if text.startswith("!") and type_name == "pred" and text[1:2] != "!":
+            plain = self.source(text[1:], type_name)
+            return lambda lanes: ~plain(lanes)
+        if text[0] in "-0123456789" or text == "WARP_SZ":
+            constant = layout.literal(text.replace("WARP_SZ", "32"), type_name)
+            return lambda lanes: constant
+        if SPECIAL.fullmatch(text):
+            return lambda lanes: lanes.of(lanes.batch.special(text)).astype(dtype)
+        if not isinstance(self.scope.find(text), Register):
+            if type_name == "pred" or "[" in text:
+                raise Unsupported(f"its operand {text}")
+            address = self.address(text)
+            return lambda lanes: address(lanes).astype(dtype)
+        key, bits = self.register(text)
+        if (bits == 1) != (type_name == "pred"):
+            raise Unsupported(f"its operand {text}")
+        self.step.reads.append(key)
+        if RAW[bits].itemsize == dtype.itemsize:
+            return lambda lanes: values if (values := lanes[key]).dtype is dtype else values.view(dtype)
+        return lambda lanes: lanes[key].view(RAW[bits]).astype(RAW[8 * dtype.itemsize]).view(dtype)
+
+    def destination(self, text: str) -> Write:
+        """A narrower value is extended, by its sign if it has one."""
+        if text == "_":
+            return lambda lanes, values: None
+        key, bits = self.register(text)
+        self.step.writes.append(key)
+        dtype = RAW[bits]
+
+        def write(lanes: Lanes, values: Array) -> None:
+            if values.itemsize != dtype.itemsize:
+                values = (values.view(RAW[8 * values.itemsize]) if values.dtype.kind == "f" else values).astype(dtype)
+            lanes[key] = values
+
+        return write
+
+    def address(self, text: str) -> Read:
+        """A register, a variable or a function, plus an offset, as int64."""
+        base, _, after = text.strip("[]").partition("+")
+        offset, found = int(after or "0", 0), self.scope.find(base)
+        if abs(offset) >= 2**62:
+            raise Unsupported("such an offset")
+        if isinstance(found, Register):
+            read = self.source(base, "s64" if found.bits == 64 else "u32")
+            if found.bits == 64:
+                return (lambda lanes: read(lanes) + offset) if offset else read
+            return lambda lanes: (read(lanes) + np.uint32(offset % 2**32)).astype(np.int64)
+        if base[0].isdigit():
+            absolute = np.array([int(base, 0) + offset], np.int64)
+            return lambda lanes: absolute
+        if not isinstance(found, Variable) and base not in self.routine.program.module.functions:
+            feature = FEATURES.get(base.rstrip("0123456789"))
+            raise Unsupported(f"{feature}, which needs {base}," if feature else f"its operand {base}")
+        locate = self.routine.locate(found if isinstance(found, Variable) else base)
+        return lambda lanes: np.array([locate(lanes.frame) + offset], np.int64)
+
+    def apply(self, function: Callable[..., Array], *types: str) -> Run:
+        """The first operand becomes `function` of the others, read as `types`."""
+        reads = [self.source(text, name) for text, name in zip(self.operands[1:], types, strict=True)]
+        write = self.destination(self.operands[0])
+        if len(reads) == 2:
+            first, second = reads
+            return lambda lanes: write(lanes, function(first(lanes), second(lanes)))
+        return lambda lanes: write(lanes, function(*[read(lanes) for read in reads]))

@@ -1,0 +1,106 @@
+"""Branches, calls and the ways a thread ends."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ridgeline.emulator import layout, machine
+from ridgeline.emulator.decoding import Op, Run, Unsupported, decodes
+from ridgeline.emulator.instructions import accesses, barriers, printing
+from ridgeline.emulator.lanes import Lanes
+from ridgeline.emulator.ptx import Register, Variable
+from ridgeline.emulator.tally import Halt
+from ridgeline.emulator.uses import listed, opcodes_under
+
+DEEPEST = 64
+POLLING = re.compile(rf"atom\.|ld.*\.({'|'.join(accesses.ORDERINGS)})")
+BLOCK_BARRIER = re.compile(r"bar(rier)?\.(?!warp)")
+WARP_MEETING = re.compile(r".*\.sync")
+Span = tuple[int, int]  # an offset in the caller's frame, and a size
+
+
+def _label(op: Op, name: str) -> int:
+    if not isinstance(position := op.scope.find(name), int):
+        raise Unsupported(f"its operand {name}")
+    return position
+
+
+@decodes("bra", "brx", "ret", "exit")
+def _branch(op: Op) -> Run:
+    op.take("uni")
+    if op.name == "bra":
+        op.step.targets = [_label(op, op.operands[0])]
+    elif op.name == "brx" and op.take("idx") and isinstance(table := op.scope.find(op.operands[1]), list) and table:
+        index = op.source(op.operands[0], "u32")
+        op.step.targets = [_label(op, name) for name in table]
+        op.step.choice = lambda lanes: np.minimum(index(lanes), len(table) - 1)
+    elif op.name == "ret" or (op.name == "exit" and op.routine.function.is_kernel):
+        op.step.targets = [None]
+    else:
+        raise Unsupported
+    return lambda lanes: None
+
+
+@decodes("trap", "brkpt")
+def _trap(op: Op) -> Run:
+    def run(lanes: Lanes) -> None:
+        lanes.batch.tally.hazard("assertion", op.step.place, f"{lanes.batch.name(lanes.threads[0])} traps", lanes.count)
+        raise Halt
+
+    return run
+
+
+def _spans(op: Op, text: str) -> list[Span]:
+    variables = [op.scope.find(name) for name in listed(text)]
+    if not all(isinstance(each, Variable) and each in op.routine.offsets for each in variables):
+        raise Unsupported("arguments in registers")
+    return [(op.routine.offsets[each], each.nbytes) for each in variables if isinstance(each, Variable)]
+
+
+@decodes("call")
+def _call(op: Op) -> Run:
+    op.take("uni")
+    returned, name, passed = [*([] if op.operands[0].startswith("(") else ["()"]), *op.operands, "()"][:3]
+    results, arguments = _spans(op, returned), _spans(op, passed if passed.startswith("(") else "()")
+    program, place = op.routine.program, op.step.place
+    if name in printing.BUILT_IN:
+        return printing.BUILT_IN[name](place, [offset for offset, _ in arguments])
+    if not isinstance(op.scope.find(name), Register) and name not in program.module.functions:
+        raise Unsupported(f"the function {name}")
+    address, opcodes = op.address(name), opcodes_under(program.module, name)
+    op.step.polls = any(map(POLLING.match, opcodes))
+    if any(map(BLOCK_BARRIER.match, opcodes)):
+        op.step.meets, op.step.awaits = "block", barriers.is_early
+    elif any(map(WARP_MEETING.match, opcodes)):
+        op.step.meets = "warp"
+
+    def run(lanes: Lanes) -> None:
+        batch, numbers = lanes.batch, address(lanes) - (layout.CODE_WINDOW << layout.WINDOW_BITS)
+        for number in np.unique(numbers).tolist():
+            threads = lanes.threads[lanes.spread(numbers) == number]
+            who = batch.name(threads[0])
+            if not 0 <= number < len(program.routines) or program.routines[number].function.is_kernel:
+                batch.tally.hazard("out-of-bounds", place, f"{who} calls a pointer that is no function's")
+                raise Halt
+            if lanes.frame.depth == DEEPEST:
+                batch.tally.hazard("step-limit", place, f"{who} is {DEEPEST} calls deep, which is the limit")
+                raise Halt
+            callee = machine.Frame(program.routines[number], batch, lanes.frame, op.outermost)
+            for outer, inner in _copies(lanes.frame, arguments, callee, callee.routine.function.parameters):
+                batch.local[threads, inner] = batch.local[threads, outer]
+            callee.run(threads)
+            for outer, inner in _copies(lanes.frame, results, callee, callee.routine.function.results):
+                batch.local[threads, outer] = batch.local[threads, inner]
+
+    return run
+
+
+def _copies(
+    caller: machine.Frame, spans: list[Span], callee: machine.Frame, variables: Sequence[Variable]
+) -> Iterator[tuple[slice, slice]]:
+    """Where each value lies in local memory, for the caller and for the callee."""
+    for (offset, size), variable in zip(spans, variables, strict=False):
+        outer, inner = caller.base + offset, callee.base + callee.routine.offsets[variable]
+        common = min(size, variable.nbytes)
+        yield slice(outer, outer + common), slice(inner, inner + common)

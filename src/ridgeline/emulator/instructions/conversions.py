@@ -1,0 +1,108 @@
+"""Moving values between registers, types and address spaces."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from ridgeline.emulator import layout, numbers
+from ridgeline.emulator.decoding import Op, Run, Unsupported, decodes
+from ridgeline.emulator.instructions import floats
+from ridgeline.emulator.lanes import Lanes
+from ridgeline.emulator.numbers import DTYPES, INTEGERS, RAW, Array
+from ridgeline.emulator.uses import listed
+
+WINDOWS = {"shared": layout.SHARED_WINDOW, "shared::cta": layout.SHARED_WINDOW, "local": layout.LOCAL_WINDOW}
+SPACES = (*WINDOWS, "global", "const", "param")
+
+
+@decodes("mov")
+def _move(op: Op) -> Run:
+    type_name, targets, sources = op.type(), listed(op.operands[0]), listed(op.operands[1])
+    if len(targets) == len(sources) == 1:
+        op.operands = [*targets, *sources]
+        return op.apply(lambda a: a, type_name)
+    whole = RAW[8 * DTYPES[type_name].itemsize]
+    bits = 8 * whole.itemsize // max(len(targets), len(sources))
+    if bits not in RAW:
+        raise Unsupported
+    if len(sources) > 1:
+        op.operands = [*targets, *sources]
+
+        def pack(*parts: Array) -> Array:
+            return np.asarray(sum(part.astype(whole) << bits * at for at, part in enumerate(parts)))
+
+        return op.apply(pack, *[f"b{bits}"] * len(sources))
+    read, writes = op.source(sources[0], f"b{8 * whole.itemsize}"), [op.destination(text) for text in targets]
+
+    def unpack(lanes: Lanes) -> None:
+        values = read(lanes)
+        for at, write in enumerate(writes):
+            write(lanes, (values >> bits * at).astype(RAW[bits]))
+
+    return unpack
+
+
+@decodes("cvta")
+def _convert_address(op: Op) -> Run:
+    """Global and constant addresses are generic already."""
+    base = WINDOWS.get(op.type(SPACES), 0) << layout.WINDOW_BITS
+    offset = -base if op.take("to") else base
+    op.type(("u64",))
+    return op.apply((lambda a: a + offset) if offset else (lambda a: a), "s64")
+
+
+@decodes("isspacep")
+def _is_in_space(op: Op) -> Run:
+    window = WINDOWS.get(op.type((*WINDOWS, "global")))
+    if window:
+        return op.apply(lambda a: a >> layout.WINDOW_BITS == window, "s64")
+    return op.apply(lambda a: a >> layout.WINDOW_BITS >= layout.FIRST_WINDOW, "s64")
+
+
+@decodes("cvt")
+def _convert(op: Op) -> Run:
+    target = op.type((*INTEGERS, *floats.TYPES, "tf32"))
+    source = op.type((*INTEGERS, "f16", "bf16", "f32", "f64"))
+    if target in INTEGERS and source in INTEGERS:
+        dtype, limits = DTYPES[target], (np.iinfo(DTYPES[target]), np.iinfo(DTYPES[source]))
+        if op.take("sat"):
+            least, most = max(each.min for each in limits), min(each.max for each in limits)
+            return op.apply(lambda a: a.clip(least, most).astype(dtype), source)
+        return op.apply(lambda a: a.astype(dtype), source)
+    to_whole = numbers.TO_WHOLE.get(op.take(*(f"{mode}i" for mode in floats.MODES))[:2])
+    mode, flush, limit = op.take(*floats.MODES, "rna") or "rn", bool(op.take("ftz")), op.take("sat", "relu")
+    item = target.removesuffix("x2")
+    if item in ("f16", "f32", "f64") and source != "bf16" and mode == "rn" and not (to_whole or flush or limit):
+        convert: Callable[[Array], Array] = partial(np.asarray, dtype=DTYPES[item])
+    else:
+
+        def convert(a: Array) -> Array:
+            value, error = _exact(a, source)
+            value = numbers.flushed(value, "f32") if flush and source == "f32" else value
+            value = to_whole(value) if to_whole else value
+            if item in INTEGERS:
+                return _saturated(value, item, source)
+            return floats.finished((value, error), item, mode, flush=flush and item == "f32", limit=limit)
+
+    def convert_pair(high: Array, low: Array) -> Array:
+        return numbers.paired(np.stack(np.broadcast_arrays(convert(low), convert(high)), -1))
+
+    return op.apply(convert, source) if item == target else op.apply(convert_pair, source, source)
+
+
+def _exact(a: Array, type_name: str) -> numbers.Exact:
+    if type_name in ("s64", "u64"):
+        return numbers.total((a >> 32).astype(np.float64) * 2**32, (a & 2**32 - 1).astype(np.float64))
+    return numbers.widened(a, type_name), None
+
+
+def _saturated(value: Array, target: str, source: str) -> Array:
+    """NaN gives 0, or only the top bit where either type has 64 bits."""
+    dtype = DTYPES[target]
+    limits = np.iinfo(dtype)
+    inside = np.clip(np.nan_to_num(value), limits.min, np.nextafter(limits.max + 1.0, 0)).astype(dtype)
+    result: Array = np.where(value >= limits.max, dtype.type(limits.max), inside)
+    if "64" in target + source:
+        result = np.where(np.isnan(value), dtype.type(limits.min or 2 ** (limits.bits - 1)), result)
+    return result

@@ -1,0 +1,145 @@
+"""`ridgeline.emulate`"""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from ridgeline import units
+from ridgeline.emulator import arguments, latency, tally
+from ridgeline.emulator.kernel import Kernel, load
+from ridgeline.emulator.machine import Dim3, Launch
+from ridgeline.emulator.occupancy import ARCHS, occupancy
+from ridgeline.errors import InputError
+from ridgeline.records.emulation import MAX_STEPS, SECTOR_BYTES, Emulation, Occupancy
+
+Dims = int | Sequence[int]
+LARGEST = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
+BLOCK_THREADS, MOST_THREADS = 1024, 2**30
+WITHOUT_OPT_IN = 48 * 1024
+
+
+def emulate(
+    source: str | os.PathLike[str],
+    kernel: str | None = None,
+    *,
+    grid: Dims,
+    block: Dims,
+    args: Sequence[object],
+    shared_bytes: int = 0,
+    arch: str | None = None,
+    defines: Sequence[str] = (),
+    include: Sequence[str | os.PathLike[str]] = (),
+    symbols: Mapping[str, object] | None = None,
+    max_steps: int = MAX_STEPS,
+) -> Emulation:
+    """Runs a CUDA kernel without a GPU, and counts what each source line costs.
+
+    A str is CUDA or PTX source, and a Path a file. NumPy arrays in `args` change in place, and numbers take their
+    parameter's type. `shared_bytes` sizes dynamic shared memory. `symbols` fills __constant__ and __device__ variables.
+    """
+    if not isinstance(source, str | os.PathLike) or not isinstance(kernel, str | None):
+        raise InputError("emulate takes source code or a Path, and then the kernel's name.")
+    if not isinstance(args, list | tuple):
+        raise InputError("args must be a list, with an array or a number for each of the kernel's parameters.")
+    folders = [Path(each) for each in ([include] if isinstance(include, str | os.PathLike) else include)]
+    sizes = dimensions(grid, "grid"), dimensions(block, "block")
+    if not isinstance(symbols, Mapping | None):
+        raise InputError("symbols must be a dict, from a variable's name to its array.")
+    if isinstance(defines, Mapping):
+        defines = [f"{name}={value}" for name, value in defines.items()]
+    macros = [defines] if isinstance(defines, str) else defines
+    loaded = load(source if isinstance(source, str) else Path(source).expanduser(), kernel, arch, macros, folders)
+    return describe(loaded, launch(loaded, *sizes, args, shared_bytes, symbols or {}, max_steps))
+
+
+def dimensions(given: object, what: str) -> Dim3:
+    sizes: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    if not 1 <= len(sizes) <= 3 or not all(isinstance(size, Integral) for size in sizes):
+        raise InputError(f"The {what} must be one to three whole numbers, not {given!r:.60}.")
+    x, y, z = [*map(int, sizes), 1, 1][:3]
+    for axis, size, most in zip("xyz", (x, y, z), LARGEST[what], strict=True):
+        if not 1 <= size <= most:
+            raise InputError(f"The {what}'s {axis} is {size:,}, but CUDA allows 1 to {most:,}.")
+    if what == "block" and x * y * z > BLOCK_THREADS:
+        raise InputError(f"The block has {x * y * z:,} threads, but CUDA allows {BLOCK_THREADS:,}.")
+    return x, y, z
+
+
+def residency(kernel: Kernel, block: Dim3, dynamic_bytes: int) -> Occupancy:
+    """Raises InputError if no SM could hold one block."""
+    program, threads = kernel.program, math.prod(block)
+    if not isinstance(dynamic_bytes, Integral) or dynamic_bytes < 0:
+        raise InputError(f"Dynamic shared memory must be a whole number of bytes from 0 up, not {dynamic_bytes!r:.40}.")
+    if (shared := program.shared.total_bytes(int(dynamic_bytes))) > (most := ARCHS[kernel.arch].block_shared_bytes):
+        raise InputError(f"A block needs {shared:,} bytes of shared memory, but {kernel.arch} allows {most:,}.")
+    if (bound := program.bound("maxntid")) and threads > math.prod(bound):
+        allowed = math.prod(bound)
+        raise InputError(f"The block has {threads:,} threads, but the kernel's __launch_bounds__ allow {allowed:,}.")
+    if (required := program.bound("reqntid")) and required != block:
+        raise InputError(f"The kernel requires a block of {'x'.join(map(str, required))}.")
+    found = occupancy(kernel.arch, threads, kernel.registers, shared)
+    if not found.blocks_per_sm:
+        raise InputError(
+            f"{threads:,} threads of {kernel.registers} registers don't fit in an SM. "
+            "Use a smaller block, or give the kernel __launch_bounds__."
+        )
+    return found
+
+
+def launch(
+    kernel: Kernel,
+    grid: Dim3,
+    block: Dim3,
+    args: Sequence[object],
+    dynamic_bytes: int = 0,
+    symbols: Mapping[str, object] | None = None,
+    max_steps: int = MAX_STEPS,
+    log: list[tally.Event] | None = None,
+) -> Launch:
+    """Checks everything, then runs."""
+    residency(kernel, block, dynamic_bytes)
+    if (threads := math.prod(grid + block)) > MOST_THREADS:
+        raise InputError(
+            f"The launch has {threads:,} threads, and the emulator's limit is {MOST_THREADS:,}. Use a smaller grid."
+        )
+    if not isinstance(max_steps, Integral) or max_steps < 1:
+        raise InputError(f"The step limit must be a whole number from 1 up, not {max_steps!r:.40}.")
+    regions = arguments.regions(kernel, args, symbols or {})
+    run = Launch(kernel.program, grid, block, int(dynamic_bytes), regions, max_steps, tally.Tally(log))
+    run.run()
+    variables = zip(kernel.program.variables.items(), regions, strict=False)
+    zeroed = [region for (variable, initial), region in variables if variable.space == "const" and initial is None]
+    if unset := [region.name for region in zeroed if region.read.any() and region.name not in (symbols or {})]:
+        note = f"{units.listing(unset)} in constant memory held zeros, since host code never runs. Give it as a symbol."
+        run.tally.notes[note] = None
+    return run
+
+
+def describe(kernel: Kernel, run: Launch) -> Emulation:
+    resident, lines = residency(kernel, run.block, run.dynamic_bytes), run.tally.lines()
+    shared = kernel.program.shared.total_bytes(run.dynamic_bytes)
+    notes = [*kernel.notes, *run.tally.notes]
+    if shared > WITHOUT_OPT_IN:
+        notes.append("On a GPU, over 48 KiB of shared memory needs cudaFuncAttributeMaxDynamicSharedMemorySize.")
+    touched = sum(int(each.read.sum() + each.written.sum()) for each in run.regions if each.space == "global")
+    return Emulation(
+        **tally.fields(run.tally.totals()),
+        kernel=kernel.name,
+        arch=kernel.arch,
+        grid=run.grid,
+        block=run.block,
+        registers=kernel.registers,
+        spill_bytes=kernel.spill_bytes,
+        shared_bytes=shared,
+        footprint_bytes=SECTOR_BYTES * touched,
+        occupancy=resident,
+        latency_hiding=latency.hiding(run.tally.trace, resident.warps_per_sm, resident.most_warps),
+        hazards=run.tally.hazards,
+        lines=lines,
+        printed="".join(run.tally.printed),
+        notes=notes,
+        sources={name: text for name, text in kernel.sources.items() if any(line.file == name for line in lines)},
+    )

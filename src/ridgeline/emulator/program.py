@@ -1,0 +1,116 @@
+"""A kernel and all that it calls, decoded and laid out, ready for any number of launches."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ridgeline.emulator import flow, instructions, layout  # noqa: F401  # importing `instructions` fills DECODERS
+from ridgeline.emulator.decoding import DECODERS, Op, Step, Unsupported
+from ridgeline.emulator.numbers import Array
+from ridgeline.emulator.ptx import Function, Instruction, Module, Place, Variable
+from ridgeline.emulator.uses import Uses
+from ridgeline.errors import InputError
+
+if TYPE_CHECKING:
+    from ridgeline.emulator.machine import Frame
+
+MOST_VARIABLE_BYTES, MOST_LOCAL_BYTES = 2**32, 512 * 1024
+
+
+class Routine:
+    def __init__(self, program: Program, function: Function) -> None:
+        self.program, self.function = program, function
+        self.uses = Uses(function)
+        self.widths: dict[str, int] = {}
+        self.offsets: dict[Variable, int] = {}  # within its frame of local memory
+        self.frame_bytes = 0
+        for variable in function.private:
+            self.offsets[variable] = layout.aligned(self.frame_bytes, variable.align)
+            self.frame_bytes = layout.aligned(self.offsets[variable] + variable.nbytes, 16)
+        if self.frame_bytes > MOST_LOCAL_BYTES:
+            raise InputError(f"A thread needs {self.frame_bytes:,} bytes of local memory, and CUDA allows 512 KiB.")
+        self.nodes: list[flow.Node] = []
+
+    def decode(self) -> None:
+        self.nodes = flow.nodes_of([self._step(at, each) for at, each in enumerate(self.function.instructions)])
+
+    def _step(self, position: int, instruction: Instruction) -> Step:
+        op = Op(instruction, self, position)
+        try:
+            if op.name not in DECODERS:
+                raise Unsupported
+            op.step.run = DECODERS[op.name](op)
+            if op.modifiers:
+                raise Unsupported
+            guard = op.source(instruction.guard, "pred") if instruction.guard else None
+            if guard and op.step.choice:
+                raise Unsupported("a predicate")
+        except (Unsupported, ValueError, LookupError, OverflowError) as error:
+            part = f"{error} in " if isinstance(error, Unsupported) and str(error) else ""
+            text = f"{instruction.opcode} {', '.join(instruction.operands)}"[:120].strip()
+            message = f"{instruction.place}: the emulator doesn't support {part}the instruction {text}."
+            raise InputError(message) from None
+        if guard and op.step.targets:
+            op.step.targets, op.step.choice = [position + 1, *op.step.targets], guard
+        else:
+            op.step.guard = guard
+        return op.step
+
+    def locate(self, what: Variable | str) -> Callable[[Frame], int]:
+        """The address of a variable in its own space, or of a function."""
+        program = self.program
+        if isinstance(what, Variable) and what in self.offsets:
+            offset = layout.LOCAL_START + self.offsets[what]
+            return lambda frame: frame.base + offset
+        if isinstance(what, Variable) and what.space == "shared" and what.count is None:
+            program.shared.dynamic = what
+            return lambda frame: program.shared.dynamic_address
+        address = program.address(what)
+        return lambda frame: address
+
+
+class Program:
+    """`first_return` is where the kernel's source first says `return`, if its source is known."""
+
+    def __init__(self, module: Module, entry: str, first_return: Place | None = None) -> None:
+        self.module, self.first_return = module, first_return
+        self.shared = layout.SharedLayout()
+        self.variables: dict[Variable, Array | None] = {}  # in the order of their windows, with their first bytes
+        self.routines: list[Routine] = []
+        self.cell_bytes = 4  # the narrowest access that can reach shared memory
+        self.kernel = self.routine(entry)
+        for parameter in self.kernel.function.parameters:
+            self.address(parameter)
+        for routine in self.routines:  # it grows as calls are found
+            routine.decode()
+
+    def routine(self, name: str) -> Routine:
+        if not (found := next((each for each in self.routines if each.function.name == name), None)):
+            self.routines.append(found := Routine(self, self.module.functions[name]))
+        return found
+
+    def address(self, what: Variable | str) -> int:
+        if isinstance(what, str):
+            if what in self.module.scope.variables:
+                return self.address(self.module.scope.variables[what])
+            return (layout.CODE_WINDOW << layout.WINDOW_BITS) + self.routines.index(self.routine(what))
+        if what.space == "shared":
+            return self.shared.address(what)
+        if what not in self.variables:
+            if what.nbytes > MOST_VARIABLE_BYTES:
+                raise InputError(f"The variable {what.label} has {what.nbytes:,} bytes, and the limit is 4 GiB.")
+            self.variables[what] = None  # first, since it may point to itself
+            try:
+                self.variables[what] = layout.initial_bytes(what, self.address) if what.values else None
+            except (ValueError, LookupError, OverflowError):
+                raise InputError(f"The initial value of {what.label} isn't PTX that can be read.") from None
+        return layout.address_of(list(self.variables).index(what))
+
+    def bound(self, directive: str) -> tuple[int, int, int] | None:
+        """The block that .maxntid or .reqntid names."""
+        if not (match := re.search(rf"\.{directive}\s+([\d\s,]+)", self.kernel.function.directives)):
+            return None
+        x, y, z = [*map(int, re.findall(r"\d+", match[1])), 1, 1, 1][:3]
+        return x, y, z

@@ -1,0 +1,54 @@
+"""What a warp's access costs: sectors in global memory, and passes in shared memory."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ridgeline.emulator.numbers import Array
+from ridgeline.records.emulation import SECTOR_BYTES, WARP
+
+BANK_BYTES, ABSENT = 4, -1
+
+
+class Sectors(NamedTuple):
+    touched: int
+    ideal: int
+
+
+class Passes(NamedTuple):
+    taken: int
+    extra: int
+
+
+def _firsts(rows: Array) -> Array:
+    """Marks the first of each distinct value in sorted rows."""
+    marks = np.empty(rows.shape, bool)
+    marks.reshape(-1)[1:] = rows.reshape(-1)[1:] != rows.reshape(-1)[:-1]
+    marks[:, 0] = True
+    return np.asarray(marks & (rows != ABSENT))
+
+
+def sectors(addresses: Array, size: int) -> Sectors:
+    """`addresses` is [warps, 32], and each is aligned to `size`."""
+    ordered = np.sort(addresses, axis=1)
+    distinct_bytes = _firsts(ordered).sum(axis=1) * size
+    touched = np.count_nonzero(_firsts(ordered // SECTOR_BYTES))
+    return Sectors(int(touched), int(-(-distinct_bytes // SECTOR_BYTES).sum()))
+
+
+def passes(offsets: Array, size: int) -> Passes:
+    """A pass serves one word from each bank, to every lane that wants it.
+
+    Wider accesses go by halves or quarters of the warp, and only lanes within one of those can conflict.
+    """
+    unit = max(BANK_BYTES, size)
+    width = WARP * BANK_BYTES // unit  # both the lanes that go together, and the units in a row of the banks
+    words = np.sort((offsets.astype(np.int32) >> unit.bit_length() - 1).reshape(-1, width), axis=1)
+    distinct = _firsts(words)
+    banks = np.bitwise_or.reduce(distinct.astype(np.uint32) << (words & width - 1).astype(np.uint32), axis=1)
+    least = int(np.count_nonzero(banks))
+    if np.bitwise_count(banks).sum() == np.count_nonzero(distinct):
+        return Passes(least, 0)
+    cells = (np.arange(len(words))[:, None] * width + (words & width - 1))[distinct]
+    taken = int(np.bincount(cells, minlength=words.size).reshape(-1, width).max(axis=1).sum())
+    return Passes(taken, taken - least)

@@ -1,0 +1,148 @@
+"""`ridgeline.accelerate`"""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.parametrize import is_parametrized
+
+from ridgeline.errors import InputError, first_line
+from ridgeline.inference import freezing, policies, sharing
+from ridgeline.inference.backends import TORCH
+from ridgeline.inference.packed_weight import PackedWeight
+from ridgeline.inference.recognition import Kind, recognise
+from ridgeline.inference.references import redirected
+from ridgeline.inference.rotation import Rotated, rebuilt
+from ridgeline.inference.routed import Routed, Settings, unsuited
+from ridgeline.kernels.ops.linear.packing import stored_dtype
+
+Model = TypeVar("Model", bound=nn.Module)
+TENSOR_TABLES = ("_parameters", "_buffers")
+_REGISTRIES = {name for name, value in vars(nn.Module()).items() if isinstance(value, dict | set)}
+TRIED_ROWS = tuple(2**power for power in range(15))
+
+
+def accelerate(model: Model, *, weights: torch.dtype | str = torch.float32, frozen: bool | None = None) -> Model:
+    """A twin of `model` for inference on the CPU. Its output is what torch would compute from its `state_dict()`.
+
+    By default it shares the model's weights, and reads them in place. A `frozen` twin has its own, packed for speed,
+    and doesn't need the model any more. `weights` may be bfloat16 or int8, which rounds those and implies `frozen`.
+    """
+    _check(model)
+    stored = stored_dtype("accelerate", "weights", weights)
+    if frozen is not None and not isinstance(frozen, bool):
+        raise InputError(f"accelerate: frozen must be True or False, not {frozen!r:.40}.")
+    if frozen is False and stored != torch.float32:
+        raise InputError(f"accelerate: {stored} weights can't be shared with the model. Leave out frozen=False.")
+    settings = Settings({})
+    kinds = _kinds(model, settings)
+    if frozen or stored != torch.float32:
+        twins = twins_of(model, freezing.copies(model, _to_pack(model, kinds), stored, settings.say))
+    else:
+        twins = twins_of(model)
+    for twin in twins.values():
+        if isinstance(vars(twin).get("forward"), Routed | Rotated):
+            del twin.forward
+        hooked = freezing.give_memory in twin._state_dict_hooks.values()
+        if not hooked and any(isinstance(t, PackedWeight) for t in twin._parameters.values()):
+            twin.register_state_dict_post_hook(freezing.give_memory)
+    for module, kind in kinds.items():
+        twin = twins[id(module)]
+        own = tuple((name, vars(twin)[name]) for name, _ in kind.attributes)  # a method is now bound to the twin
+        if _ever_leaves_torch(routed := Routed(twin, kind._replace(attributes=own), settings), kind):
+            twin.forward = routed
+    rebuilt.cache_clear()  # its copies hold their modules' globals as they were, and some may have been patched since
+    for twin in twins.values() if kinds else ():
+        if "forward" not in vars(twin) and rebuilt(type(twin).forward):
+            twin.forward = Rotated(twin)
+    return twins[id(model)]  # type: ignore[return-value]
+
+
+def _check(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise InputError(f"accelerate takes a torch.nn.Module, not a {type(model).__name__}.")
+    if any(hasattr(each, "_orig_mod") or isinstance(each, torch.jit.ScriptModule) for each in model.modules()):
+        raise InputError("accelerate can't see into a compiled or scripted module. Accelerate first, then compile.")
+    if any("_initialize_hook" in vars(each) for each in model.modules()):
+        raise InputError("accelerate can't copy a lazy layer that has no shape yet. Run the model once first.")
+
+
+def _kinds(model: nn.Module, settings: Settings) -> dict[nn.Module, Kind]:
+    """The layers that our kernels can run. It gives `settings` their policies."""
+    kinds = {}
+    for module in model.modules():
+        layer = _twin(module)
+        if isinstance(vars(layer).get("forward"), Routed):
+            del layer.forward
+        if kind := recognise(layer):
+            if reason := next(filter(None, map(unsuited, layer.parameters())), None):
+                settings.say(reason)
+            else:
+                kinds[module] = kind
+    # An activation has no tensors to say where it runs, so it follows the rest.
+    if settings.said and all(kind.op.startswith("gelu") for kind in kinds.values()):
+        return {}
+    try:
+        settings.policies = {op: policies.policy(op) for op in dict.fromkeys(kind.op for kind in kinds.values())}
+    except InputError as error:
+        settings.say(f"its kernels can't be built: {first_line(error.__cause__ or error)}. Install gcc or clang")
+        return {}
+    return kinds
+
+
+def _to_pack(model: nn.Module, kinds: Mapping[nn.Module, Kind]) -> dict[int, bool]:
+    uncalled = set(freezing.read_directly(model))
+    called = ((layer, kind) for layer, kind in kinds.items() if kind.op == "linear" and layer not in uncalled)
+    return {id(layer.weight): kind.transposed for layer, kind in called if layer.weight.numel()}  # type: ignore[operator]
+
+
+def _ever_leaves_torch(routed: Routed, kind: Kind) -> bool:
+    """If not, even asking would be a loss."""
+    weight = routed.layer._parameters.get("weight")
+    if isinstance(weight, PackedWeight):
+        return True
+    width = 1024 if weight is None else weight.shape[0 if kind.transposed else -1]
+    return bool(width) and any(routed.choose((rows, width)) != TORCH for rows in TRIED_ROWS)
+
+
+def _caches_in_buffers(module: nn.Module) -> bool:
+    """As a rotary table that grows with the input does. An attribute says how far, so the two must stay together."""
+    grows = "dynamic" in str(getattr(module, "rope_type", "dynamic")) and any("cached" in name for name in vars(module))
+    return grows and module._buffers.keys() <= module._non_persistent_buffers_set
+
+
+def _twin(module: nn.Module) -> nn.Module:
+    kind = type(module)
+    if is_parametrized(module):  # the class was made for this one module, and is edited when that changes
+        kind = type(kind.__name__, kind.__bases__, dict(vars(kind)))
+    twin = object.__new__(kind)
+    vars(twin).update({name: value.copy() if name in _REGISTRIES else value for name, value in vars(module).items()})
+    twin.training = False
+    return twin
+
+
+def _share_tensors(model: nn.Module, twins: Mapping[int, nn.Module]) -> None:
+    pairs: dict[int, tuple[Any, Any, Any]] = {}  # shallow copies of a module have one table, and must go on so
+    for module in model.modules():
+        for name in TENSOR_TABLES[:1] if module._buffers and _caches_in_buffers(module) else TENSOR_TABLES:
+            if id(table := vars(module)[name]) not in pairs:
+                pairs[id(table)] = table, *sharing.shared(table)
+            _, vars(module)[name], vars(twins[id(module)])[name] = pairs[id(table)]
+
+
+def twins_of(model: nn.Module, tensors: Mapping[int, Tensor] | None = None) -> dict[int, nn.Module]:
+    """A copy of each module, by the original's id, with its own tables of children and hooks.
+
+    They share the model's tensors, unless `tensors` has others for them, by the id of the model's.
+    """
+    twins = {id(module): _twin(module) for module in model.modules()}
+    counterparts = {**twins, **(tensors or {})}
+    for twin in twins.values():
+        vars(twin).pop("_compiled_call_impl", None)  # it calls the original
+        tables = [table for name in _REGISTRIES if isinstance(table := vars(twin).get(name), dict)]
+        for table in (*tables, vars(twin)):
+            table.update({key: redirected(value, counterparts) for key, value in table.items()})
+    if tensors is None:
+        _share_tensors(model, twins)
+    return twins

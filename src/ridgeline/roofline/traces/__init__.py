@@ -1,1 +1,0 @@
-"""Turns exported profiler traces into a Profile."""

@@ -1,0 +1,100 @@
+"""Tells communication from compute, and finds each collective's kind, size and ranks."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from ridgeline.arrays import Ints, flags, nearest, pick
+from ridgeline.cost.calls import FUSED_KERNEL
+from ridgeline.records import Tensor
+from ridgeline.records.ops import ITEM_BYTES
+from ridgeline.traces.arguments import Arguments, dtype_name
+from ridgeline.traces.table import Message, Signature
+from ridgeline.traces.tree import Tree
+
+KERNEL = re.compile(
+    r"(?i:[nr]ccl|msccl|nvshmem|deep_ep|cross_device_reduce|quickreduce|reduce_?scatter)"
+    r"|(?:(?<![A-Za-z])all|All)_?(?i:reduce|gather|to_?all)"
+)
+BACKEND_SCOPE = re.compile(r"(?:nccl|gloo|xccl|ucc|mpi):(?!:)")
+CPU_SCOPES = ("gloo:", "mpi:", "ucc:")  # NCCL's scope lasts only as long as it takes to queue a kernel
+# The more specific first. NCCL runs an all-to-all as SendRecv, so its kernel's name is the last thing to go by.
+KINDS = {
+    "all_reduce": "allreduce|crossdevicereduce|quickreduce",
+    "all_gather": "allgather",
+    "reduce_scatter": "reducescatter",
+    "all_to_all": "alltoall|all2all",
+    "broadcast": "broadcast",
+    "barrier": "barrier",
+    "send_recv": "send|recv",
+    "reduce": "reduce",
+    "gather": "gather",
+    "scatter": "scatter",
+}
+UNKNOWN = "collective"
+
+
+class Exchange(NamedTuple):
+    op: str
+    bytes: int | None  # the larger of its input and output
+    ranks: int | None
+    assumed: bool  # the group wasn't recorded, so it is taken to be every rank
+
+
+def is_collective(kernel: str) -> bool:
+    """By the function's own name. Its template arguments can mention anything, and a fused kernel's what fed it."""
+    if FUSED_KERNEL.fullmatch(kernel):
+        return False
+    return bool(KERNEL.search(re.split(r"[<(]", kernel.replace("(anonymous namespace)", ""), maxsplit=1)[0]))
+
+
+def _kind(name: str) -> str | None:
+    letters = re.sub(r"[^a-z2]", "", name.lower())
+    return next((kind for kind, pattern in KINDS.items() if re.search(pattern, letters)), None)
+
+
+def _from_message(message: Message, kernel: str, world: int | None) -> Exchange:
+    dtype = dtype_name(message.dtype.decode(errors="replace").strip('"'))
+    count = max(message.in_count or 0, message.out_count or 0)
+    nbytes = int(count) * ITEM_BYTES[dtype] if dtype and count > 0 else None
+    ranks = int(message.ranks or 0)
+    return Exchange(_kind(message.name) or _kind(kernel) or UNKNOWN, nbytes, ranks if ranks > 0 else world, ranks <= 0)
+
+
+def _from_operands(scopes: list[Signature], kernel: str, world: int | None) -> Exchange:
+    op = next(filter(None, map(_kind, (*(scope.name for scope in scopes), kernel))), UNKNOWN)
+    operands = [[t.nbytes for t in Arguments(scope.fields) if isinstance(t, Tensor) and t.ndim] for scope in scopes]
+    sizes = max(operands, key=len, default=[])[:2]
+    if op in ("all_gather", "reduce_scatter") and len(sizes) == 2 and 0 < min(sizes) < max(sizes):
+        return Exchange(op, max(sizes), max(sizes) // min(sizes), False)
+    if op == "all_gather" and len(sizes) == 1:  # only this rank's part is shown
+        return Exchange(op, sizes[0] * world if world else None, world, True)
+    return Exchange(op, max(sizes, default=None), world if sizes else None, True)
+
+
+def describe(tree: Tree, events: Ints, jobs: Ints) -> tuple[list[Exchange], Ints]:
+    """The distinct exchanges, and which of them is each call. A call is a host event and a job, or either alone."""
+    table = tree.table
+    world = table.header.distributed.world_size if table.header.distributed else None
+    tests = (
+        lambda s: s.message and _kind(s.message.name),
+        lambda s: BACKEND_SCOPE.match(s.name),
+        lambda s: "::" in s.name and " " not in s.name and not s.name.startswith("aten::") and _kind(s.name),
+    )
+    around = [
+        pick(
+            tree.host.kind,
+            pick(nearest(tree.parent, flags(map(test, table.signatures))[tree.host.kind]), events, -1),
+            -1,
+        )
+        for test in (tests if len(events) else ())
+    ]
+    distinct, which = np.unique(np.stack([jobs, *around], axis=1), axis=0, return_inverse=True)
+    exchanges = []
+    for job, *kinds in distinct.tolist():
+        kernel, scopes = table.jobs[job].name if job >= 0 else "", [table.signatures[k] for k in kinds if k >= 0]
+        messages = (table.jobs[job].message if job >= 0 else None, *(scope.message for scope in scopes))
+        message = next(filter(None, messages), None)
+        exchanges.append(_from_message(message, kernel, world) if message else _from_operands(scopes, kernel, world))
+    return exchanges, which.reshape(-1)

@@ -1,0 +1,175 @@
+"""Every call in a trace, with its time: GPU time where there is any, else the host's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgeline.arrays import Cover, Flags, Floats, Ints, flags, pick, totals
+from ridgeline.cost import Cost
+from ridgeline.cost.calls import COMPILED_GRAPH, COMPILED_KERNELS, CONTRACTIONS, Call
+from ridgeline.cost.traffic import FREE
+from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Kernel, Op
+from ridgeline.traces import collectives, operators, places
+from ridgeline.traces.collectives import Exchange
+from ridgeline.traces.table import COPY, KERNEL, Job
+from ridgeline.traces.tree import Tree
+
+COMPUTE, COMMUNICATION, COPYING = range(3)
+# Families of the rows that are named for a kernel, by why no op stands behind it.
+REPLAYED, UNLINKED, DIRECT = "graph kernel", "unlinked kernel", "direct kernel"
+TRANSFER = "transfer"
+
+
+@dataclass
+class Entries:
+    """One for each call."""
+
+    kind: Ints  # a position in Ledger.calls
+    event: Ints  # the host event that it belongs to, if any
+    time: Floats
+    start: Floats
+
+    @staticmethod
+    def join(*parts: "Entries") -> "Entries":
+        return Entries(
+            *(np.concatenate(columns) for columns in zip(*(vars(part).values() for part in parts), strict=True))
+        )
+
+
+@dataclass
+class Spans:
+    """What kept a device busy."""
+
+    sort: Ints  # COMPUTE, COMMUNICATION or COPYING
+    device: Ints
+    stream: Ints
+    start: Floats
+    end: Floats
+    issued: Floats  # when the host began to ask for it; negative if before the trace, NaN if unknown
+    exchange: Ints  # for communication, a position in Ledger.exchanges
+
+
+@dataclass
+class Ledger:
+    tree: Tree
+    places: places.Places
+    root: Ints  # for each host event, the outermost op around it
+    calls: list[Call]
+    entries: Entries
+    spans: Spans
+    exchanges: list[Exchange]
+
+
+def build(tree: Tree) -> Ledger:
+    return _on_gpu(tree) if len(tree.table.gpu) else _on_cpu(tree)
+
+
+def _bare(name: str, family: str | None, cost: Cost | None, kernel: str | None = None) -> Call:
+    op = Op(name, 0.0, 0.0, None, kernels=[Kernel(kernel, 0.0, 0.0)] if kernel else ())
+    return Call(name, None, "forward", family, cost, op, own=[op])
+
+
+def _is_transfer(job: Job) -> bool:
+    """A copy that leaves the GPU, and so is bound by a link and not by its memory."""
+    return job.category == COPY and any(way in job.name for way in ("HtoD", "DtoH", "HtoH", "PtoP"))
+
+
+def _kernel_call(job: Job, family: str) -> Call:
+    if job.category == KERNEL:
+        return _bare(job.name, family, None)
+    nbytes = None if job.bytes is None or job.bytes < 0 else int(job.bytes)
+    if _is_transfer(job):
+        return _bare(job.name, TRANSFER, None if nbytes is None else Cost(bytes=nbytes))
+    if job.category == COPY:
+        return _bare(job.name, "copy", None if nbytes is None else Cost.of_bytes(nbytes, nbytes))
+    return _bare(job.name, "fill", None if nbytes is None else Cost.of_bytes(0, nbytes))
+
+
+def _exchange_call(exchange: Exchange, kernel: str | None = None) -> Call:
+    if exchange.bytes is None:
+        return _bare(kernel or exchange.op, COLLECTIVE, None, kernel)
+    return _bare(exchange.op, COLLECTIVE, Cost(bytes=exchange.bytes), kernel)
+
+
+def _on_gpu(tree: Tree) -> Ledger:
+    table, host, gpu = tree.table, tree.host, tree.table.gpu
+    talks = flags(j.category == KERNEL and (j.message or collectives.is_collective(j.name)) for j in table.jobs)[
+        gpu.kind
+    ]
+    replayed = pick(flags("Graph" in name for name in table.api_names)[table.api.kind], tree.launch, False)
+    owned = (tree.launcher >= 0) & ~(talks | replayed | flags(map(_is_transfer, table.jobs))[gpu.kind])
+    ops = operators.find(tree, owned)
+    head = np.where(owned, pick(ops.head, tree.launcher, -1), -1)
+    owned = head >= 0
+    calls = list(ops.calls)
+
+    # A contraction whose kernels aren't in the trace still has its FLOPs.
+    is_head: Flags = ops.head == np.arange(len(host))
+    counted = pick(flags(call.family in CONTRACTIONS and call.cost for call in calls), ops.kind, False)
+    heads = np.flatnonzero(is_head & (counted | (np.bincount(head[owned], minlength=len(host)) > 0)))
+    times = totals(head[owned], gpu.length[owned], len(host))
+    by_op = Entries(ops.kind[heads], heads, times[heads], host.start[heads])
+
+    exchanges, exchange = collectives.describe(tree, tree.launcher[talks], gpu.kind[talks])
+    by_exchange = Entries(len(calls) + exchange, tree.launcher[talks], gpu.length[talks], gpu.start[talks])
+    kernels = dict(zip(exchange.tolist(), gpu.kind[talks].tolist(), strict=True))
+    calls += [_exchange_call(each, table.jobs[kernels[at]].name) for at, each in enumerate(exchanges)]
+
+    rest = ~(owned | talks)
+    families = (UNLINKED, DIRECT, REPLAYED)
+    why = np.where(replayed, 2, (tree.launch >= 0) | (tree.launcher >= 0))[rest]
+    distinct, which = np.unique(gpu.kind[rest] * 3 + why, return_inverse=True)
+    by_name = Entries(len(calls) + which, tree.launcher[rest], gpu.length[rest], gpu.start[rest])
+    calls += [_kernel_call(table.jobs[key // 3], families[key % 3]) for key in distinct.tolist()]
+
+    sort = np.where(talks, COMMUNICATION, np.where(table.is_kernel(), COMPUTE, COPYING))
+    issued = np.where(
+        tree.launch >= 0, pick(table.api.start, tree.launch, np.nan), pick(host.start, tree.launcher, np.nan)
+    )
+    # Correlation ids only rise, so work with a lower one than any launch was issued before recording began.
+    if (numbered := table.api.link[table.api.link >= 0]).size:
+        issued[(gpu.link > 0) & (gpu.link < numbered.min())] = -1
+    spans = Spans(sort, table.device_of[gpu.thread], gpu.thread, gpu.start, gpu.end, issued, np.full(len(gpu), -1))
+    spans.exchange[talks] = exchange
+    entries = Entries.join(by_op, by_exchange, by_name)
+    return Ledger(tree, places.locate(tree), ops.root, calls, entries, spans, exchanges)
+
+
+def _on_cpu(tree: Tree) -> Ledger:
+    host, signatures, parent = tree.host, tree.table.signatures, tree.parent
+    ops = operators.find(tree, np.zeros(0, bool))
+    own = (host.length - totals(parent[parent >= 0], host.length[parent >= 0], len(host))).clip(0)
+    inside = ops.head >= 0
+    heads = np.flatnonzero(ops.head == np.arange(len(host)))
+    by_op = Entries(ops.kind[heads], heads, totals(ops.head[inside], own[inside], len(host))[heads], host.start[heads])
+
+    talks = flags(s.name.startswith(collectives.CPU_SCOPES) for s in signatures)[host.kind] & ~inside
+    events = np.flatnonzero(talks)
+    exchanges, exchange = collectives.describe(tree, events, np.full(len(events), -1))
+    by_exchange = Entries(len(ops.calls) + exchange, events, own[events], host.start[events])
+    calls = [*ops.calls, *map(_exchange_call, exchanges)]
+
+    # Inductor's CPU kernels have no events unless asked for, and are then the graph's own time.
+    compiled = flags(s.name.startswith(COMPILED_GRAPH) for s in signatures)[host.kind] & ~inside
+    scopes = np.flatnonzero(~(inside | talks))
+    by_scope = Entries(len(calls) + compiled[scopes], scopes, own[scopes], host.start[scopes])
+    calls += [_bare(BETWEEN_OPS, None, FREE), _bare(COMPILED_KERNELS, "compiled", None)]
+
+    busy = np.flatnonzero((ops.root == np.arange(len(host))) | talks | compiled)
+    copies = pick(flags(call.family == "copy" for call in ops.calls), ops.kind, False)
+    sort = np.where(talks, COMMUNICATION, np.where(copies, COPYING, COMPUTE))[busy]
+    spans = Spans(
+        sort,
+        np.zeros(len(busy), int),
+        host.thread[busy],
+        host.start[busy],
+        host.end[busy],
+        host.start[busy],
+        np.full(len(busy), -1),
+    )
+    spans.exchange[talks[busy]] = exchange
+    covered = Cover.of(host.start, host.end)
+    gaps = covered.start[1:] - covered.end[:-1]
+    by_gap = Entries(np.full(len(gaps), len(calls) - 2), np.full(len(gaps), -1), gaps, covered.end[:-1])
+    entries = Entries.join(by_op, by_exchange, by_scope, by_gap)
+    return Ledger(tree, places.locate(tree), ops.root, calls, entries, spans, exchanges)

@@ -1,0 +1,88 @@
+"""Adds up a trace's calls, which repeat step after step, and gives each kind its floor."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ridgeline.arrays import Ints, Runs, flags, mix, pick
+from ridgeline.cost.calls import CONTRACTIONS, Call
+from ridgeline.cost.floors import Floor, floor, transfer_floor
+from ridgeline.cost.residency import Access
+from ridgeline.records import COLLECTIVE, Hardware, Samples, Tensor
+from ridgeline.roofline.findings.passes import FUSABLE
+from ridgeline.roofline.rows import LayerKey, Scored, layer_key
+from ridgeline.traces.ledger import TRANSFER, Ledger
+from ridgeline.traces.places import PHASES
+from ridgeline.traces.timeline import US, Steps, entry_steps
+
+LONGEST_RUN = 64
+MOST_SAMPLES = 32
+
+
+def _persistent(call: Call) -> Sequence[Tensor]:
+    """The operands that come round only once a step: weights, and a KV cache."""
+    reads = call.cost.reads if call.cost else ()
+    if call.family == "attention":
+        return reads[1:3] if len(reads) > 2 and reads[0].numel() < reads[1].numel() // 4 else ()
+    return reads[1:2] if call.family in CONTRACTIONS and "bmm" not in call.name else ()
+
+
+def _floor(call: Call, hardware: Hardware | None, step_bytes: int) -> Floor | None:
+    """A trace has no addresses. Other operands are taken to be fresh from the op before, which moved as much."""
+    cost = call.cost
+    if cost is None or hardware is None or call.family == COLLECTIVE or not call.timed:
+        return None
+    if call.family == TRANSFER:
+        return transfer_floor(cost, call.name, hardware)
+    distinct = {id(t): t.nbytes for t in (*cost.reads, *cost.writes)}  # in place, a tensor is in both
+    near, far = 2 * sum(distinct.values()), {id(t) for t in _persistent(call)}
+    accesses = [Access(t.nbytes, max(near, step_bytes if id(t) in far else 0), True) for t in cost.reads]
+    return floor(cost, cost.dtype, accesses + [Access(t.nbytes, near, False) for t in cost.writes], hardware)
+
+
+def score(ledger: Ledger, steps: Steps, hardware: Hardware | None) -> tuple[list[Scored], dict[LayerKey, Samples]]:
+    """Elementwise calls stay in order behind the call that they follow, so that findings can see their chains."""
+    entries, places = ledger.entries, ledger.places
+    module, phase = pick(places.module, entries.event, -1), pick(places.phase, entries.event, 0)
+    follows = flags(call.family in (*FUSABLE, "norm", "view") for call in ledger.calls)[entries.kind]
+    position = np.arange(len(follows))
+    since = position - np.maximum.accumulate(np.where(follows, 0, position))
+    runs = Runs.of(since % LONGEST_RUN == 0, mix(entries.kind, module, phase))
+    counts, times = np.bincount(runs.slot), np.bincount(runs.slot, entries.time)
+    example = np.zeros(len(counts), int)
+    example[runs.slot] = position
+
+    identities = list(
+        zip(entries.kind[example].tolist(), module[example].tolist(), phase[example].tolist(), strict=True)
+    )
+    placed: dict[tuple[int, int, int], tuple[Call, LayerKey]] = {}
+    for kind, at, stage in dict.fromkeys(identities):
+        call = replace(ledger.calls[kind], module=places.modules[at] if at >= 0 else None, phase=PHASES[stage])
+        placed[kind, at, stage] = call, layer_key(call)
+    persistent = np.array([sum(t.nbytes for t in _persistent(call)) for call in ledger.calls], float)
+    step_bytes = int(persistent[entries.kind].sum()) // max(1, len(steps.names))
+    floors = [_floor(call, hardware, step_bytes) for call in ledger.calls]
+    scored = [
+        Scored(*placed[identity], floors[identity[0]], time * US, count)
+        for identity, count, time in zip(identities, counts.tolist(), times.tolist(), strict=True)
+    ]
+    return scored, _samples(ledger, steps, scored, runs.slot)
+
+
+def _samples(ledger: Ledger, steps: Steps, scored: Sequence[Scored], slot: Ints) -> dict[LayerKey, Samples]:
+    """Each layer's time in each step, or in some evenly spread ones. With no steps, the trace is the one sample."""
+    entries, count = ledger.entries, len(steps.names)
+    kept = sampled_steps(max(1, count))
+    column = np.full(max(1, count), -1)
+    column[kept] = np.arange(len(kept))
+    step = pick(column, entry_steps(ledger, steps), -1)
+    layers: dict[LayerKey, int] = {}
+    layer = np.array([layers.setdefault(item.key, len(layers)) for item in scored], int)[slot]
+    cells = np.bincount((layer * len(kept) + step)[step >= 0], entries.time[step >= 0], len(layers) * len(kept))
+    table = (cells.reshape(-1, len(kept)).round(3) * US).round(9)
+    return dict(zip(layers, map(Samples, table.tolist()), strict=True))
+
+
+def sampled_steps(count: int) -> Ints:
+    return np.linspace(0, count - 1, min(count, MOST_SAMPLES)).round().astype(int)

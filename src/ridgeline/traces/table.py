@@ -1,0 +1,248 @@
+"""Sorts events by kind into columns. Times are microseconds from the start of the trace."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ridgeline.arrays import Flags, Floats, Ints, flags
+from ridgeline.errors import InputError
+from ridgeline.traces import overruns
+from ridgeline.traces.reader import Reader
+from ridgeline.traces.schema import Args, Event, Header
+
+MODULE = "nn.Module: "
+KERNEL, COPY, FILL = "kernel", "copy", "fill"
+# Each category under all the names that it has had.
+CATEGORIES = {
+    **dict.fromkeys(("cpu_op", "operator", "user_annotation"), "host"),
+    **dict.fromkeys(("cuda_runtime", "cuda_driver", "runtime", "xpu_runtime", "privateuse1_runtime"), "api"),
+    **dict.fromkeys(("kernel", "concurrent_kernel"), KERNEL),
+    **dict.fromkeys(("gpu_memcpy", "memcpy"), COPY),
+    **dict.fromkeys(("gpu_memset", "memset"), FILL),
+    **dict.fromkeys(("python_function", "python"), "python"),
+    **dict.fromkeys(("cpu_instant_event", ""), "other"),
+}
+# ROCm 7.1 files its copies and fills as kernels, under the runtime's own names. These are the names that 7.2 gives.
+ROCM_COPY = re.compile(r"MEMORY_COPY_(?:(?P<source>[HDP])[A-Z]+_TO_(?P<target>[HDP]))?")
+ROCM_BLITS = {
+    "__amd_rocclr_copy": ("Memcpy DtoD (Device -> Device)", COPY),
+    "__amd_rocclr_fill": ("Memset (Device)", FILL),
+}
+PLACES = {"H": "Host", "D": "Device", "P": "Peer"}
+# Calls that only ask something. They can outnumber the launches five to one.
+QUERIES = ("Query", "Get", "Peek", "IsCapturing", "Occupancy", "SetAttribute")
+
+
+class NoEvents(InputError):
+    """A list of events, perhaps, but none of the profiler's."""
+
+
+class Message(NamedTuple):
+    """What a collective's event says of itself."""
+
+    name: str
+    in_count: float | None
+    out_count: float | None
+    dtype: bytes
+    ranks: float | None
+
+
+class Signature(NamedTuple):
+    """What host events of one kind share."""
+
+    name: str
+    fields: bytes  # the JSON of dims, types, strides, scalars and module hierarchy, with a NUL between each
+    message: Message | None
+
+
+class Job(NamedTuple):
+    """What GPU events of one kind share."""
+
+    name: str
+    category: str
+    bytes: float | None
+    message: Message | None
+
+
+@dataclass
+class Events:
+    kind: Ints  # a position in the table's list of signatures, API names or jobs
+    thread: Ints  # on a GPU, the stream
+    start: Floats
+    length: Floats
+    external: Floats
+    link: Floats  # autograd's sequence number on the host, and the correlation id elsewhere
+    is_backward: Floats
+
+    def __len__(self) -> int:
+        return len(self.kind)
+
+    def __getitem__(self, which: Any) -> "Events":
+        return Events(*(column[which] for column in vars(self).values()))
+
+    @property
+    def end(self) -> Floats:
+        return self.start + self.length
+
+
+@dataclass
+class Table:
+    host: Events
+    api: Events
+    gpu: Events
+    signatures: list[Signature]
+    api_names: list[str]
+    jobs: list[Job]
+    devices: list[object]
+    device_of: Ints  # for each stream
+    header: Header
+    peak_memory_bytes: int | None
+    caveats: list[str]
+
+    def is_kernel(self) -> Flags:
+        """For each GPU event, whether it is neither a copy nor a fill."""
+        return flags(job.category == KERNEL for job in self.jobs)[self.gpu.kind]
+
+
+def _numbering() -> dict[Any, int]:
+    return defaultdict(count().__next__)
+
+
+def _message(args: Args) -> Message:
+    return Message(args.collective or "", args.in_count, args.out_count, bytes(args.dtype), args.group_size)
+
+
+def _job(name: str, category: str, nbytes: float | None, message: Message | None) -> Job:
+    if copy := ROCM_COPY.match(name):
+        source, target = copy.groups()
+        name = f"Memcpy {source}to{target} ({PLACES[source]} -> {PLACES[target]})" if source else "Memcpy"
+        category = COPY
+    name, category = next((known for blit, known in ROCM_BLITS.items() if name.startswith(blit)), (name, category))
+    return Job(name, category, nbytes, message or None)
+
+
+class _Routes(dict[str | None, list[Event]]):
+    """A category -> the list that its events go to."""
+
+    def __init__(self) -> None:
+        self.lists: dict[str | None, list[Event]] = {name: [] for name in (*CATEGORIES.values(), None)}
+
+    def __missing__(self, category: str | None) -> list[Event]:
+        return self.setdefault(category, self.lists[CATEGORIES.get((category or "").lower())])
+
+
+class _Wanted(dict[str, bool]):
+    def __missing__(self, name: str) -> bool:
+        return self.setdefault(name, not any(word in name for word in QUERIES))
+
+
+class _Columns:
+    def __init__(self) -> None:
+        self.kinds = _numbering()
+        self._parts: list[tuple[Any, ...]] = [(np.zeros(0, int),) * 2 + (np.zeros(0),) * 5]
+
+    def add(self, events: Sequence[Event], kinds: Iterable[object], threads: Iterable[int], *, host: bool) -> None:
+        n = len(events)
+        if n:
+            args = [e.args for e in events]
+            self._parts.append(
+                (
+                    np.fromiter(map(self.kinds.__getitem__, kinds), int, n),
+                    np.fromiter(threads, int, n),
+                    np.fromiter([e.ts for e in events], float, n),
+                    np.fromiter([e.dur for e in events], float, n).clip(0),
+                    np.fromiter([a.external or a.external_2021 for a in args], float, n),
+                    np.fromiter([a.sequence for a in args] if host else [a.correlation for a in args], float, n),
+                    np.fromiter([a.forward_thread for a in args], float, n) if host else np.zeros(n),
+                )
+            )
+
+    def events(self) -> Events:
+        columns: list[Any] = [np.concatenate(column) for column in zip(*self._parts, strict=True)]
+        return Events(*columns)
+
+
+def tabulate(reader: Reader) -> Table:
+    routes, wanted, threads, streams = _Routes(), _Wanted(), _numbering(), _numbering()
+    host, api, gpu = _Columns(), _Columns(), _Columns()
+    peaks = {False: 0.0, True: 0.0}  # by whether it is a GPU's memory
+    lists, join = routes.lists, b"\0".join
+    for batch in reader.batches():
+        for event in batch:
+            routes[event.cat].append(event)
+        for event in lists["other"]:
+            if (args := event.args).allocated > peaks[args.device_type != 0]:
+                peaks[args.device_type != 0] = args.allocated
+        ops = [e for e in lists["host"] if e.ph == "X"] + [e for e in lists["python"] if e.name.startswith(MODULE)]
+        ops += [e for e in lists["other"] if e.pid == "CPU functions" and e.ph == "X"]
+        signatures = [
+            (
+                e.name,
+                join(((a := e.args).dims or a.dims_2021, a.types, a.strides, a.concrete, a.hierarchy)),
+                a.collective and _message(a),
+            )
+            for e in ops
+        ]
+        host.add(ops, signatures, [threads[e.pid, e.tid] for e in ops], host=True)
+        calls = [e for e in lists["api"] if wanted[e.name]]
+        api.add(calls, [e.name for e in calls], [threads[e.pid, e.tid] for e in calls], host=False)
+        for category in (KERNEL, COPY, FILL):
+            work = [e for e in lists[category] if e.ph == "X"]
+            kinds = [(e.name, category, e.args.bytes, e.args.collective and _message(e.args)) for e in work]
+            gpu.add(work, kinds, [streams[e.pid, e.tid] for e in work], host=False)
+        for events in lists.values():
+            events.clear()
+
+    tables = host.events(), api.events(), gpu.events()
+    if not (len(tables[0]) or len(tables[2])):
+        raise NoEvents(
+            f"{reader.path} holds no PyTorch ops and no GPU kernels. Export a trace with torch.profiler's "
+            "export_chrome_trace."
+        )
+    devices = _numbering()
+    device_of = np.array([devices[pid] for pid, _ in streams], int)
+    on_gpu, jobs = tables[2], [_job(*kind) for kind in gpu.kinds]
+    lanes = _lanes(on_gpu, jobs, [stream for _, stream in streams])
+    on_gpu.length, mended = overruns.mend(lanes, on_gpu.kind, on_gpu.link, on_gpu.start, on_gpu.length)
+    _start_at_zero(tables)
+    _unify_threads(tables[:2], threads)
+    return Table(
+        *tables,
+        [Signature(name, fields, message or None) for name, fields, message in host.kinds],
+        list(api.kinds),
+        jobs,
+        list(devices),
+        device_of,
+        reader.header,
+        int(peaks[len(tables[2]) > 0]) or None,
+        [*reader.caveats(), *mended],
+    )
+
+
+def _lanes(gpu: Events, jobs: Sequence[Job], streams: Sequence[object]) -> Ints:
+    """Each event's stream, or -1 if that isn't known. ROCm shows a copy whose queue it lost on stream 0."""
+    is_copy = flags(job.category == COPY for job in jobs)[gpu.kind]
+    unnamed, is_zero = (flags(stream in names for stream in streams)[gpu.thread] for names in ((None, -1), (0, "0")))
+    return np.where(unnamed | (is_zero & is_copy), -1, gpu.thread)
+
+
+def _start_at_zero(tables: Sequence[Events]) -> None:
+    starts = np.concatenate([events.start for events in tables])
+    # An event whose clock reading was lost has the time 0, which would stretch the trace by the machine's uptime.
+    timed, longest = starts[starts > 0], max(events.length.max(initial=0) for events in tables)
+    origin = timed.min() if len(timed) and timed.min() > 100 * max(np.ptp(timed), longest, 1e5) else starts.min()
+    for events in tables:
+        events.start = (events.start - origin).clip(0)
+
+
+def _unify_threads(tables: Sequence[Events], threads: Mapping[tuple[object, object], int]) -> None:
+    """Old traces write one thread's id as a number here and as text there."""
+    same = _numbering()
+    numbers = np.array([same[str(pid), str(tid)] for pid, tid in threads], int)
+    for events in tables:
+        events.thread = numbers[events.thread]
