@@ -10,8 +10,8 @@ demo: $(READY)
 # Tests that time things run last, with the cores to themselves. All share one cache, so the C is built once.
 test: $(READY)
 	export RIDGELINE_TEST_CACHE=$$(mktemp -d) && trap 'rm -rf "$$RIDGELINE_TEST_CACHE"' EXIT && \
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -m "not alone" -n auto --maxprocesses 4 --dist worksteal && \
-	$(BIN)/python -m pytest -q -m alone
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -m "not runs_exclusively" -n auto --maxprocesses 4 --dist worksteal && \
+	$(BIN)/python -m pytest -q -m runs_exclusively
 
 # Serving figures against a real run of each causal LM in transformers, or of those in TYPES.
 sweep-decoders: $(READY)

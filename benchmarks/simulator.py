@@ -20,7 +20,7 @@ from ridgeline.simulator.evaluating import evaluate
 from ridgeline.simulator.gemm import Gemm
 from ridgeline.simulator.schedule import Workload
 
-ROUNDS, CASES, MOST_TILES = 5, 300, 5000
+ROUNDS, CASES, MAX_TILES = 5, 300, 5000
 STREAMING = ("load_ref", "ref_ref")
 SIDES = (16, 32, 48, 64, 128)
 CHOICES = {
@@ -97,7 +97,7 @@ def random_attention(draw: random.Random) -> Workload:
 def window_errors(workload: Callable[[random.Random], Workload]) -> Iterator[float]:
     draw = random.Random(0)
     while True:
-        row = evaluate(random_topology(draw), workload(draw), draw.choice(VARIANTS), tile_limit=MOST_TILES).result
+        row = evaluate(random_topology(draw), workload(draw), draw.choice(VARIANTS), tile_limit=MAX_TILES).result
         if row.source == "simulated":
             yield abs(row.analytic_window_ns / row.window_ns - 1)
 

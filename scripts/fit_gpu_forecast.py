@@ -17,7 +17,7 @@ from ridgeline.forecast.gpu_kernels import Attention, Device, Matmul, Traffic
 from ridgeline.hardware import choice
 
 SOURCE = "Fitted to latencies from NeuSight (sitar-lab), aiconfigurator (ai-dynamo) and Vidur (microsoft)."
-MOST_POINTS = 4000  # of a class, drawn at random
+MAX_POINTS = 4000  # of a class, drawn at random
 PULL = 0.005  # towards the first guess, which settles a term that the data says nothing about
 VIEW_US = 2.0  # judged: the data has no views
 NORMAL_80 = 1.2816
@@ -115,7 +115,7 @@ def points():
         elements = row["num_tokens"] * row["n_embd"]
         found["elementwise"].append(_pass(row, "fp16", elements, 3, "add", row["add_us"]))
         found["row pass"].append(_pass(row, "fp16", elements, 2, "ln", row["input_layernorm_us"]))
-    return {name: latency.sample(each, MOST_POINTS) for name, each in found.items()}
+    return {name: latency.sample(each, MAX_POINTS) for name, each in found.items()}
 
 
 @cache

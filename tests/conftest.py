@@ -10,15 +10,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-ALONE = ("ladder/", "tuning/", "hardware/", "gpu/", "roofline/test_live", "inference/test_policies", "test_timing")
-ALONE += ("cli/test_ladder", "cli/test_machine", "cli/test_profile", "cli/test_tune", "lab/test_measuring")
+EXCLUSIVE = ("ladder/", "tuning/", "hardware/", "gpu/", "roofline/test_live", "inference/test_policies", "test_timing")
+EXCLUSIVE += ("cli/test_ladder", "cli/test_machine", "cli/test_profile", "cli/test_tune", "lab/test_measuring")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.nodeid.removeprefix("tests/").startswith(ALONE):
-            item.add_marker(pytest.mark.alone)
+        if item.nodeid.removeprefix("tests/").startswith(EXCLUSIVE):
+            item.add_marker(pytest.mark.runs_exclusively)
 
 
 @pytest.fixture(scope="session", autouse=True)

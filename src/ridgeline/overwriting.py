@@ -32,7 +32,7 @@ PNG_END_BYTES, CHECKSUM_DIGITS = 12, 16
 EDGE_BYTES = 2**14  # at the end of a file, which settle most cases without reading a trace of gigabytes
 OWN_KIND = "as this command wrote it"
 UNSEALED = "lacks the checksum that ends Ridgeline's own output"
-MOST_OWN_BYTES = 64 * 2**20
+MAX_OWN_BYTES = 64 * 2**20
 
 # A chart in a folder that is known to be ours.
 CHART = re.compile(rb'\A<svg [^>]*class="marks"')
@@ -146,7 +146,7 @@ def _objection(path: Path, own: Own | None, kind: str = OWN_KIND) -> str | None:
         with path.open("rb") as file:
             file.seek(max(0, status.st_size - EDGE_BYTES))
             end = file.read()
-        data = path.read_bytes() if SEAL in end or (pattern and status.st_size <= MOST_OWN_BYTES) else b""
+        data = path.read_bytes() if SEAL in end or (pattern and status.st_size <= MAX_OWN_BYTES) else b""
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:

@@ -24,7 +24,7 @@ else:
 
 CHUNK_BYTES = 2**18  # what is decoded from one stays in cache while it is used
 # Real traces expand 10 to 25 times from gzip, and up to 70 times from xz.
-MOST_EXPANSION, ANY_EXPANSION_BYTES = 200, 16 * 2**20
+MAX_EXPANSION, ANY_EXPANSION_BYTES = 200, 16 * 2**20
 LONG_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}  # as `zstd --long=31` needs
 # By how their files start.
 COMPRESSIONS: dict[bytes, tuple[str, Callable[[Any], Any]]] = {
@@ -79,9 +79,9 @@ class Allowance:
             for piece in pieces:
                 self._layers[layer] += len(piece)
                 packed_bytes = max(self._size_bytes, self._layers[0])
-                if self._layers[layer] > max(ANY_EXPANSION_BYTES, MOST_EXPANSION * packed_bytes):
+                if self._layers[layer] > max(ANY_EXPANSION_BYTES, MAX_EXPANSION * packed_bytes):
                     raise InputError(
-                        f"{self._path} expands more than {MOST_EXPANSION} times, the limit: no real trace does. "
+                        f"{self._path} expands more than {MAX_EXPANSION} times, the limit: no real trace does. "
                         "If you trust it, unpack it first."
                     )
                 yield piece

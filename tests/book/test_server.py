@@ -84,7 +84,7 @@ def test_a_client_that_hangs_up_leaves_no_traceback(served, capfd):
 
 
 def test_size_is_limited_and_kernels_take_turns(post, served):
-    assert post(json.dumps({"chapter": 1, "source": "é" * (grading.MOST_BYTES // 2 + 1)})) == 413
+    assert post(json.dumps({"chapter": 1, "source": "é" * (grading.MAX_BYTES // 2 + 1)})) == 413
     for length in "999999999", "-1", "many":
         assert post("", {"Content-Length": length}) == 413
     with served.grading:
@@ -95,7 +95,7 @@ def test_time_and_steps_are_limited(monkeypatch):
     monkeypatch.setattr(grading, "TIMEOUT_S", 0)
     assert "It was stopped" in grading.grade(1, SOLUTION).checks[0].text
     require_extra("cuda", "cuda")
-    monkeypatch.setattr(grading, "MOST_STEPS", 200)
+    monkeypatch.setattr(grading, "MAX_STEPS", 200)
     endless = "__global__ void k(volatile float* y, const float* x, int n) { while (n) y[0] = 1; }"
     assert any("step-limit" in check.text and not check.passed for check in grading.grade_here(1, endless).checks)
 

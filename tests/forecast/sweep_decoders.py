@@ -20,7 +20,7 @@ from ridgeline.hardware import choice
 from ridgeline.workloads.options import Options
 
 CONTEXTS = 8, 48  # within and past the tiny configs' windows and top k, where chunks and compressed groups end
-MOST_PARAMETERS, LEAST_EXACT = 3e7, 0.9
+MAX_PARAMETERS, MIN_EXACT = 3e7, 0.9
 EXACT, REFUSED, DIFFERS, WRONG, NOT_RUN = "exact", "refused", "differs for a known reason", "wrong", "doesn't run"
 # Only the prompt's FLOPs may differ, and these don't count as exact.
 KNOWN = {"moshi": "transformers gives its cache a window, and leaves that out of a prompt's mask"}
@@ -30,7 +30,7 @@ H100, BF16 = choice.resolve("H100 SXM"), Deployment("bf16")
 def real_steps(config):
     with torch.device("meta"):
         parameters = getattr(transformers, config.architectures[0])._from_config(config).num_parameters()
-    if parameters > MOST_PARAMETERS:
+    if parameters > MAX_PARAMETERS:
         raise ValueError(f"its config shrinks only to {parameters:,} parameters")
     model = real_runs.build(config)
     return [real_runs.run(model, context) for context in CONTEXTS]
@@ -81,7 +81,7 @@ def main(model_types):
     share = verdicts[EXACT] / max(1, verdicts.total() - verdicts[NOT_RUN])
     print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()))
     print(f"{share:.1%} of those that run are exact, with transformers {transformers.__version__}.")
-    return int(bool(verdicts[WRONG]) or share < LEAST_EXACT)
+    return int(bool(verdicts[WRONG]) or share < MIN_EXACT)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ class StandIn(TorchFunctionMode):
         hardware = msgspec.structs.replace(catalogue.matches("H100 SXM")[0], capacity_bytes={"L2": 1024})
         monkeypatch.setattr("ridgeline.hardware.gpu.measure_gpu", lambda device: hardware)
         monkeypatch.setattr(tritons, "is_installed", lambda: False)  # it has a driver of its own
-        monkeypatch.setattr(events, "LEAST_EVICTED_BYTES", 0)
+        monkeypatch.setattr(events, "MIN_EVICTED_BYTES", 0)
         monkeypatch.setattr(timed, "ROUNDS", 1)
         monkeypatch.setattr(timed, "CALLS_A_ROUND", 1)
 

@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 from ridgeline import InputError, accelerate
-from ridgeline.inference.routed import MOST_PLANS
+from ridgeline.inference.routed import MAX_PLANS
 from ridgeline.records.policy import Rule
 
 from .layers import assert_close, assert_same, block, each_backend, ops_of, routed, says_once, scrambled
@@ -59,9 +59,9 @@ def test_a_forward_outlives_its_layer():
 
 def test_more_shapes_than_are_remembered():
     fast = accelerate(layer := nn.Linear(12, 5))
-    for rows in range(1, MOST_PLANS + 9):
+    for rows in range(1, MAX_PLANS + 9):
         assert_same(fast, layer, torch.randn(rows, 12))
-    assert len(fast.forward._plans.by_shape) <= MOST_PLANS
+    assert len(fast.forward._plans.by_shape) <= MAX_PLANS
 
 
 @torch.no_grad()

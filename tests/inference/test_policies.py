@@ -34,7 +34,7 @@ def folder(tmp_path, monkeypatch):
         "ROWS": (1, 4, 16),
         "WEIGHTS": ((16, 16), (64, 8)),
         "ELEMENTS": (64, 256, 2048),
-        "MOST_LAYERS": 2,
+        "MAX_LAYERS": 2,
         "PASS_S": 0,
     }
     for name, value in grid.items():

@@ -62,7 +62,7 @@ def test_winners_are_tried_together_and_losers_are_shown(tune, step):
 
 
 def test_a_winner_that_spoils_the_best_is_dropped_again(tune, step):
-    gains = iter([1.5] * 2 * racing.LEAST_ROUNDS)
+    gains = iter([1.5] * 2 * racing.MIN_ROUNDS)
     speedups = {"accelerate": 2, "channels_last": lambda: next(gains, 0.8), "compile": 1.2}
     found, _ = tune(step, speedups, only=list(speedups))
     assert [trial.name for trial in found.together] == ["accelerate + channels_last", "accelerate + compile"]
@@ -98,14 +98,14 @@ def test_a_set_up_that_outlasts_the_budget_is_stopped(tune, step, monkeypatch):
 
 
 def test_a_win_that_does_not_repeat_is_not_recommended(tune, step):
-    gains = iter([1.5] * 2 * racing.LEAST_ROUNDS)
+    gains = iter([1.5] * 2 * racing.MIN_ROUNDS)
     found, by_name = tune(step, {"compile": lambda: next(gains, 1)}, only=["compile"])
     assert (by_name["compile"].verdict, found.best) == ("faster", None)
     assert "won at first" in found.notes[0]
 
 
 def test_a_winner_that_fails_later_loses_no_other_result(tune, step):
-    gains = iter([1.5] * 2 * racing.LEAST_ROUNDS)
+    gains = iter([1.5] * 2 * racing.MIN_ROUNDS)
     found, by_name = tune(step, {"compile": lambda: next(gains, 0) or 1 / 0}, only=["compile", "no_grad"])
     assert (by_name["compile"].verdict, by_name["no_grad"].verdict, found.best) == ("faster", "skipped", None)
     assert "ZeroDivisionError" in found.notes[0]
@@ -287,5 +287,5 @@ def test_a_race_ends_at_its_budget(monkeypatch):
 
     monkeypatch.setattr(timing, "clock", lambda: now[0])
     monkeypatch.setattr(racing, "sample", sample)
-    assert len(racing.race(["a", "b"], 1, enough_s=1, most_s=100)[0]) == racing.LEAST_ROUNDS
+    assert len(racing.race(["a", "b"], 1, enough_s=1, most_s=100)[0]) == racing.MIN_ROUNDS
     assert len(racing.race(["a", "b"], 1, enough_s=100, most_s=7)[0]) == 3

@@ -16,7 +16,7 @@ from ridgeline.emulator.numbers import Array
 from ridgeline.errors import InputError
 from ridgeline.report.lessons import CHAPTERS
 
-MOST_BYTES, TIMEOUT_S, MOST_STEPS, MOST_MEMORY = 16 * 1024, 30, 50_000, 4 * 2**30
+MAX_BYTES, TIMEOUT_S, MAX_STEPS, MAX_MEMORY = 16 * 1024, 30, 50_000, 4 * 2**30
 TRIALS, TOLERANCE = 2, 1e-4
 HEADERS = ("cuda_fp16.h", "cuda_bf16.h", "mma.h", "cooperative_groups.h", "math.h", "float.h", "stdio.h")
 DIRECTIVE = re.compile(
@@ -75,7 +75,7 @@ def grade_here(number: int, source: str) -> Grade:
     for _ in range(TRIALS):
         args, expected = practice.case(np.random.default_rng())
         try:
-            run = emulate(source, grid=practice.grid, block=practice.block, args=args, max_steps=MOST_STEPS)
+            run = emulate(source, grid=practice.grid, block=practice.block, args=args, max_steps=MAX_STEPS)
         except InputError as error:
             return _refused(str(error), "\n".join(getattr(error, "__notes__", ())))
         if (fault := _fault(args[0], expected)) or run.hazards:
@@ -101,6 +101,6 @@ if __name__ == "__main__":
     if sys.platform == "linux":
         import resource
 
-        resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
         resource.setrlimit(resource.RLIMIT_CPU, (2 * TIMEOUT_S, 2 * TIMEOUT_S))  # in case the server is stopped first
     sys.stdout.buffer.write(msgspec.json.encode(grade_here(int(sys.argv[1]), sys.stdin.buffer.read().decode())))

@@ -16,7 +16,7 @@ from ridgeline.errors import InputError
 from ridgeline.report.lessons import CHAPTERS, PORT
 
 LOOPBACK = "127.0.0.1"
-MOST_BODY_BYTES = 8 * grading.MOST_BYTES  # JSON may spell a byte in six
+MAX_BODY_BYTES = 8 * grading.MAX_BYTES  # JSON may spell a byte in six
 HEADERS = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY", "Cache-Control": "no-store"}
 
 
@@ -82,7 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         length = self.headers.get("Content-Length", "")
-        fits = re.fullmatch(r"[0-9]{1,9}", length) and int(length) <= MOST_BODY_BYTES
+        fits = re.fullmatch(r"[0-9]{1,9}", length) and int(length) <= MAX_BODY_BYTES
         body = self.rfile.read(int(length)) if fits else b""  # left unread, it would reset the connection of a refusal
         if not self._is_own_page():
             self._send(HTTPStatus.FORBIDDEN, "To have kernels graded, open the address that `ridgeline book` printed.")
@@ -94,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._grade(body)
 
     def _too_large(self) -> None:
-        self._send(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"A kernel may have {grading.MOST_BYTES:,} bytes.")
+        self._send(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"A kernel may have {grading.MAX_BYTES:,} bytes.")
 
     def _grade(self, body: bytes) -> None:
         try:
@@ -103,7 +103,7 @@ class _Handler(BaseHTTPRequestHandler):
             sent = None
         if not sent or sent.chapter not in CHAPTERS:
             self._send(HTTPStatus.BAD_REQUEST, "Send a chapter's number and a kernel's source.")
-        elif len(sent.source.encode()) > grading.MOST_BYTES:
+        elif len(sent.source.encode()) > grading.MAX_BYTES:
             self._too_large()
         elif not self.server.grading.acquire(blocking=False):
             self._send(HTTPStatus.TOO_MANY_REQUESTS, "Another kernel is being graded. Try again in a moment.")

@@ -22,7 +22,7 @@ from ridgeline.simulator.perfetto import Timeline
 from ridgeline.simulator.schedule import Workload
 
 KIND, TIMELINE = "sweep", "timeline"
-MOST_TILES = 1_000_000
+MAX_TILES = 1_000_000
 
 
 def command(
@@ -55,7 +55,7 @@ def command(
         int | None,
         typer.Option(
             min=0,
-            max=MOST_TILES,
+            max=MAX_TILES,
             metavar="N",
             help="Past this many tiles, the analytic model answers.",
             show_default=f"{TILE_LIMIT}, which a profile's GEMMs share",
@@ -152,6 +152,6 @@ def _document(sweep: Sweep, suffix: str) -> bytes:
     from ridgeline.report import charts, html  # altair is slow to import
 
     if suffix in (".svg", ".png"):
-        subtitle = [simulation_text.machine(sweep.topology), *simulation_text.marks(sweep, charts.MOST_SHAPES), ""]
+        subtitle = [simulation_text.machine(sweep.topology), *simulation_text.marks(sweep, charts.MAX_SHAPES), ""]
         return charts.image(charts.sweep_sheet(sweep), suffix, simulation_text.title(sweep), subtitle)
     return html.simulation_page(sweep).encode()

@@ -14,8 +14,8 @@ from ridgeline.records.diff import Status
 from ridgeline.roofline.rows import INDEX, fold
 
 # Where its tensors happen to lie in memory moves a layer from one process to the next, which no sample shows.
-LEAST_RELATIVE = 0.15
-LEAST_OF_STEP = {"module": 0.02, "row": 0.01}
+MIN_RELATIVE = 0.15
+MIN_OF_STEP = {"module": 0.02, "row": 0.01}
 Layers = tuple[int, ...]
 
 
@@ -71,7 +71,7 @@ class Changes:
     def _is_changed(self, layers: Layers, unit: str) -> bool:
         expected_s, new_s = self._sums(layers)
         excess_s = abs(new_s - expected_s)
-        if excess_s <= max(LEAST_OF_STEP[unit] * self._step_s, LEAST_RELATIVE * min(expected_s, new_s)):
+        if excess_s <= max(MIN_OF_STEP[unit] * self._step_s, MIN_RELATIVE * min(expected_s, new_s)):
             return False
         return excess_s > math.hypot(*(noise.margin(side.take(layers, axis=0).sum(axis=0)) for side in self._steady_s))
 

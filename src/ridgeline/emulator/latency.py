@@ -14,7 +14,7 @@ from ridgeline.records.emulation import Hiding
 
 # Cycles until a result can be used. They are round figures of the size that microbenchmarks find, and are assumed.
 LATENCY = {"alu": 4, "special": 20, "shared": 30, "tensor": 32, "global": 400}
-MOST_TRACED = 1000
+MAX_TRACED = 1000
 ISSUES = 3000
 
 

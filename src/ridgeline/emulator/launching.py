@@ -17,7 +17,7 @@ from ridgeline.records.emulation import MAX_STEPS, SECTOR_BYTES, Emulation, Occu
 
 Dims = int | Sequence[int]
 LARGEST = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
-BLOCK_THREADS, MOST_THREADS = 1024, 2**30
+BLOCK_THREADS, MAX_THREADS = 1024, 2**30
 WITHOUT_OPT_IN = 48 * 1024
 
 
@@ -101,9 +101,9 @@ def launch(
 ) -> Launch:
     """Checks everything, then runs."""
     residency(kernel, block, dynamic_bytes)
-    if (threads := math.prod(grid + block)) > MOST_THREADS:
+    if (threads := math.prod(grid + block)) > MAX_THREADS:
         raise InputError(
-            f"The launch has {threads:,} threads, and the emulator's limit is {MOST_THREADS:,}. Use a smaller grid."
+            f"The launch has {threads:,} threads, and the emulator's limit is {MAX_THREADS:,}. Use a smaller grid."
         )
     if not isinstance(max_steps, Integral) or max_steps < 1:
         raise InputError(f"The step limit must be a whole number from 1 up, not {max_steps!r:.40}.")

@@ -225,7 +225,7 @@ class Frame:
             raise Halt
         launch.runs[node] += lanes.warps
         launch.thread_runs[node] += lanes.count
-        room = latency.MOST_TRACED - len(batch.tally.trace)
+        room = latency.MAX_TRACED - len(batch.tally.trace)
         if room and batch.first_block == batch.warp[lanes.threads[0]] == 0:
             batch.tally.trace += [latency.Traced(s.unit, tuple(s.reads), tuple(s.writes)) for s in node.steps[:room]]
         if batch.tally.log is not None:

@@ -16,7 +16,7 @@ from ridgeline.emulator.tally import Event
 from ridgeline.emulator.targets import Request, Target
 from ridgeline.records.emulation import SECTOR_BYTES
 
-FEW_LANES, MOST_PLANNED = 1024, 256
+FEW_LANES, MAX_PLANNED = 1024, 256
 Update = Callable[[Array, Array, list[Array]], Array]  # from the memory, the elements and the operands: the old values
 
 
@@ -186,7 +186,7 @@ def _counted_parts(lanes: Lanes, request: Request, addresses: Array) -> list[_Pa
         _mark_sectors(request, parts)
         # A call may move local memory.
         is_plain = len(parts) == 1 and parts[0].chosen is None and parts[0].target.space != "local"
-        if key and is_plain and len(lanes.planned) < MOST_PLANNED:
+        if key and is_plain and len(lanes.planned) < MAX_PLANNED:
             lanes.planned[key] = parts, cost
     lanes.batch.tally.counts[request.place].update(cost)
     return parts

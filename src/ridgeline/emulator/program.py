@@ -16,7 +16,7 @@ from ridgeline.errors import InputError
 if TYPE_CHECKING:
     from ridgeline.emulator.machine import Frame
 
-MOST_VARIABLE_BYTES, MOST_LOCAL_BYTES = 2**32, 512 * 1024
+MAX_VARIABLE_BYTES, MAX_LOCAL_BYTES = 2**32, 512 * 1024
 
 
 class Routine:
@@ -29,7 +29,7 @@ class Routine:
         for variable in function.private:
             self.offsets[variable] = layout.aligned(self.frame_bytes, variable.align)
             self.frame_bytes = layout.aligned(self.offsets[variable] + variable.nbytes, 16)
-        if self.frame_bytes > MOST_LOCAL_BYTES:
+        if self.frame_bytes > MAX_LOCAL_BYTES:
             raise InputError(f"A thread needs {self.frame_bytes:,} bytes of local memory, and CUDA allows 512 KiB.")
         self.nodes: list[flow.Node] = []
 
@@ -99,7 +99,7 @@ class Program:
         if what.space == "shared":
             return self.shared.address(what)
         if what not in self.variables:
-            if what.nbytes > MOST_VARIABLE_BYTES:
+            if what.nbytes > MAX_VARIABLE_BYTES:
                 raise InputError(f"The variable {what.label} has {what.nbytes:,} bytes, and the limit is 4 GiB.")
             self.variables[what] = None  # first, since it may point to itself
             try:

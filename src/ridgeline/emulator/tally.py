@@ -10,7 +10,7 @@ from ridgeline.emulator.numbers import Array
 from ridgeline.emulator.ptx import Place
 from ridgeline.records.emulation import SECTOR_BYTES, Counts, Hazard, HazardKind, Line
 
-MOST_PRINTED = 1000
+MAX_PRINTED = 1000
 
 
 class Halt(Exception):

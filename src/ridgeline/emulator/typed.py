@@ -25,7 +25,7 @@ SPELLINGS |= {"long": "i64", "size_t": "u64", "short": "i16", "char": "i8", "bfl
 TYPED = re.compile(r"([a-z_]\w*)\s*(?:\[([^\]]*)\])?\s*(?:[=:]\s*(.+))?", re.DOTALL)
 SEPARATORS = re.compile(r"\s*[x\N{MULTIPLICATION SIGN}*,;]\s*|\s+")
 FORMS = "Write an array as f32[1024], i32[4,8]=arange or x.npy, and a number as 1024 or 0.5."
-MOST_AXES = 16
+MAX_AXES = 16
 BYTES_WHILE_MADE = 24  # an element, in copies as float64
 
 
@@ -118,7 +118,7 @@ def argument(text: str, seed: int, option: str = "--arg") -> Argument:
         known = units.listing(list(ITEMS), "or", most=20)
         raise InputError(f"{given} must start with a type: {known}. Arguments go by position, without names.")
     shape = [] if sizes is None else _sizes(sizes)
-    if shape is None or len(shape) > MOST_AXES:
+    if shape is None or len(shape) > MAX_AXES:
         raise InputError(f"{given} needs whole numbers between its brackets, as in f32[1024] or f32[32,32].")
     if math.prod(filter(None, shape)) * BYTES_WHILE_MADE > sysinfo.available_memory_bytes():
         raise InputError(f"{given} is too large for this machine's memory. Use a smaller launch.")

@@ -17,7 +17,7 @@ BACKWARD_SLOWDOWN = 2.5  # five products to the forward pass's two
 DEPTHWISE_SLOWDOWN = 2  # beside a plain pass over the same bytes
 ROW_FAMILIES = ("norm", "softmax", "reduction", "pooling")
 MEASURED_PASSES = ("pointwise", "norm", "softmax", "copy")
-LEAST_MEASURED_FP32 = 64  # rows or columns
+MIN_MEASURED_FP32 = 64  # rows or columns
 DECODE_QUERIES = 4  # up to this many, against more keys, take the decoding kernel
 
 
@@ -53,7 +53,7 @@ class Gpu:
         peaks, device = self.hardware.peak_flops, Device.of(self.hardware, dtype)
         has_matrix_units = peaks.get("tf32") or device.peak > 2.5 * device.vector_peak
         name = "matrix matmul" if dtype not in ("fp32", "fp64") and has_matrix_units else "vector matmul"
-        if name == "vector matmul" and min(size.m, size.n) < LEAST_MEASURED_FP32:  # it only streams its operand
+        if name == "vector matmul" and min(size.m, size.n) < MIN_MEASURED_FP32:  # it only streams its operand
             found = self._by("matrix matmul", gpu_kernels.matmul_s, dtype, traffic, size)
             return found._replace(basis=name).doubted("thin matmuls without matrix units", SOME_DOUBT)
         found = self._by(name, gpu_kernels.matmul_s, dtype, traffic, size)

@@ -22,7 +22,7 @@ ENGINES = {
     "gpu": "a fused engine that replays CUDA graphs, as vLLM and TensorRT-LLM do",
     "cpu": "an engine with its own fused CPU kernels, as llama.cpp is",
 }
-CONTEXTS, MOST_PLOTTED_BATCH, MOST_BATCH = (1024, 8192, 32768), 1024, 2**20
+CONTEXTS, MAX_PLOTTED_BATCH, MAX_BATCH = (1024, 8192, 32768), 1024, 2**20
 PREFILL_CHUNK = 2048  # tokens, whose activations need room
 # Judged: an all-reduce's latency for each step round its ring, the share of a link that it gets, and PCIe 4's rate.
 RING_STEP_S, LINK_SHARE, USUAL_HOST_BANDWIDTH = 2.5e-6, 0.75, 31.5e9
@@ -80,7 +80,7 @@ class Engine:
     def largest_batch(self, context: int) -> int | None:
         if not (memory := self._hardware.memory_bytes):
             return None
-        batches = range(1, MOST_BATCH + 1)
+        batches = range(1, MAX_BATCH + 1)
         return bisect_left(batches, True, key=lambda batch: self.memory_bytes(batch, context) > USABLE_MEMORY * memory)
 
     def compute_bound_batch(self) -> int | None:
@@ -89,8 +89,8 @@ class Engine:
         def is_compute_bound(batch: int) -> bool:
             return bound_of([each for each in self.timed(batch, 1, 1) if each.row.family == "matmul"]) == "compute"
 
-        batch = 1 + bisect_left(range(1, MOST_BATCH + 1), True, key=is_compute_bound)
-        return batch if batch <= MOST_BATCH else None
+        batch = 1 + bisect_left(range(1, MAX_BATCH + 1), True, key=is_compute_bound)
+        return batch if batch <= MAX_BATCH else None
 
     def point(self, batch: int, context: int) -> ServingPoint:
         timed = self.timed(batch, 1, context)
@@ -112,7 +112,7 @@ class Engine:
         """Batches that double for as long as they fit, at this context and some usual ones."""
         for length in sorted({context, *(n for n in CONTEXTS if n <= (self._model.positions or n))}):
             largest = self.largest_batch(length)
-            most = MOST_PLOTTED_BATCH if largest is None else min(largest, MOST_PLOTTED_BATCH)
+            most = MAX_PLOTTED_BATCH if largest is None else min(largest, MAX_PLOTTED_BATCH)
             yield from (self.point(2**power, length) for power in range(most.bit_length()))
 
 

@@ -19,7 +19,7 @@ from ridgeline.workloads import targets, weightless
 from ridgeline.workloads.options import Options, Workload
 
 DEFAULT_CONTEXT = 1024
-MOST_BATCH, MOST_TOKENS = 2**20, 2**26
+MAX_BATCH, MAX_TOKENS = 2**20, 2**26
 SIXTEEN_BITS = ("fp16", "bf16")
 NO_DECODER = "--tp, --weights and --kv apply only to a Hugging Face decoder, such as a Llama or a GPT-2."
 
@@ -70,8 +70,8 @@ def forecast(
     target: str | None, options: Options, devices: Sequence[Hardware], launch: Launch, how: Deployment
 ) -> Forecast:
     """The dtype of `how` is settled here."""
-    if (batch := options.batch or 1) > MOST_BATCH or batch * (options.seq or 1) > MOST_TOKENS:
-        raise InputError(f"--batch may be up to {MOST_BATCH:,}, and --batch times --seq up to {MOST_TOKENS:,}.")
+    if (batch := options.batch or 1) > MAX_BATCH or batch * (options.seq or 1) > MAX_TOKENS:
+        raise InputError(f"--batch may be up to {MAX_BATCH:,}, and --batch times --seq up to {MAX_TOKENS:,}.")
     notes = []
     if source := targets.model_source(target):
         from ridgeline.workloads import huggingface

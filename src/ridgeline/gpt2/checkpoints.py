@@ -24,7 +24,7 @@ from ridgeline.records.training import History, Settings
 STATE, MOMENTS, LATEST = "training.json", "optimizer.safetensors", "latest"
 SAVED = (STATE, MOMENTS, hub.WEIGHTS, "config.json", tokenizer.DEFINITION, *tokenizer.COMPANIONS)
 NAME = re.compile(r"step-([0-9]{6,12})")
-MOST_STATE_BYTES = 2**30
+MAX_STATE_BYTES = 2**30
 
 
 class State(msgspec.Struct, kw_only=True):
@@ -146,7 +146,7 @@ def read_state(checkpoint: Path) -> State:
     path = checkpoint / STATE
     with reading(checkpoint):
         try:
-            document = msgspec.json.decode(store.read_text_bytes(path, MOST_STATE_BYTES), type=dict)
+            document = msgspec.json.decode(store.read_text_bytes(path, MAX_STATE_BYTES), type=dict)
             store.check_format(document.get("format"), path)
             state = msgspec.convert(document, State)
         except (msgspec.DecodeError, RecursionError) as error:

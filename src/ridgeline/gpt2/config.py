@@ -13,8 +13,8 @@ SIZES = {"tiny": (3, 4, 96), "124m": (12, 12, 768), "355m": (24, 16, 1024), "774
 SIZES["1558m"] = (48, 25, 1600)
 TANH_GELUS = ("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_accurate", "gelu_python_tanh")
 EXACT_GELUS = ("gelu", "gelu_python")
-MOST_LAYERS, MOST_LENGTH = 1000, 2**24
-Length = Annotated[int, msgspec.Meta(ge=1, le=MOST_LENGTH)]
+MAX_LAYERS, MAX_LENGTH = 1000, 2**24
+Length = Annotated[int, msgspec.Meta(ge=1, le=MAX_LENGTH)]
 # transformers accepts these for the keys on the right.
 ALIASES = {
     "hidden_size": "n_embd",
@@ -30,7 +30,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     vocab_size: Length = GPT2_VOCABULARY
     n_positions: Length = GPT2_POSITIONS
     n_embd: Length = 768
-    n_layer: Annotated[int, msgspec.Meta(ge=1, le=MOST_LAYERS)] = 12
+    n_layer: Annotated[int, msgspec.Meta(ge=1, le=MAX_LAYERS)] = 12
     n_head: Length = 12
     n_inner: Length | None = None
     activation_function: str = "gelu_new"
@@ -73,7 +73,7 @@ def from_scratch(size: str, vocabulary: int, seq: int, end_of_text: int | None) 
     size = size.strip().lower()
     typed = re.fullmatch(r"(\d{1,8})\s*[x,]\s*(\d{1,8})\s*[x,]\s*(\d{1,8})", size)
     layers, heads, channels = map(int, typed.groups()) if typed else SIZES.get(size, (0, 0, 0))
-    if not (0 < layers <= MOST_LAYERS and 0 < heads <= MOST_LENGTH and 0 < channels <= MOST_LENGTH):
+    if not (0 < layers <= MAX_LAYERS and 0 < heads <= MAX_LENGTH and 0 < channels <= MAX_LENGTH):
         names = units.listing([name.replace("m", "M") for name in SIZES], "or")
         raise InputError(f"--size takes {names}, or layers, heads and channels as in 6x6x384, not {size!r:.40}.")
     positions = seq if typed or size == "tiny" else max(seq, GPT2_POSITIONS)

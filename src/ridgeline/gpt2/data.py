@@ -17,7 +17,7 @@ from ridgeline.gpt2.tokenizer import Tokenizer
 from ridgeline.gpt2.trainer import Batch
 from ridgeline.progress import stage
 
-HELD_OUT_PART, MOST_HELD_OUT_TOKENS = 10, 2**20  # the text's last tenth
+HELD_OUT_PART, MAX_HELD_OUT_TOKENS = 10, 2**20  # the text's last tenth
 
 
 class Span(NamedTuple):
@@ -100,7 +100,7 @@ def load(train: Files, val: Files, tokenizer: Tokenizer | None, vocabulary: int,
     val_spans = _spans(val, tokenizer, vocabulary, T)[0]
     if train.texts and not any(val):
         file, sequences = spans.pop()
-        cut = len(sequences) - min(len(sequences) // HELD_OUT_PART, MOST_HELD_OUT_TOKENS // T + 1)
+        cut = len(sequences) - min(len(sequences) // HELD_OUT_PART, MAX_HELD_OUT_TOKENS // T + 1)
         spans.append(Span(file, sequences[:cut]))
         val_spans = [Span(file, sequences[cut:])]
     data = Data(Sequences(spans, T), Sequences(val_spans, T), digest, vocabulary)

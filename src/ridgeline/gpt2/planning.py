@@ -22,7 +22,7 @@ from ridgeline.records.training import History, Settings
 DEFAULT_SEQ, DEFAULT_SIZE = 64, "tiny"
 FINE_TUNING_RATE = 1e-4
 RATE_TIMES_CHANNELS = 0.4  # from scratch, a wider model needs a lower rate: this gives GPT-2 124M about its usual 6e-4
-MOST_RATE = 2e-3  # above it, the tiny model's loss spikes
+MAX_RATE = 2e-3  # above it, the tiny model's loss spikes
 
 
 class Plan(NamedTuple):
@@ -130,7 +130,7 @@ def plan(given: Mapping[str, Any], folder: Path | None, resume: bool, ranks: Ran
     if saved and settings.steps < (done := len(saved.history.losses)):
         raise InputError(f"The run in {folder} has already done {done:,} steps. Raise --steps to go on.")
 
-    rate = FINE_TUNING_RATE if settings.model else min(MOST_RATE, float(f"{RATE_TIMES_CHANNELS / shape.n_embd:.1g}"))
+    rate = FINE_TUNING_RATE if settings.model else min(MAX_RATE, float(f"{RATE_TIMES_CHANNELS / shape.n_embd:.1g}"))
     defaults = {"seq": seq, "lr": rate, "warmup": settings.steps // 10}
     settings = msgspec.structs.replace(settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None})
     position, history = (saved.position, saved.history) if saved else (0, History())

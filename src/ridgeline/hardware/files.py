@@ -13,7 +13,7 @@ from ridgeline.records import LEVELS, Hardware
 
 DERIVED = ("ridge", "one_thread")  # `machine` prints them beside the record
 ABSENT = ("", "n/a", "none", "null")
-LEAST_RATE = 1e7  # anything lower was meant in tera or giga
+MIN_RATE = 1e7  # anything lower was meant in tera or giga
 EXAMPLE = "The least that it needs is fp32_tflops and mem_bw_gbs."
 
 
@@ -52,7 +52,7 @@ def _record(document: dict[str, Any], path: Path) -> Hardware:
         f"{key}.{name}": rate for key in ("peak_flops", "bandwidth") for name, rate in getattr(hardware, key).items()
     }
     for key, rate in rates.items():
-        if rate < LEAST_RATE:
+        if rate < MIN_RATE:
             raise InputError(
                 f"{key} in {path} is {rate:g}, but it is in FLOPs or bytes a second. Write 67e12 for 67 T."
             )

@@ -13,10 +13,10 @@ from torch.nn.modules.module import _WrappedHook
 
 from ridgeline.inference.rotation import Rotated, function_like
 
-MOST_DEPTH = 3  # a list may hold itself
+MAX_DEPTH = 3  # a list may hold itself
 
 
-def redirected(value: Any, twins: Mapping[int, object], depth: int = MOST_DEPTH) -> Any:
+def redirected(value: Any, twins: Mapping[int, object], depth: int = MAX_DEPTH) -> Any:
     """The value itself, unless it refers to one of the originals."""
     if id(value) in twins or not depth:
         return twins.get(id(value), value)

@@ -18,10 +18,10 @@ from ridgeline.inference.backends import BACKENDS, TORCH, Backend, FrozenLinear,
 from ridgeline.inference.packed_weight import PackedWeight
 from ridgeline.inference.recognition import Kind
 from ridgeline.kernels import checks, shortcut
-from ridgeline.kernels.shortcut import PLAIN, address, alone
+from ridgeline.kernels.shortcut import PLAIN, address, unobserved
 from ridgeline.records.policy import Policy
 
-MOST_PLANS = 64  # input shapes that a layer remembers
+MAX_PLANS = 64  # input shapes that a layer remembers
 GRADIENTS = "gradients are being recorded. Call it under torch.no_grad() or torch.inference_mode()"
 AUTOCAST = "autocast is on, and our kernels compute in float32"
 UNTRACEABLE = "torch.jit.trace can't take a frozen model. Load its state_dict() into the original, and trace that."
@@ -111,7 +111,7 @@ class Routed:
         if named or len(args) != 1:
             return self._theirs(*args, **named)
         x = args[0]
-        if alone() and (at := address(x)) and not is_autocast_enabled("cpu"):
+        if unobserved() and (at := address(x)) and not is_autocast_enabled("cpu"):
             places, by_shape = self._plans
             if (shape := x.shape) in by_shape and places == _places(self.layer, self.kind):
                 return plan(x, at) if (plan := by_shape.get(shape)) else self._theirs(x)
@@ -182,7 +182,7 @@ class Routed:
 
     def prepare(self, shape: torch.Size) -> tuple[Backend | None, Plan | None]:
         places, plans, backend = _places(self.layer, self.kind), self._plans, self._backend(shape)
-        if plans.places != places or len(plans.by_shape) >= MOST_PLANS:
+        if plans.places != places or len(plans.by_shape) >= MAX_PLANS:
             plans = self._plans = _Plans(places, {})
         plan = backend.plan(shape) if backend else None
         if places is not None:

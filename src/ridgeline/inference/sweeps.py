@@ -20,7 +20,7 @@ ROWS = (1, 4, 16, 64, 256, 1024)
 WEIGHTS = ((16, 16), (64, 64), (768, 8), (256, 256), (128, 1024), (1024, 128), (768, 768), (768, 3072), (3072, 768))
 ELEMENTS, WIDTH = tuple(4**power for power in range(3, 11)), 1024
 # In a model, other layers pass through the caches between a layer's calls. So a deep model's worth take turns.
-POOL_BYTES, MOST_LAYERS = 64 * 2**20, 24
+POOL_BYTES, MAX_LAYERS = 64 * 2**20, 24
 PASSES, PASS_S = 3, 0.002
 
 
@@ -95,7 +95,7 @@ def sweep(op: str) -> Sweep:
     found = Sweep(op, sizes(op), [])
     for K, N in WEIGHTS if op == "linear" else ():
         stage(f"Timing the backends (cached afterwards), linear [{N},{K}]")
-        layers = [_layer(op, K, N) for _ in range(min(MOST_LAYERS, POOL_BYTES // (4 * K * N)))]
+        layers = [_layer(op, K, N) for _ in range(min(MAX_LAYERS, POOL_BYTES // (4 * K * N)))]
         contenders = _contenders(op, layers)
         for M in ROWS:
             found.readings.extend(_race(contenders, _values(M, K), (M, K, N)))

@@ -26,7 +26,7 @@ def watched() -> bool:
     return profiler._is_profiler_enabled or traced()  # unlike `_profiler_enabled()`, true if it covers all threads
 
 
-def alone() -> bool:
+def unobserved() -> bool:
     """None of those, and not being compiled."""
     if is_compiling() or profiler._is_profiler_enabled or _len_torch_dispatch_stack() or _is_tracing():
         return False

@@ -10,7 +10,7 @@ import msgspec
 from ridgeline import overwriting, store
 from ridgeline.errors import InputError, first_line
 from ridgeline.lab.syllabus import BY_KEY
-from ridgeline.records.lab import MOST_RESULTS, Curves, LabResults, ModuleResult
+from ridgeline.records.lab import MAX_RESULTS, Curves, LabResults, ModuleResult
 
 FILE, PAGE, ROOFLINE = "results.json", "index.html", "roofline.svg"
 OWN_PAGE = re.compile("<title>Lab report · Ridgeline</title>".encode())
@@ -79,6 +79,6 @@ def merge(results: LabResults, others: LabResults) -> int:
         for each in new:
             put(results, each)
         added += len(new)
-    if len(results.modules) > MOST_RESULTS - len(BY_KEY):  # this machine's own must still fit
+    if len(results.modules) > MAX_RESULTS - len(BY_KEY):  # this machine's own must still fit
         raise InputError("That is more results than one report holds. Merge fewer, or into another folder.")
     return added

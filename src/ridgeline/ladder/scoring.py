@@ -30,11 +30,11 @@ def bill(run: timing.Step, hardware: Hardware) -> Bill:
     return max(pairs, key=lambda pair: pair.floor.time_s)
 
 
-def rate(rung: Rung, owed: Bill) -> None:
-    rung.floor_s = owed.floor.time_s
+def rate(rung: Rung, least: Bill) -> None:
+    rung.floor_s = least.floor.time_s
     if rung.status == "ok":
         rung.time_s = rung.samples.median_s
-        rung.flops_per_s, rung.bytes_per_s = owed.work.flops / rung.time_s, owed.work.bytes / rung.time_s
+        rung.flops_per_s, rung.bytes_per_s = least.work.flops / rung.time_s, least.work.bytes / rung.time_s
         rung.roof_share = rung.floor_s / rung.time_s
 
 

@@ -11,7 +11,7 @@ from ridgeline.inference.model import twins_of
 from ridgeline.inference.recognition import recognise
 
 WINDOW = 512  # tokens that are scored together
-LEAST_SCALE = 1e-7  # which fp16 can hold
+MIN_SCALE = 1e-7  # which fp16 can hold
 
 
 class Int8Linear(nn.Module):
@@ -23,7 +23,7 @@ class Int8Linear(nn.Module):
         if weight.is_cpu and weight.dtype == torch.float32:
             self._packed = kernels.pack(weight, torch.int8)
         else:
-            self.scales = nn.Buffer((weight.abs().amax(1, keepdim=True) / 127).clamp(min=LEAST_SCALE))
+            self.scales = nn.Buffer((weight.abs().amax(1, keepdim=True) / 127).clamp(min=MIN_SCALE))
             self.values = nn.Buffer((weight.float() / self.scales).round().clamp(-127, 127).to(torch.int8))
 
     @property

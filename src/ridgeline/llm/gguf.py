@@ -15,7 +15,7 @@ from ridgeline import units
 from ridgeline.errors import InputError
 
 # The largest real headers have a few thousand tensors, and under a million values.
-MOST_ENTRIES, MOST_VALUES, MOST_TEXT_BYTES, MOST_NESTING, MOST_ELEMENTS = 2**16, 2**22, 2**26, 4, 2**48
+MAX_ENTRIES, MAX_VALUES, MAX_TEXT_BYTES, MAX_NESTING, MAX_ELEMENTS = 2**16, 2**22, 2**26, 4, 2**48
 SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 STRING, ARRAY = 8, 9
 KEPT_ITEMS = 1024  # a longer array is a vocabulary, and is skipped
@@ -101,7 +101,7 @@ class _UnknownType(Exception):
 class _Header:
     def __init__(self, file: BinaryIO) -> None:
         self.file, self.size = file, os.fstat(file.fileno()).st_size
-        self._values_left = MOST_VALUES
+        self._values_left = MAX_VALUES
 
     def number(self, code: str) -> Any:
         data = self.file.read(nbytes := struct.calcsize(code))
@@ -115,7 +115,7 @@ class _Header:
         return found
 
     def text(self) -> str:
-        return self.file.read(self.count(MOST_TEXT_BYTES)).decode(errors="replace")
+        return self.file.read(self.count(MAX_TEXT_BYTES)).decode(errors="replace")
 
     def value(self, kind: int, depth: int = 0) -> Any:
         if kind in SCALARS:
@@ -124,8 +124,8 @@ class _Header:
             return self.text()
         if kind != ARRAY:
             raise _Damaged(f"its header has a value of the unknown type {kind}")
-        if depth >= MOST_NESTING:
-            raise _Damaged(f"its header nests arrays more than {MOST_NESTING} deep")
+        if depth >= MAX_NESTING:
+            raise _Damaged(f"its header nests arrays more than {MAX_NESTING} deep")
         kind, count = self.number("I"), self.count(self._values_left)
         self._values_left -= count
         if count <= KEPT_ITEMS:
@@ -141,7 +141,7 @@ class _Header:
         name, axes = self.text(), self.number("I")
         shape = tuple(self.number("Q") for _ in range(min(axes, 4)))
         kind, offset = self.number("I"), self.number("Q")
-        if not 0 < axes <= 4 or not 0 < math.prod(shape) <= MOST_ELEMENTS:
+        if not 0 < axes <= 4 or not 0 < math.prod(shape) <= MAX_ELEMENTS:
             raise _Damaged(f"the tensor {name!r:.60} has an impossible shape")
         if kind not in TYPES:
             raise _UnknownType(name, kind)
@@ -159,7 +159,7 @@ def _read_one(path: Path) -> Gguf:
                 raise InputError(f"{path} isn't a GGUF file: {OTHER_STARTS.get(magic, NO_MAGIC)}.")
             if (version := header.number("I")) not in (2, 3):
                 raise _Damaged(f"it claims version {version}, and Ridgeline reads little-endian 2 and 3")
-            tensors, entries = header.count(MOST_ENTRIES), header.count(MOST_ENTRIES)
+            tensors, entries = header.count(MAX_ENTRIES), header.count(MAX_ENTRIES)
             facts = {header.text(): header.value(header.number("I")) for _ in range(entries)}
             placed = [header.weight() for _ in range(tensors)]
             if not (isinstance(alignment := facts.get("general.alignment", 32), int) and alignment > 0):

@@ -28,7 +28,7 @@ from ridgeline.workloads import huggingface, memory, steps, targets
 from ridgeline.workloads.options import Options
 
 BATCHES = [1, 2, 4, 8]
-MOST_SCORED_TOKENS = 2048
+MAX_SCORED_TOKENS = 2048
 PLAIN, ACCELERATED, INT8 = "plain", "accelerated", "int8"
 FAILURES = (RuntimeError, AttributeError, IndexError, TypeError, ValueError)
 
@@ -107,7 +107,7 @@ def _trials(
 def _scored_text(plan: Plan) -> str:
     text = ""
     for piece in texts.pieces(plan.text or finding.BUILT_IN):
-        if len(text := text + piece) > 16 * MOST_SCORED_TOKENS:
+        if len(text := text + piece) > 16 * MAX_SCORED_TOKENS:
             break
     if len(text.split()) < 2:
         raise InputError(f"{plan.text} is empty, or too short to have a perplexity.")
@@ -124,7 +124,7 @@ def _scored_tokens(source: str, text: str, plan: Plan, vocabulary: int) -> tuple
         return [], f"There is no perplexity. {error}"
     with suppress(Exception):  # it raises many kinds, and they vary between its versions
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=plan.trust_remote_code)
-        tokens = tokenizer(text).input_ids[: MOST_SCORED_TOKENS + 1]
+        tokens = tokenizer(text).input_ids[: MAX_SCORED_TOKENS + 1]
     if len(set(tokens)) > 1 and max(tokens) < vocabulary:
         return tokens, None
     return [], "It has no tokenizer that fits, so there is no perplexity."

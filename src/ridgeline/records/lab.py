@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from ridgeline.store import FORMAT
 
-MOST_RESULTS = 128  # sixteen machines' worth
+MAX_RESULTS = 128  # sixteen machines' worth
 Origin = Literal["measured", "predicted", "simulated"]
 Bound = Literal["compute", "memory"]
 Positive = Annotated[float, Meta(ge=1e-12, le=1e24)]
@@ -90,5 +90,5 @@ class ModuleResult(Struct, kw_only=True):
 class LabResults(Struct, kw_only=True):
     format: int = FORMAT
     kind: Literal["lab"] = "lab"
-    modules: Annotated[list[ModuleResult], Meta(max_length=MOST_RESULTS)] = msgspec.field(default_factory=list)
+    modules: Annotated[list[ModuleResult], Meta(max_length=MAX_RESULTS)] = msgspec.field(default_factory=list)
     markdown_digest: str = ""  # of the Markdown as last written, to tell whether it has been edited

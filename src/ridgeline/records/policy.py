@@ -15,7 +15,7 @@ from ridgeline import store, units
 from ridgeline.errors import InputError
 
 LIMIT_BYTES = 2**20
-MOST_DEPTH = 32
+MAX_DEPTH = 32
 Origin = Literal["measured", "estimated", "calibrated"]
 
 
@@ -95,8 +95,8 @@ class Policy(msgspec.Struct, kw_only=True):
 
     def check(self) -> None:
         for rule, depth in walk(self.rule):
-            if depth > MOST_DEPTH:
-                raise msgspec.ValidationError(f"its rules nest more than {MOST_DEPTH} deep")
+            if depth > MAX_DEPTH:
+                raise msgspec.ValidationError(f"its rules nest more than {MAX_DEPTH} deep")
             if isinstance(rule, str) and rule not in self.backends:
                 raise msgspec.ValidationError(f"it picks {rule!r:.40}, which isn't among its backends")
             if isinstance(rule, Rule) and not (rule.factors(1) and rule.product.keys() <= set(self.sizes)):

@@ -23,7 +23,7 @@ METHOD = (
 )
 # What a narrow terminal gives up, in order, to keep the source readable.
 SPARE_HEADERS, SOURCE_WIDTH = ("requests", "shared", "FLOPs", "instr", "lanes"), 34
-WASTEFUL, CONTEXT_LINES, MOST_ADVICE, MOST_HAZARDS, MOST_PRINTED_LINES = 1.2, 3, 5, 20, 40
+WASTEFUL, CONTEXT_LINES, MAX_ADVICE, MAX_HAZARDS, MAX_PRINTED_LINES = 1.2, 3, 5, 20, 40
 
 
 def title(run: Emulation) -> str:
@@ -194,20 +194,20 @@ def render(run: Emulation, changed: Mapping[str, NDArray[np.generic]], width: in
     def parts() -> Iterator[RenderableType]:
         yield Text.assemble((title(run), "bold"), (f"  {subtitle(run)}", "dim"))
         yield Text(verdict(run), "bold red" if run.hazards else "")
-        for each in run.hazards[:MOST_HAZARDS]:
+        for each in run.hazards[:MAX_HAZARDS]:
             yield Text.assemble((f"{plain(each.file)}:{each.line}: {each.kind}: ", "red"), hazard(each))
-        if len(run.hazards) > MOST_HAZARDS:
-            yield Text(f"and {len(run.hazards) - MOST_HAZARDS:,} more, in the JSON and the page", "dim")
-        for line, advice in findings(run)[:MOST_ADVICE]:
+        if len(run.hazards) > MAX_HAZARDS:
+            yield Text(f"and {len(run.hazards) - MAX_HAZARDS:,} more, in the JSON and the page", "dim")
+        for line, advice in findings(run)[:MAX_ADVICE]:
             yield Text.assemble((f"{plain(line.file)}:{line.line}: ", "yellow"), advice)
         summary = Table.grid(padding=(0, 2))
         for name, fact in facts(run):
             summary.add_row(Text(name, "dim"), Text(fact))
         yield from (Text(), summary, Text(), _table(run, width), Text(f"\n{METHOD}", "dim"))
         if printed := run.printed.splitlines():
-            is_cut = len(printed) > MOST_PRINTED_LINES
-            yield terminal.heading("Printed", f"the first {MOST_PRINTED_LINES} lines; the JSON has more" * is_cut)
-            yield from (Text(plain(line.expandtabs())) for line in printed[:MOST_PRINTED_LINES])
+            is_cut = len(printed) > MAX_PRINTED_LINES
+            yield terminal.heading("Printed", f"the first {MAX_PRINTED_LINES} lines; the JSON has more" * is_cut)
+            yield from (Text(plain(line.expandtabs())) for line in printed[:MAX_PRINTED_LINES])
         yield terminal.heading("Arrays that changed", "" if changed else "none")
         for name, values in changed.items():
             shown = np.array2string(values.ravel(), max_line_width=10**4, precision=5, threshold=8, edgeitems=3)

@@ -35,7 +35,7 @@ from ridgeline.report import (
 from ridgeline.routing import mapping
 from ridgeline.routing.timings import NOTABLE, Timings
 
-MOST_POINTS = 1000
+MAX_POINTS = 1000
 
 
 @cache
@@ -96,7 +96,7 @@ def llm_page(report: LlmReport) -> str:
 def policy_page(policy: Policy, timings: Timings) -> str:
     sheets, regrets = mapping.sheets(policy, timings), timings.regrets_of(policy)
     drawn = {f"map-{at}": charts.policy_map(policy, sheet, len(sheets)) for at, sheet in enumerate(sheets)}
-    worst = (-regrets).argsort(kind="stable")[:MOST_POINTS]
+    worst = (-regrets).argsort(kind="stable")[:MAX_POINTS]
     times_s = {at: [ms / 1e3 if ms > 0 else None for ms in timings.ms[at]] for at in worst}
     rows = [
         (sizes, policy.choose(**sizes), regrets[at], zip(times_s[at], timings.failed[at], strict=True))
@@ -107,7 +107,7 @@ def policy_page(policy: Policy, timings: Timings) -> str:
 
 
 def simulation_page(sweep: Sweep) -> str:
-    context = {"s": sweep, "words": simulation_text, "titles": charts.SWEEP_TITLES, "most": charts.MOST_SHAPES}
+    context = {"s": sweep, "words": simulation_text, "titles": charts.SWEEP_TITLES, "most": charts.MAX_SHAPES}
     return page(
         "simulation.html", charts.sweep_charts(sweep), context | {"sections": msgspec.to_builtins(sweep.topology)}
     )

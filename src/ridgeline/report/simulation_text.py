@@ -20,7 +20,7 @@ METHOD = (
     "busiest resource: slots if too few tiles are in flight, and fill if none is busy for half the window."
 )
 NOTABLE_GAIN = 1.02
-MOST_SHOWN = 3
+MAX_SHOWN = 3
 
 
 def title(sweep: Sweep) -> str:
@@ -104,15 +104,15 @@ def _total(topology: Topology, rows: list[Result]) -> str:
 
 def notes(sweep: Sweep) -> list[str]:
     found = [f"{row.name} {row.variant} {row.problem}." for row in sweep.rows if row.problem]
-    if len(found) > MOST_SHOWN + 1:
-        found[MOST_SHOWN:] = [f"{len(found) - MOST_SHOWN} more don't fit the buffer. The JSON gives each one's need."]
+    if len(found) > MAX_SHOWN + 1:
+        found[MAX_SHOWN:] = [f"{len(found) - MAX_SHOWN} more don't fit the buffer. The JSON gives each one's need."]
     if analytic := sum(row.source == "analytic" for row in sweep.rows):
         found.append(
             f"Analytic, not simulated: {units.plural(analytic, 'row')} (~) of over {sweep.tile_limit:,} tiles. "
             "--tile-limit moves the limit."
         )
     if idling := list(dict.fromkeys(row.name for row in sweep.rows if row.pes < sweep.topology.pe.count)):
-        names = units.listing(idling, most=MOST_SHOWN)
+        names = units.listing(idling, most=MAX_SHOWN)
         found.append(f"Too few tiles to split among all the PEs, so some stay idle: {names}.")
     return [plain(note) for note in (*found, *sweep.notes)]
 
@@ -138,13 +138,13 @@ def remedy(sweep: Sweep, at: int) -> str:
     """The parameters that gain most, each at the value nearest its own that gets nearly all of that."""
     if sweep.rows[at].window_ns is None:
         fitting = [f"{each.parameter} = {spelt(each.value)}" for each in sweep.variations if each.windows_ns[at]]
-        return f"fits with {units.listing(fitting, 'or', most=MOST_SHOWN)}" if fitting else "never fits"
+        return f"fits with {units.listing(fitting, 'or', most=MAX_SHOWN)}" if fitting else "never fits"
     best: dict[str, Gain] = {}
     for gain in sorted(gains(sweep, at), key=lambda gain: -(gain.speedup or 0)):
         top = best.setdefault(gain.parameter, gain)
         if (gain.speedup or 0) * 1.005 > (top.speedup or 0) and _distance(sweep, gain) < _distance(sweep, top):
             best[gain.parameter] = gain
-    notable = [gain for gain in best.values() if (gain.speedup or 0) >= NOTABLE_GAIN][:MOST_SHOWN]
+    notable = [gain for gain in best.values() if (gain.speedup or 0) >= NOTABLE_GAIN][:MAX_SHOWN]
     told = [f"{gain.parameter} = {spelt(gain.value)}: {gain.speedup:.2f}x" for gain in notable]
     return "; ".join(told) or f"none gains {NOTABLE_GAIN - 1:.0%}"
 
@@ -208,7 +208,7 @@ def _names(sweep: Sweep) -> list[str]:
 
 
 def _variations(sweep: Sweep) -> Iterator[RenderableType]:
-    for parameter in varied(sweep) if len(varied(sweep)) <= MOST_SHOWN else ():
+    for parameter in varied(sweep) if len(varied(sweep)) <= MAX_SHOWN else ():
         yield terminal.heading(f"TFLOP/s by {parameter}")
         yield terminal.side_by_side("", *by_value(sweep, parameter))
     yield terminal.heading("What would help", "one parameter at a time")

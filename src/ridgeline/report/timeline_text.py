@@ -10,11 +10,11 @@ from ridgeline.records import Profile
 from ridgeline.report import terminal, timeline
 from ridgeline.report.text import plain
 
-MOST_SPLITS, MOST_COLLECTIVES = 10, 5
+MAX_SPLITS, MAX_COLLECTIVES = 10, 5
 
 
 def parts(profile: Profile) -> Iterator[RenderableType]:
-    lines, left_out = timeline.lines(profile, MOST_SPLITS)
+    lines, left_out = timeline.lines(profile, MAX_SPLITS)
     yield Text()
     table = terminal.table(
         left=["timeline"],
@@ -31,7 +31,7 @@ def parts(profile: Profile) -> Iterator[RenderableType]:
     if collectives := timeline.collectives(profile):
         yield Text()
         table = terminal.table(left=["collective"], right=["size", "ranks", "calls", "time", "bus bandwidth", "best"])
-        for name, each in collectives[:MOST_COLLECTIVES]:
+        for name, each in collectives[:MAX_COLLECTIVES]:
             table.add_row(
                 Text(plain(name)),
                 units.size(each.bytes),
@@ -42,5 +42,5 @@ def parts(profile: Profile) -> Iterator[RenderableType]:
                 units.byte_rate(each.best_bus_bandwidth),
             )
         yield table
-        if rest := collectives[MOST_COLLECTIVES:]:
+        if rest := collectives[MAX_COLLECTIVES:]:
             yield Text(f"and {len(rest)} more: {units.seconds(sum(each.time_s for _, each in rest))}", "dim")

@@ -32,7 +32,7 @@ from ridgeline.roofline.sampling import Sampler
 from ridgeline.roofline.usage import Meter
 from ridgeline.workloads.memory import release_freed_heap
 
-LEAST_ROUNDS, MOST_ROUNDS = 3, 7
+MIN_ROUNDS, MAX_ROUNDS = 3, 7
 BUDGET_S = 8.0
 EVENT_BUDGET = 300_000  # in all rounds
 EVENT_S = 60e-6  # to read one back in detail
@@ -175,7 +175,7 @@ def _alternate(runner: Runner, run: _Measurement, profiled: ProfiledSteps, gauge
     """Plain and profiled calls take turns, so that both see the same drift in the machine's speed."""
     step_s = timing.warm_up(runner.step)
     events = sum(1 for _ in profiled.reference.walk())
-    rounds = max(LEAST_ROUNDS, min(MOST_ROUNDS, int(BUDGET_S / (4 * step_s)), EVENT_BUDGET // events))
+    rounds = max(MIN_ROUNDS, min(MAX_ROUNDS, int(BUDGET_S / (4 * step_s)), EVENT_BUDGET // events))
     steps = max(1, min(3, int(2 * BLOCK_S / step_s), EVENT_BUDGET // (rounds * events)))
     watch, sampler = interference.Watch(), Sampler(runner.step, run.meter)
     # A light capture has no allocations to lose, and shows if only some calls use other threads.

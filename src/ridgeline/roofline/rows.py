@@ -15,8 +15,8 @@ from ridgeline.records.profile import short_name
 
 # What it costs merely to issue an op. One whose floor is lower is bound by that, whatever it computes.
 ISSUE_S = 2e-6
-MOST_SHAPES = 8  # an optimizer's op can take a thousand tensors
-MOST_KERNELS = 4
+MAX_SHAPES = 8  # an optimizer's op can take a thousand tensors
+MAX_KERNELS = 4
 INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
@@ -50,7 +50,7 @@ def layer_key(call: Call) -> LayerKey:
     if call.name == BETWEEN_OPS:
         return LayerKey(RowKey(BETWEEN_OPS, None, "forward", (), None, True), call.module)
     tensors = own.operands(call.op) if call.name.startswith(own.PREFIX) else call.op.tensors()
-    shapes = None if call.op.args is None else tuple(t.shape for t in tensors[:MOST_SHAPES])
+    shapes = None if call.op.args is None else tuple(t.shape for t in tensors[:MAX_SHAPES])
     dtype = (call.cost and call.cost.dtype) or (tensors[0].dtype if tensors else None)
     pattern = call.module and INDEX.sub("*", call.module)
     return LayerKey(
@@ -114,7 +114,7 @@ def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Sample
 
 def _kernel_names(call: Call) -> list[str]:
     names = dict.fromkeys(kernel.name for event in call.events() for kernel in event.kernels)
-    return [short_name(name) for name in islice(names, MOST_KERNELS)]
+    return [short_name(name) for name in islice(names, MAX_KERNELS)]
 
 
 def bound_of(floors: Sequence[Floor], calls: int) -> Bound:

@@ -18,7 +18,7 @@ from ridgeline.routing.timings import Floats, Rows, Timings
 DEVICE, PROCESSOR, BACKEND, NEARBY, NOISE = 1.0, 0.1, 0.05, 0.05, 0.03  # variances
 REACH = 2.0  # of "nearby", in the logs of sizes
 DOUBT = 0.8  # how far behind the best, in logs, a backend may still turn out to win
-MOST_POINTS, MOST_CELLS = 300, 2000  # planning takes memory as the square of the cells
+MAX_POINTS, MAX_CELLS = 300, 2000  # planning takes memory as the square of the cells
 
 
 class _Cells:
@@ -40,7 +40,7 @@ class _Cells:
 
 def plan(estimated: Timings, kinds: Kinds, count: int) -> Timings:
     """One point after another, each the one that settles the most about the close contests."""
-    most = max(count, min(MOST_POINTS, MOST_CELLS // len(estimated.backends)))
+    most = max(count, min(MAX_POINTS, MAX_CELLS // len(estimated.backends)))
     sample = np.linspace(0, len(estimated.points) - 1, min(most, len(estimated.points))).astype(int)
     estimated = estimated.take(sample)
     cells = _Cells(estimated, kinds)
@@ -67,8 +67,8 @@ def calibrate(estimated: Timings, kinds: Kinds, real: Timings) -> Timings:
     columns = {name.casefold(): at for at, name in enumerate(estimated.backends)}
     if unknown := [name for name in real.backends if name.casefold() not in columns]:
         raise InputError(f"{real.source} has {units.listing(unknown)}, which the anchor wasn't timed with. Remove it.")
-    if len(real.points) > MOST_POINTS:
-        raise InputError(f"{real.source} has over {MOST_POINTS} points, which need no estimate. Use route fit.")
+    if len(real.points) > MAX_POINTS:
+        raise InputError(f"{real.source} has over {MAX_POINTS} points, which need no estimate. Use route fit.")
     known = {tuple(point): at for at, point in enumerate(estimated.points.tolist())}
     rows = [known.setdefault(tuple(point), len(known)) for point in real.points.tolist()]
     if len(known) > len(estimated.points):

@@ -13,14 +13,14 @@ from ridgeline.records.routing import Chip, Slowdown
 COUNTS, SCORES = ("gpu_cores", "cpu_cores"), ("gpu_score", "cpu_score", "bandwidth_gbs")
 STEPS = (1, 1.15, 1.3, 1.5, 1.75, 2, 2.5, 3, 4)
 WITHIN, ACROSS, FROM_CORES = 1.25, 1.5, 2.0  # margins: a GPU path chosen wrongly costs more than one missed
-MOST_CHIPS = 1000
+MAX_CHIPS = 1000
 SPELLING = re.compile(r"(?P<name>[^:]*[^:\s])\s*(?::\s*(?P<gpu>[1-9]\d{0,5})\s*(?::\s*(?P<cpu>[1-9]\d{0,5}))?)?")
 
 
 def read(path: Path) -> list[Chip]:
     table = tables.read(path, ("name", *COUNTS))
-    if len(table.lines) > MOST_CHIPS:
-        raise InputError(f"{path} has {len(table.lines):,} chips, and the limit is {MOST_CHIPS:,}.")
+    if len(table.lines) > MAX_CHIPS:
+        raise InputError(f"{path} has {len(table.lines):,} chips, and the limit is {MAX_CHIPS:,}.")
     columns = {name: at for name in (*COUNTS, *SCORES) if (at := table.column(name)) is not None}
     mark, chips = table.decimal_mark(columns.values()), []
     for line in table.lines:

@@ -24,7 +24,7 @@ COPIES, MEASURED = 4, 0.3  # interpolated points for each measured one, and the 
 RULE_PRICE = 0.001  # a rule must lower the geomean regret by this share
 FACTOR_PRICE = 0.05  # of that again, for each further factor in its product
 UNTIMED, FAILED = 0.05, 5.0  # added to the log of regret, so that neither is chosen for want of evidence
-MOST_SPLITS, MOST_POINTS = 400, 2000  # to look ahead over
+MAX_SPLITS, MAX_POINTS = 400, 2000  # to look ahead over
 FOLDS, REPEATS = 5, 3
 _POOLS = ThreadpoolController()
 
@@ -70,7 +70,7 @@ class _Search:
         points, self.costs, self.products = timings.points, _costs(timings), _products(timings)
         factors = np.array([sum(map(abs, product.values())) for product in self.products])
         self.prices = RULE_PRICE * len(points) * (1 + FACTOR_PRICE * (factors - 1))
-        if len(points) <= smoothing.MOST_POINTS:
+        if len(points) <= smoothing.MAX_POINTS:
             around = smoothing.scatter(timings, COPIES)
             points = np.vstack([points, around.points])
             self.costs = np.vstack([self.costs * MEASURED, _costs(around) * (1 - MEASURED) / COPIES])
@@ -97,7 +97,7 @@ class _Search:
 
     def candidates(self, rows: Rows) -> tuple[Rows, Floats]:
         """Features and bounds that each divide these points in their own way."""
-        features, bounds, each = [], [], MOST_SPLITS // len(self.values)
+        features, bounds, each = [], [], MAX_SPLITS // len(self.values)
         for feature, values in enumerate(self.values[:, rows]):
             lows = np.unique(values)[:-1]
             lows = lows[np.linspace(0, len(lows) - 1, min(each, len(lows))).round().astype(int)]
@@ -113,7 +113,7 @@ class _Search:
         leaf = int(self.costs[rows].sum(0).argmin())
         if not depth or (self.costs[rows, leaf] - self.costs[rows].min(1)).sum() <= self.prices[0]:
             return leaf
-        sample = rows if len(rows) <= MOST_POINTS else np.random.default_rng(0).choice(rows, MOST_POINTS, replace=False)
+        sample = rows if len(rows) <= MAX_POINTS else np.random.default_rng(0).choice(rows, MAX_POINTS, replace=False)
         features, bounds = self.candidates(sample)
         if not len(features):
             return leaf

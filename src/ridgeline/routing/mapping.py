@@ -8,7 +8,7 @@ import numpy as np
 from ridgeline.records.policy import Policy
 from ridgeline.routing.timings import Floats, Timings
 
-MOST_TICKS, MOST_SHEETS = 24, 9
+MAX_TICKS, MAX_SHEETS = 24, 9
 
 
 class Cell(NamedTuple):
@@ -39,7 +39,7 @@ def _ticks(column: Floats) -> list[float]:
     return list(map(float, ticks))
 
 
-def sheets(policy: Policy, timings: Timings, most: int = MOST_SHEETS, ticks: int = MOST_TICKS) -> list[Sheet]:
+def sheets(policy: Policy, timings: Timings, most: int = MAX_SHEETS, ticks: int = MAX_TICKS) -> list[Sheet]:
     """The two sizes with the most values are the axes, the next varies by sheet, and the rest are at their medians."""
     values = {name: _ticks(column) for name, column in zip(timings.sizes, timings.points.T, strict=True)}
     ranked = sorted(values, key=lambda name: -len(values[name]))

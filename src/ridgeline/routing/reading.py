@@ -13,7 +13,7 @@ from ridgeline.routing.timings import Reading, Timings, combine
 from ridgeline.tables import Line, Table
 
 KNOWN = ("backend", "ms", "pass", "run", "ok")
-MOST_SIZES, MOST_COLUMNS, MOST_BACKENDS, MOST_POINTS = 8, 64, 64, 50_000
+MAX_SIZES, MAX_COLUMNS, MAX_BACKENDS, MAX_POINTS = 8, 64, 64, 50_000
 LARGEST = 1e30
 # A spreadsheet writes true and false in its user's language.
 YES = ("", "true", "t", "yes", "y", "ok", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
@@ -31,12 +31,12 @@ def read(
     names = list(like.sizes if like else sizes or ())
     if not sizes:
         names = _sizes(files, names, like.source if like else paths[0].name)
-    _check_count(files[0], names, MOST_SIZES)
+    _check_count(files[0], names, MAX_SIZES)
     readings = [reading for at, table in enumerate(files) for reading in _readings(table, names, at)]
     source = units.listing([path.name for path in paths], most=3)
     for noun, most, count in (
-        ("backends", MOST_BACKENDS, len({reading.backend.casefold() for reading in readings})),
-        ("points", MOST_POINTS, tried := len({reading.point for reading in readings})),
+        ("backends", MAX_BACKENDS, len({reading.backend.casefold() for reading in readings})),
+        ("points", MAX_POINTS, tried := len({reading.point for reading in readings})),
     ):
         if count > most:
             raise InputError(f"{source} has {count:,} {noun}, and the limit is {most:,}. Leave some out.")
@@ -53,7 +53,7 @@ def read(
 
 def _check_count(table: Table, names: Sequence[str], most: int) -> None:
     if not 1 <= len(names) <= most:
-        cause = f"it has {len(names)} size columns, and needs 1 to {MOST_SIZES}. Name them with --sizes."
+        cause = f"it has {len(names)} size columns, and needs 1 to {MAX_SIZES}. Name them with --sizes."
         raise table.fault(table.header, cause)
 
 
@@ -61,7 +61,7 @@ def _sizes(files: Sequence[Table], given: Sequence[str], source: str) -> list[st
     """The columns that all the files have are judged together, since each backend may have a file of its own."""
     numeric = [{name.casefold(): name for name in _numeric(table)} for table in files]
     for table, names in zip(files, numeric, strict=True):
-        _check_count(table, list(names), MOST_COLUMNS)
+        _check_count(table, list(names), MAX_COLUMNS)
     common = list(given) or [name for key, name in numeric[0].items() if all(key in names for names in numeric)]
     sizes = common if given or not common else sizes_among(files, common)
     for table, names in zip(files, numeric, strict=True):

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from ridgeline.routing.timings import Floats, Rows, Timings
 
 REACH, NOISE = 4.0, 0.003  # of the Gaussian process, in the logs of sizes and of times
-MOST_POINTS = 1000
+MAX_POINTS = 1000
 SCATTER, NEIGHBOURS = 0.4, 16  # in units of the usual distance to the nearest point: a step, and the most reach
 MISFIT = 0.1  # in the logs of times. What the process misses by beyond this is a cliff, not noise
 
@@ -20,7 +20,7 @@ def covariance(a: Floats, b: Floats, reach: float) -> Floats:
 
 
 def _spacing(logs: Floats) -> float:
-    sample = logs[:: -(-len(logs) // MOST_POINTS)]
+    sample = logs[:: -(-len(logs) // MAX_POINTS)]
     return float(np.median(np.partition(cdist(sample, logs), 1)[:, 1])) if len(logs) > 1 else 0
 
 
@@ -32,8 +32,8 @@ def interpolate(timings: Timings, points: Floats, like: Rows | None = None) -> T
     ms = np.full((len(points), len(timings.backends)), np.nan)
     for column, times in enumerate(np.log(timings.ms).T):
         known = np.flatnonzero(~np.isnan(times))
-        if len(known) > MOST_POINTS:
-            known = known[np.argsort(cdist(logs[known], wanted).min(1), kind="stable")[:MOST_POINTS]]
+        if len(known) > MAX_POINTS:
+            known = known[np.argsort(cdist(logs[known], wanted).min(1), kind="stable")[:MAX_POINTS]]
         if len(known):
             system = covariance(logs[known], logs[known], reach) + NOISE * np.eye(len(known))
             weights = np.linalg.solve(system, times[known] - (mean := times[known].mean()))

@@ -20,7 +20,7 @@ from ridgeline.records.simulation import Topology, Variant
 from ridgeline.simulator.schedule import Block, Phase, Share, Tile, Values, streams, tiles_in, whole_numbers
 
 SCORES_SHARE = 1 / 4  # of the buffer, at most, unless the smallest chunk is larger
-MOST_UNITS = 2**22
+MAX_UNITS = 2**22
 Ints = NDArray[np.int64]
 
 
@@ -76,8 +76,8 @@ class Attention:
 
     def shares(self, topology: Topology, variant: Variant) -> list[Share]:
         blocks = tiles_in(self.rows, topology.tile.m)
-        if (units := self.kv_heads * blocks) > MOST_UNITS:
-            raise InputError(f"{self.name} has {units:,} tiles of query rows, and the limit is {MOST_UNITS:,}.")
+        if (units := self.kv_heads * blocks) > MAX_UNITS:
+            raise InputError(f"{self.name} has {units:,} tiles of query rows, and the limit is {MAX_UNITS:,}.")
         heads, block = np.divmod(np.arange(units), blocks)
         rows, pes = block * topology.tile.m, topology.pe.count
         return [self._share(topology, variant, heads[pe::pes], rows[pe::pes]) for pe in range(min(pes, units))]

@@ -5,7 +5,7 @@ import numpy as np
 from ridgeline.records.simulation import Topology
 from ridgeline.simulator.schedule import Arithmetic, Block, Tile, Values
 
-MOST_ELEMENTS = 2**26
+MAX_ELEMENTS = 2**26
 ROUNDING = 1e-9  # products of whole numbers are exact; MATH's functions round
 
 

@@ -37,7 +37,7 @@ def evaluate(
         engines = {name: Use(n, ns, None, ns / window_ns / _copies(topology, name)) for name, (n, ns) in totals.items()}
         result = replace(result, source="analytic", engines=engines)
     else:
-        carry &= workload.elements <= data.MOST_ELEMENTS
+        carry &= workload.elements <= data.MAX_ELEMENTS
         carrier = data.Carrier(topology, workload.arithmetic(topology)) if carry else None
         history = events.simulate(topology, shares, carrier)
         window_ns = history.window_ns

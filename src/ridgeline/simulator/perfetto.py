@@ -9,7 +9,7 @@ from ridgeline.records.simulation import Result
 from ridgeline.simulator.events import History, Span
 
 TRACKS = ("dma", "fetch", "gemm", "math", "store")  # a stack's time is the sum of its PEs' DMA tracks
-MOST_EVENTS = 2_000_000
+MAX_EVENTS = 2_000_000
 
 
 class Timeline:
@@ -21,8 +21,8 @@ class Timeline:
         """A track for each engine, then one for each slot, where a DMA stage shows its latency and queueing."""
         placed = [(TRACKS.index(name), span) for name in TRACKS for span in history.engines[name]]
         placed += [(len(TRACKS) + span.slot, span) for spans in history.stages.values() for span in spans]
-        if len(self._events) + len(placed) > MOST_EVENTS:
-            raise InputError(f"The timeline would pass {MOST_EVENTS:,} events. Choose fewer --shapes or --variants.")
+        if len(self._events) + len(placed) > MAX_EVENTS:
+            raise InputError(f"The timeline would pass {MAX_EVENTS:,} events. Choose fewer --shapes or --variants.")
         first, pes = self._processes + 1, 1 + max(span.pe for _, span in placed)
         self._processes += pes
         for pe in range(pes):

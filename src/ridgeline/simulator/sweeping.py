@@ -81,7 +81,7 @@ def run(plan: Plan, watch: Callable[[Result, History], None] | None = None) -> S
     if plan.carry and (unchecked := sum(row.data_matches is None and not row.problem for row in rows)):
         notes.append(
             f"No values were carried for {units.plural(unchecked, 'row')}: the data mode needs a simulation, "
-            f"and at most {data.MOST_ELEMENTS:,} elements."
+            f"and at most {data.MAX_ELEMENTS:,} elements."
         )
     return Sweep(topology=plan.topology, tile_limit=plan.tile_limit, rows=rows, variations=variations, notes=notes)
 

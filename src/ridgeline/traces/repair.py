@@ -11,7 +11,7 @@ VALUE = re.compile(rf'({KEY}\s*")(.{{0,20000}}?)(?="\s*(?:,\s*{KEY}|\}}\s*(?:[,\
 NO_NUMBER = re.compile(rf"({KEY})\s*(?:-?(?:nan|inf|infinity))?(?=\s*[,}}])", re.IGNORECASE)
 NO_ARGS = re.compile(r'"args"\s*:\s*null')
 SCALARS = re.compile(rf'"Concrete Inputs"\s*:\s*\[.{{0,20000}}?\](?=\s*(?:,\s*{KEY}|\}}))', re.DOTALL)
-MOST_KEYS = 2000  # bounds the patterns' backtracking
+MAX_KEYS = 2000  # bounds the patterns' backtracking
 
 
 def _escaped(match: re.Match[str]) -> str:
@@ -27,7 +27,7 @@ def attempts(broken: bytes) -> Iterator[bytes]:
     """Ever bolder mendings of one JSON object."""
     text = broken.decode(errors="replace")
     yield text.encode()
-    if len(broken) <= LARGEST_BYTES and text.count('":') <= MOST_KEYS:
+    if len(broken) <= LARGEST_BYTES and text.count('":') <= MAX_KEYS:
         yield (text := VALUE.sub(_escaped, text)).encode()
         yield (text := NO_ARGS.sub('"args":{}', NO_NUMBER.sub(r"\1null", text))).encode()
         yield SCALARS.sub('"Concrete Inputs":null', text).encode()

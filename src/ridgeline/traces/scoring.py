@@ -17,7 +17,7 @@ from ridgeline.traces.places import PHASES
 from ridgeline.traces.timeline import US, Steps, entry_steps
 
 LONGEST_RUN = 64
-MOST_SAMPLES = 32
+MAX_SAMPLES = 32
 
 
 def _persistent(call: Call) -> Sequence[Tensor]:
@@ -85,4 +85,4 @@ def _samples(ledger: Ledger, steps: Steps, scored: Sequence[Scored], slot: Ints)
 
 
 def sampled_steps(count: int) -> Ints:
-    return np.linspace(0, count - 1, min(count, MOST_SAMPLES)).round().astype(int)
+    return np.linspace(0, count - 1, min(count, MAX_SAMPLES)).round().astype(int)

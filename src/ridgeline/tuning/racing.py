@@ -15,7 +15,7 @@ from ridgeline.tuning.variants import Variant
 
 WORTHWHILE = 1.03
 BURST_S = 0.04
-LEAST_ROUNDS, MOST_ROUNDS = 6, 40
+MIN_ROUNDS, MAX_ROUNDS = 6, 40
 
 
 class OutOfTime(BaseException):
@@ -80,16 +80,16 @@ def sample(variant: Variant, step_s: float) -> float:
 def race(variants: Sequence[Variant], step_s: float, *, enough_s: float, most_s: float) -> list[list[float]]:
     """Each one's times. It stops early once the answer is sharp, and goes past `enough_s` only while there is none."""
     start, times_s = timing.clock(), [list[float]() for _ in variants]
-    for done in range(1, MOST_ROUNDS + 1):
+    for done in range(1, MAX_ROUNDS + 1):
         for at in range(len(variants)):
             turn = (at + done) % len(variants)
             times_s[turn].append(sample(variants[turn], step_s))
         last = speedup(times_s[0], times_s[-1])
-        sharp = last.low and last.high and last.high < 1.1 * last.low and done >= 2 * LEAST_ROUNDS
+        sharp = last.low and last.high and last.high < 1.1 * last.low and done >= 2 * MIN_ROUNDS
         next_s = (timing.clock() - start) * (done + 1) / done
         if verdict(last) == "slower" or (sharp and verdict(last) != "too noisy"):
             break
         hopeful = verdict(last) == "too noisy" and last.median >= WORTHWHILE
-        if next_s > min(most_s, math.inf if done < LEAST_ROUNDS else enough_s * (3 if hopeful else 1)):
+        if next_s > min(most_s, math.inf if done < MIN_ROUNDS else enough_s * (3 if hopeful else 1)):
             break
     return times_s

@@ -50,7 +50,7 @@ class _Session:
         variant, lossy = Variant(self._subject, chosen), any(candidate.name in LOSSY for candidate in chosen)
         trial = Trial(names=[candidate.label for candidate in chosen], why=why, code=variant.code())
         # What is kept back times this one, and then the best again.
-        race_s = max(self._race_s, 2 * racing.LEAST_ROUNDS * self._step_s)
+        race_s = max(self._race_s, 2 * racing.MIN_ROUNDS * self._step_s)
         allowed_s = self.left_s - min(2 * race_s, self.left_s / 3)
         try:
             if self.left_s < 6 * self._step_s:
@@ -117,7 +117,7 @@ class _Session:
             plain_s, *times_s = self._race(*(variant for _, variant in finalists))
         except Exception as error:
             return None, f"Nothing is recommended, because timing the best again failed with {_cause(error)}"
-        if len(plain_s) < racing.LEAST_ROUNDS:
+        if len(plain_s) < racing.MIN_ROUNDS:
             return self._ranked()[0][0], "The budget left no time to confirm the best, whose figure may flatter it."
         ahead = racing.speedup(times_s[0], times_s[-1]).median >= racing.WORTHWHILE
         trial, found = finalists[-ahead][0], racing.speedup(plain_s, times_s[-ahead])

@@ -11,8 +11,8 @@ from typing import Any
 from ridgeline import store
 from ridgeline.errors import InputError, first_line
 
-MOST_BYTES = 16 * 2**20
-MOST_DEPTH = 32
+MAX_BYTES = 16 * 2**20
+MAX_DEPTH = 32
 # Each layer and label, and in some models each expert, is a Python object. Other sizes only have to multiply.
 LIMITS = {
     re.compile(r"layers?$|depths?$|^(num|n)_blocks$"): 512,
@@ -29,7 +29,7 @@ def is_config(target: str) -> bool:
     if path.name == "config.json" or path.suffix.lower() != ".json":
         return path.name == "config.json"
     try:
-        text = store.read_text_bytes(path, MOST_BYTES, legacy=True)
+        text = store.read_text_bytes(path, MAX_BYTES, legacy=True)
     except InputError:
         return False
     is_recording = b'"traceEvents"' in text or b'"rows"' in text or not text.lstrip().startswith(b"{")
@@ -37,8 +37,8 @@ def is_config(target: str) -> bool:
 
 
 def check(config: dict[str, Any], source: str, depth: int = 0) -> None:
-    if depth > MOST_DEPTH:
-        raise InputError(f"The config of {source} is nested more than {MOST_DEPTH} deep, which no model's is.")
+    if depth > MAX_DEPTH:
+        raise InputError(f"The config of {source} is nested more than {MAX_DEPTH} deep, which no model's is.")
     for key, value in config.items():
         if isinstance(value, dict) and key not in ("label2id", "id2label"):
             check(value, source, depth + 1)
@@ -60,7 +60,7 @@ def readable(source: str) -> Iterator[str]:
             raise InputError(f"{source} has no config.json, so it isn't a Hugging Face model folder.")
         yield source
         return
-    text = store.read_text_bytes(path, MOST_BYTES, legacy=True)
+    text = store.read_text_bytes(path, MAX_BYTES, legacy=True)
     try:
         config = json.loads(text)  # not msgspec: some configs hold Infinity
     except (ValueError, RecursionError) as error:

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from ridgeline.errors import InputError, UserCodeError, first_line
 from ridgeline.timing import Step
 
-MOST_REAL_ELEMENTS = 2**22
+MAX_REAL_ELEMENTS = 2**22
 READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 NEEDS_VALUES = (
     fake_tensor.DataDependentOutputException,
@@ -88,7 +88,7 @@ class SmallTensorsReal(TorchDispatchMode):
             return func(*args, **kwargs)
         with self._fake:
             shaped = func(*args, **kwargs)
-        large = any(isinstance(t, torch.Tensor) and t.numel() > MOST_REAL_ELEMENTS for t in tree_leaves(shaped))
+        large = any(isinstance(t, torch.Tensor) and t.numel() > MAX_REAL_ELEMENTS for t in tree_leaves(shaped))
         return shaped if large or torch.device(kwargs.get("device") or "cpu").type != "cpu" else func(*args, **kwargs)
 
     def _grouped_mm(self, a: torch.Tensor, b: torch.Tensor, offs: Any = None, *_: object, **__: object) -> Any:

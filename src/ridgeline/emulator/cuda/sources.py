@@ -14,7 +14,7 @@ from ridgeline.emulator.cuda import declarations, toolkit
 from ridgeline.emulator.cuda.declarations import DIRECTIVE, WORD, Declaration, spaces
 from ridgeline.errors import InputError
 
-LIMIT_BYTES, MOST_FILES, MOST_NESTING, MOST_INCLUDE_DEPTH = 16 * 2**20, 500, 256, 100
+LIMIT_BYTES, MAX_FILES, MAX_NESTING, MAX_INCLUDE_DEPTH = 16 * 2**20, 500, 256, 100
 INCLUDE = re.compile(r'[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]{1,300})"|<([^>\n]{1,300})>)')
 # The toolkit's headers for device code. The others declare the host's API, or what NVRTC has built in.
 DEVICE_HEADERS = re.compile(
@@ -120,16 +120,16 @@ class Sources:
         self.host_code = {each for each in self._all if declarations.is_for_host(each.declaration, self.device_words)}
 
     def _add(self, text: str, path: Path | None, depth: int) -> File:
-        if len(self.files) >= MOST_FILES or depth > MOST_INCLUDE_DEPTH:
-            limits = f"{MOST_FILES} files, nested {MOST_INCLUDE_DEPTH} deep"
+        if len(self.files) >= MAX_FILES or depth > MAX_INCLUDE_DEPTH:
+            limits = f"{MAX_FILES} files, nested {MAX_INCLUDE_DEPTH} deep"
             raise InputError(f"{self.files[0].name} includes more than the limit of {limits}.")
         text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).replace("\0", " ")
         name = os.fsencode(path.name).decode(errors="replace") if path else "source.cu"
         name += f" ({len(self.files)})" * any(file.name == name for file in self.files)
         file = File(f"ridgeline_file_{len(self.files)}.cu", name, text, declarations.code_only(text))
         brackets = re.findall(r"[(){}\[\]]", file.code)
-        if max(accumulate(1 if each in "({[" else -1 for each in brackets), default=0) > MOST_NESTING:
-            raise InputError(f"{name} nests brackets over {MOST_NESTING} deep, which is the limit.")
+        if max(accumulate(1 if each in "({[" else -1 for each in brackets), default=0) > MAX_NESTING:
+            raise InputError(f"{name} nests brackets over {MAX_NESTING} deep, which is the limit.")
         self.files.append(file)
         if path:
             self._by_path[path.resolve()] = file

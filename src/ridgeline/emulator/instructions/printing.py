@@ -8,7 +8,7 @@ from ridgeline.emulator import layout, memory
 from ridgeline.emulator.decoding import Run
 from ridgeline.emulator.lanes import Lanes
 from ridgeline.emulator.ptx import Place
-from ridgeline.emulator.tally import MOST_PRINTED, Halt
+from ridgeline.emulator.tally import MAX_PRINTED, Halt
 
 LONGEST = 4096
 CONVERSION = re.compile(r"%([-+ #0]*\d{0,3}(?:\.\d{0,3})?)(hh|h|ll|l|z|j|t)?([diuoxXcspfFeEgGaA%])")
@@ -51,13 +51,13 @@ def _printf(place: Place, offsets: list[int]) -> Run:
 
     def run(lanes: Lanes) -> None:
         tally = lanes.batch.tally
-        room = MOST_PRINTED - len(tally.printed)
+        room = MAX_PRINTED - len(tally.printed)
         for thread in lanes.threads[:room].tolist():
             template = _string(lanes, thread, _argument(lanes, thread, template_at))
             packed = memory.peek(lanes, thread, _argument(lanes, thread, values_at), LONGEST)
             tally.printed.append(_formatted(lanes, thread, template, packed))
         if lanes.count > room:
-            tally.notes[f"Only the first {MOST_PRINTED:,} calls of printf were kept."] = None
+            tally.notes[f"Only the first {MAX_PRINTED:,} calls of printf were kept."] = None
 
     return run
 

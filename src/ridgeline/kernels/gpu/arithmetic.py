@@ -9,7 +9,7 @@ from ridgeline import units
 from ridgeline.errors import InputError
 
 ERRORS = (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError)
-MOST_BITS = 64  # without a limit, a few lines of squaring would never finish
+MAX_BITS = 64  # without a limit, a few lines of squaring would never finish
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cdiv": lambda a, b: -(-a // b),
     "min": min,
@@ -52,7 +52,7 @@ def value_of(node: ast.expr, values: Mapping[str, Any]) -> Any:
 
 
 def _number(value: object) -> float:
-    if isinstance(value, float) or (isinstance(value, int) and value.bit_length() <= MOST_BITS):
+    if isinstance(value, float) or (isinstance(value, int) and value.bit_length() <= MAX_BITS):
         return value
     raise ValueError
 

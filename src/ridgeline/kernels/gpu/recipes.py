@@ -27,7 +27,7 @@ DIRECTIVE = re.compile(r"^[ \t]*//[ \t]*(given|scratch|launch|precision)[ \t]*:(
 NOT_PROSE = re.compile(r"<<<|^\w+\s*(=|$)")
 LAUNCH = re.compile(r"(\w.*?)\s*<<<(.*)>>>\s*(?:\(.*\))?;?")
 EXAMPLE = "// launch: NAME<<<cdiv(N, 256), 256>>>"
-LONGEST_LINE, MOST_LINES, MOST_SHARED_BYTES = 500, 100, 2**30
+LONGEST_LINE, MAX_LINES, MAX_SHARED_BYTES = 500, 100, 2**30
 PRECISIONS = ("f32", "tf32", "f16", "bf16")
 
 
@@ -91,8 +91,8 @@ def _directives(text: str, name: str) -> list[Directive]:
         kind, rest = match[1], match[2].strip()
         if not kind.islower() and not NOT_PROSE.search(rest):  # as in "// Launch: a block for each row"
             continue
-        if len(found) == MOST_LINES or len(rest) > LONGEST_LINE:
-            raise InputError(f"{name} may have {MOST_LINES} launch comments, of {LONGEST_LINE} characters each.")
+        if len(found) == MAX_LINES or len(rest) > LONGEST_LINE:
+            raise InputError(f"{name} may have {MAX_LINES} launch comments, of {LONGEST_LINE} characters each.")
         found.append(Directive(text.count("\n", 0, match.start()) + 1, kind.lower(), rest))
     return found
 
@@ -103,7 +103,7 @@ def _call(text: str, values: Mapping[str, Any]) -> Call:
     kernel = re.sub(r"\{([^{}]*)\}", lambda part: str(arithmetic.evaluate(part[1], values)), match[1])
     grid, block, *rest = arithmetic.evaluate(f"({match[2]},)", values)
     [shared_bytes] = rest or [0]
-    if not isinstance(shared_bytes, int) or not 0 <= shared_bytes <= MOST_SHARED_BYTES:
+    if not isinstance(shared_bytes, int) or not 0 <= shared_bytes <= MAX_SHARED_BYTES:
         raise ValueError
     return Call(kernel, dimensions(grid, "grid"), dimensions(block, "block"), shared_bytes)
 

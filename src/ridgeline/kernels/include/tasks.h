@@ -6,7 +6,7 @@
 
 #include "team.h"
 
-enum { MOST_THREADS = 256 };
+enum { MAX_THREADS = 256 };
 typedef void task_body(void *job, int64_t task, int rank);  // no two threads have the same rank
 
 struct task_queues {
@@ -16,7 +16,7 @@ struct task_queues {
     struct {
         _Alignas(64) int64_t next;  // a cache line each, or threads would fight over it
         int64_t end;
-    } queue[MOST_THREADS];
+    } queue[MAX_THREADS];
 };
 
 static inline void drain_queues(void *shared, int rank, int size) {
@@ -38,7 +38,7 @@ static inline void run_tasks(int threads, int64_t tasks, task_body *body, void *
         return;
     }
     struct task_queues all;
-    all.body = body, all.job = job, all.count = threads < MOST_THREADS ? threads : MOST_THREADS;
+    all.body = body, all.job = job, all.count = threads < MAX_THREADS ? threads : MAX_THREADS;
     for (int i = 0; i < all.count; i++)
         all.queue[i].next = tasks * i / all.count, all.queue[i].end = tasks * (i + 1) / all.count;
     team_run(all.count, drain_queues, &all);  // however few the tasks: OpenMP ends the threads that a team leaves out
@@ -49,7 +49,7 @@ enum { TASK_FLOATS = 1 << 14, TASK_PRODUCTS = 1 << 18 };
 
 // A sum over many rows or elements is cut into this many parts at most, whatever the number of threads, and the parts
 // are added in order. So it rounds the same way every time, and a resumed training run repeats the original.
-enum { MOST_PARTS = 32 };
+enum { MAX_PARTS = 32 };
 
 typedef void rows_body(const void *job, int64_t first, int64_t end);
 

@@ -18,7 +18,7 @@ from ridgeline.records import Rung
 from ridgeline.records.emulation import MAX_STEPS, Counts
 from ridgeline.records.ladder import EmulatedLadder
 
-MOST_PRODUCTS, MOST_ELEMENTS, LONGEST_LOOP = 2**27, 2**24, 2**16
+MAX_PRODUCTS, MAX_ELEMENTS, LONGEST_LOOP = 2**27, 2**24, 2**16
 STEPS_A_TERM = 60  # ample for the plainest rung's passes over one row
 
 
@@ -64,7 +64,7 @@ def _longest_loop(problem: Problem, shape: Shape) -> int:
 def on_emulator(problem: Problem, course: Course, shape: Shape) -> Bench:
     longest = _longest_loop(problem, shape)
     elements = max(map(math.prod, problem.arrays(*shape).values()))
-    if problem.steps(shape) > MOST_PRODUCTS or elements > MOST_ELEMENTS or longest > LONGEST_LOOP:
+    if problem.steps(shape) > MAX_PRODUCTS or elements > MAX_ELEMENTS or longest > LONGEST_LOOP:
         raise InputError(
             "That shape needs a GPU: it would take the emulator too long. "
             f"Use a --shape nearer {'x'.join(map(str, course.emulated))}."

@@ -7,10 +7,10 @@ from ridgeline.report.charts.policies import policy_map, policy_maps
 from ridgeline.report.charts.predictions import engine_rates, forecasts, throughput
 from ridgeline.report.charts.profiles import changes, roofline, time_by_module, time_by_step
 from ridgeline.report.charts.runs import losses, rung_counts, rungs
-from ridgeline.report.charts.sweeps import MOST_SHAPES, SWEEP_TITLES, sweep_charts, sweep_sheet
+from ridgeline.report.charts.sweeps import MAX_SHAPES, SWEEP_TITLES, sweep_charts, sweep_sheet
 
 __all__ = [
-    "MOST_SHAPES",
+    "MAX_SHAPES",
     "SWEEP_TITLES",
     "Spec",
     "changes",

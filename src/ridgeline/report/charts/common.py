@@ -16,7 +16,7 @@ KIND_COLOURS = {"our rungs": "#3b82d6", "yours": "#e08a1e", "libraries": "#98a2a
 BACKEND_COLOURS = ("#3b82d6", "#e08a1e", "#a66bc9", "#2a9d8f", "#d1495b", "#98a2ad", "#8d6e3f", "#b5bd2f")
 LOSS_COLOURS = {"training": "#3b82d6", "validation": "#e08a1e"}
 ROOF = "#7d8894"
-MOST_POINTS, MOST_MODULES, MOST_STEPS = 400, 14, 20
+MAX_POINTS, MAX_MODULES, MAX_STEPS = 400, 14, 20
 
 
 def chart_of(values: Iterable[dict[str, Any]]) -> Any:

@@ -14,9 +14,9 @@ from ridgeline.report import text, timeline
 from ridgeline.report.charts.common import (
     BOUND_COLOURS,
     CHANGE_COLOURS,
-    MOST_MODULES,
-    MOST_POINTS,
-    MOST_STEPS,
+    MAX_MODULES,
+    MAX_POINTS,
+    MAX_STEPS,
     PART_COLOURS,
     ROOF,
     SPLIT_COLOURS,
@@ -76,7 +76,7 @@ def roofline(profile: Profile) -> Spec | None:
     total_s = sum(row.time_s for row in profile.rows)
     # A small row that does next to nothing would stretch the axis by decades.
     drawn = [(i, r) for i, r in drawn if r.time_s > total_s * (5e-4 if (r.efficiency or 0) > 1e-3 else 0.02)]
-    drawn = sorted(drawn, key=lambda pair: pair[1].time_s, reverse=True)[:MOST_POINTS]  # small ones on top
+    drawn = sorted(drawn, key=lambda pair: pair[1].time_s, reverse=True)[:MAX_POINTS]  # small ones on top
     if not (hardware and drawn and hardware.levels() and (peaks := _peaks([row for _, row in drawn], hardware))):
         return None
     points, levels, top = [_point(*pair) for pair in drawn], hardware.levels(), max(peaks)
@@ -158,7 +158,7 @@ def _by_module(profile: Profile) -> list[tuple[str, list[Row]]]:
         named = list(by_op.items())
     named.sort(key=lambda pair: sum(row.time_s for row in pair[1]), reverse=True)
     total_s = sum(row.time_s for row in profile.rows)
-    visible = sum(sum(row.time_s for row in rows) > 0.003 * total_s for _, rows in named[:MOST_MODULES])
+    visible = sum(sum(row.time_s for row in rows) > 0.003 * total_s for _, rows in named[:MAX_MODULES])
     rest = named[visible:]
     if len(rest) > 1:
         named[visible:] = [(f"({len(rest)} others)", [row for _, rows in rest for row in rows])]
@@ -176,7 +176,7 @@ def time_by_module(profile: Profile) -> Spec | None:
 
 def time_by_step(profile: Profile) -> Spec | None:
     """A bar for each step. Totals are drawn only where there are no steps, or too many: they would dwarf them."""
-    lines, _ = timeline.lines(profile, MOST_STEPS)
+    lines, _ = timeline.lines(profile, MAX_STEPS)
     lines = [line for line in lines if not line.is_total] or lines
     stacks = [
         Stack(name, units.seconds(split.wall_s), {label: getattr(split, key) for key, label in timeline.PARTS.items()})
@@ -188,7 +188,7 @@ def time_by_step(profile: Profile) -> Spec | None:
 def changes(found: Sequence[Change]) -> Spec | None:
     """A bar for each change: the time that both runs have, then what was added or saved."""
     stacks = []
-    for change in [change for change in found if change.status != "unchanged"][:MOST_MODULES]:
+    for change in [change for change in found if change.status != "unchanged"][:MAX_MODULES]:
         added_s, saved_s = max(0.0, change.excess_s), max(0.0, -change.excess_s)
         parts_s = {"in both": (change.new_s or 0) - added_s, "added": added_s, "saved": saved_s}
         name = " in ".join(filter(None, (change.label, change.module)))

@@ -10,7 +10,7 @@ from ridgeline.report.charts.common import (
     BACKEND_COLOURS,
     KIND_COLOURS,
     LOSS_COLOURS,
-    MOST_POINTS,
+    MAX_POINTS,
     ROOF,
     Spec,
     chart_of,
@@ -66,7 +66,7 @@ def rung_counts(ladder: EmulatedLadder) -> Spec:
 
 def losses(run: Training) -> Spec:
     """A long run's training loss is averaged over runs of steps."""
-    points = [(step, loss, "training") for step, loss in training_text.binned(run.losses, 2 * MOST_POINTS)]
+    points = [(step, loss, "training") for step, loss in training_text.binned(run.losses, 2 * MAX_POINTS)]
     points += [(each.step, each.loss, "validation") for each in run.validation]
     base = chart_of({"step": step, "loss": loss, "kind": kind} for step, loss, kind in points).encode(
         x=alt.X("step:Q", title="updates made", axis=alt.Axis(tickMinStep=1, format=",d", tickCount=8)),

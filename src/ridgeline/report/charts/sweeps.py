@@ -11,7 +11,7 @@ from ridgeline.report.charts.common import BACKEND_COLOURS, ROOF, Spec, chart_of
 
 VARIANT_COLOURS: dict[str, str] = dict(zip(VARIANTS, ("#e08a1e", "#3b82d6", "#2a9d8f"), strict=True))
 STAGE_COLOURS = dict(zip(STAGES, BACKEND_COLOURS, strict=False))
-MOST_SHAPES, PANEL_WIDTH = 16, 400
+MAX_SHAPES, PANEL_WIDTH = 16, 400
 SWEEP_TITLES = {
     "hbm": "HBM utilisation",
     "tflops": "TFLOP/s against peak",
@@ -39,7 +39,7 @@ def sweep_charts(sweep: Sweep) -> dict[str, Spec]:
 
 
 def _first_shapes(rows: list[Result]) -> list[Result]:
-    names = list(dict.fromkeys(row.name for row in rows))[:MOST_SHAPES]
+    names = list(dict.fromkeys(row.name for row in rows))[:MAX_SHAPES]
     return [row for row in rows if row.name in names]
 
 

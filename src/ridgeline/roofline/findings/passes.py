@@ -12,7 +12,7 @@ from ridgeline.roofline.rows import Scored, fold
 
 FUSABLE = ("pointwise", "reduction")
 TRANSCENDENTAL = ("exp", "log", "tanh", "erf", "sin", "cos", "sigmoid", "gelu", "silu", "gelu_backward")
-MOST_FINDINGS = 3  # of one kind
+MAX_FINDINGS = 3  # of one kind
 
 
 def _made(item: Scored) -> set[int | None]:
@@ -75,7 +75,7 @@ def fusable_chains(evidence: Evidence) -> Iterator[Finding]:
                 rows=rows,
             )
         )
-    yield from sorted(findings, key=lambda finding: finding.at_stake_s, reverse=True)[:MOST_FINDINGS]
+    yield from sorted(findings, key=lambda finding: finding.at_stake_s, reverse=True)[:MAX_FINDINGS]
 
 
 def unfused_optimizer(evidence: Evidence) -> Iterator[Finding]:
@@ -145,7 +145,7 @@ def slow_passes(evidence: Evidence) -> Iterator[Finding]:
     for i in evidence.select(lambda row: row.bound in ("memory", "compute") and not row.matmul_flops):
         by_op[evidence.rows[i].op].append(i)
     ranked = sorted(by_op.values(), key=lambda rows: evidence.total(rows, "recoverable_s"), reverse=True)
-    for rows in ranked[:MOST_FINDINGS]:
+    for rows in ranked[:MAX_FINDINGS]:
         top = evidence.rows[rows[0]]
         time_s, floor_s = evidence.total(rows, "time_s"), evidence.total(rows, "floor_s")
         if top.family == "pooling" and evidence.on_cpu:

@@ -50,7 +50,7 @@ static void backward_part(void *shared, int64_t part, int rank) {
 // `skip`, unless NULL, is added to dx: the gradient that came round the layer. It may be dx itself.
 int layernorm_backward(float *dx, float *dweight, float *dbias, const float *dy, const float *x, const float *weight,
                        const float *skip, int64_t R, int64_t C, float eps, int threads) {
-    const int64_t part_rows = most(ceil_div(R, MOST_PARTS), ceil_div(TASK_FLOATS, C)), parts = ceil_div(R, part_rows);
+    const int64_t part_rows = most(ceil_div(R, MAX_PARTS), ceil_div(TASK_FLOATS, C)), parts = ceil_div(R, part_rows);
     const int64_t padded = ceil_div(C, LINE) * LINE;
     int status = 0;
     float *sums = scratch(parts * 2 * padded, &status);

@@ -16,7 +16,7 @@ struct job {
     const weight *w;
     int64_t M, N, K, panels;
     int64_t height;                    // many rows: how many a task takes through its panel
-    int64_t copied_top[MOST_THREADS];  // and which rows of x each thread's scratch holds
+    int64_t copied_top[MAX_THREADS];  // and which rows of x each thread's scratch holds
     int status;
 };
 
@@ -173,7 +173,7 @@ int linear(float *y, const float *x, const weight *w, const float *scales, const
     int64_t limit = most(4 * MR, X_FLOATS / most(K, KC));
     if (job.panels < 4 * threads) limit = least(limit, most(2 * MR, M * job.panels / (4 * threads)));  // more tasks
     job.height = even_part(M, limit, 1);
-    for (int rank = 0; rank < least(threads, MOST_THREADS); rank++) job.copied_top[rank] = -1;
+    for (int rank = 0; rank < least(threads, MAX_THREADS); rank++) job.copied_top[rank] = -1;
     run_tasks(threads, ceil_div(M, job.height) * job.panels, many_rows, &job);
     return job.status;
 }

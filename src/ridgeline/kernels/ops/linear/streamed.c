@@ -158,9 +158,9 @@ int linear(float *y, const float *x, const loose_float *w, int64_t w_out, int64_
         return 0;
     }
     // A task's sums fit in L2. One thread adds the parts up, so they are few and each is deep.
-    enum { WIDEST = 4096, MOST_DEPTH_PARTS = 4, SHALLOWEST = 64 };
+    enum { WIDEST = 4096, MAX_DEPTH_PARTS = 4, SHALLOWEST = 64 };
     int status = 0;
-    job.parts = N >= threads * WIDEST ? 1 : most(1, least(least(threads, MOST_DEPTH_PARTS), K / SHALLOWEST));
+    job.parts = N >= threads * WIDEST ? 1 : most(1, least(least(threads, MAX_DEPTH_PARTS), K / SHALLOWEST));
     const int64_t across = threads / job.parts;
     job.each = ceil_div(ceil_div(N, across * ceil_div(N, across * WIDEST)), NR) * NR;
     if (job.parts > 1 && !(job.partial = scratch((job.parts - 1) * M * N, &status))) return status;

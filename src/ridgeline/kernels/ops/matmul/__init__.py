@@ -6,7 +6,7 @@ from torch import Tensor
 from ridgeline.errors import InputError
 from ridgeline.kernels import checks, rungs
 from ridgeline.kernels.dispatch import Kernel
-from ridgeline.kernels.shortcut import address, alone
+from ridgeline.kernels.shortcut import address, unobserved
 
 PACKED = "matmul/packed.c", "matmul", "ppnnpnnnnni"
 
@@ -35,7 +35,7 @@ _KERNEL = Kernel("matmul", "Tensor a, Tensor b", _run, reference)
 
 def _directly(a: Tensor, b: Tensor, out: Tensor | None) -> Tensor | None:
     """None for anything out of the ordinary, which then gets the full checks."""
-    if not (alone() and (a_at := address(a)) and (b_at := address(b)) and a.ndim == b.ndim == 2):
+    if not (unobserved() and (a_at := address(a)) and (b_at := address(b)) and a.ndim == b.ndim == 2):
         return None
     (M, K), (depth, N) = a.shape, b.shape
     if depth != K or not M * K * N:

@@ -229,7 +229,7 @@ int matmul_plus(float *c, const float *a, int64_t a_row, int64_t a_column, const
     struct job job = {
         .c = c, .a = {a, a_row, a_column}, .b = {b, b_row, b_column}, .bias = bias, .add = add, .M = M, .N = N, .K = K,
     };
-    threads = (double)M * N * K < TASK_PRODUCTS ? 1 : (int)least(most(threads, 1), MOST_THREADS);
+    threads = (double)M * N * K < TASK_PRODUCTS ? 1 : (int)least(most(threads, 1), MAX_THREADS);
     divide(&job, threads);
     int64_t strips_of[threads], finished[threads * job.across];
     job.strips_of = memset(strips_of, -1, sizeof strips_of), job.finished = memset(finished, 0, sizeof finished);

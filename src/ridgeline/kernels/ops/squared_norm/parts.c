@@ -8,7 +8,7 @@ enum { CHAINS = 4, RUN = 4096 };
 struct job {
     const float *x;
     int64_t count, each;
-    double sums[MOST_PARTS];
+    double sums[MAX_PARTS];
 };
 
 static void sum_part(void *shared, int64_t part, int rank) {
@@ -30,9 +30,9 @@ static void sum_part(void *shared, int64_t part, int rank) {
 }
 
 void squared_norm(float *out, const float *x, int64_t count, int threads) {
-    struct job job = {.x = x, .count = count, .each = (count / MOST_PARTS / TASK_FLOATS + 1) * TASK_FLOATS};
+    struct job job = {.x = x, .count = count, .each = (count / MAX_PARTS / TASK_FLOATS + 1) * TASK_FLOATS};
     run_tasks(threads, ceil_div(count, job.each), sum_part, &job);
     double sum = 0;
-    for (int part = 0; part < MOST_PARTS; part++) sum += job.sums[part];
+    for (int part = 0; part < MAX_PARTS; part++) sum += job.sums[part];
     *out = (float)sum;
 }
