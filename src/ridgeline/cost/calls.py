@@ -17,6 +17,7 @@ from ridgeline.records import BETWEEN_OPS, Op, Phase, Tensor
 
 COMPILED_KERNELS = "(compiled kernels)"
 CONTRACTIONS = ("matmul", "convolution", "attention", "recurrent")
+FUSABLE = ("pointwise", "reduction")
 BACKWARD_SCOPE = "autograd::engine::evaluate_function"
 MATH_ATTENTION = "aten::_scaled_dot_product_attention_math"
 COMPILED_GRAPH = "## Call CompiledFxGraph"

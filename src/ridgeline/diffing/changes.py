@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ridgeline.arrays import Floats
+from ridgeline.cost.rows import INDEX, fold
 from ridgeline.diffing import noise
 from ridgeline.diffing.pairing import Pair
 from ridgeline.records import Change
 from ridgeline.records.diff import Status
-from ridgeline.roofline.rows import INDEX, fold
 
 # Where its tensors happen to lie in memory moves a layer from one process to the next, which no sample shows.
 MIN_RELATIVE = 0.15

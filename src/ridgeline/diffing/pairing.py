@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ridgeline.arrays import Flags, Floats, Ints
+from ridgeline.cost.rows import INDEX
 from ridgeline.records import BETWEEN_OPS, Layer, Profile, Row, Samples
-from ridgeline.roofline.rows import INDEX
 from ridgeline.traces.scoring import sampled_steps
 
 GROUPS = 5  # of steps. How their bests differ shows how far a best can be trusted.

@@ -11,6 +11,7 @@ from ridgeline import units
 from ridgeline.cost import floors
 from ridgeline.cost.floors import Floor
 from ridgeline.cost.residency import Access
+from ridgeline.cost.rows import bound_of
 from ridgeline.errors import InputError
 from ridgeline.forecast import coefficients, sizes
 from ridgeline.forecast.coefficients import Estimate
@@ -21,7 +22,6 @@ from ridgeline.forecast.step import Step
 from ridgeline.hardware import catalogue
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Hardware, Row, Work
 from ridgeline.records.prediction import Launch, PredictedRow, Prediction
-from ridgeline.roofline.rows import bound_of
 
 USABLE_MEMORY = 0.9  # the rest goes on the driver, libraries' workspaces and fragmentation
 HOST_DOUBT = math.log(1.7)  # judged: hosts, and the Python between ops, vary this much

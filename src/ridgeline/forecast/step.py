@@ -8,9 +8,9 @@ import msgspec
 
 from ridgeline import units
 from ridgeline.cost.calls import Call
+from ridgeline.cost.rows import Scored, build_rows, layer_key
 from ridgeline.errors import InputError
 from ridgeline.records import BETWEEN_OPS, Hardware, Profile, Row, Samples
-from ridgeline.roofline.rows import Scored, build_rows, layer_key
 
 
 @dataclass

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from ridgeline import units
+from ridgeline.cost.rows import LayerKey, Scored, build_rows
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Hardware, Profile, Row, Samples, Straggler, Timeline
 from ridgeline.roofline.evidence import Evidence, Usage
 from ridgeline.roofline.findings import find
-from ridgeline.roofline.rows import LayerKey, Scored, build_rows
 
 N = TypeVar("N", int, float)
 BEATS_FLOOR = 1.1

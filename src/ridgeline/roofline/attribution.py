@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from ridgeline.cost.calls import Call
 from ridgeline.cost.floors import floor, transfer_floor
 from ridgeline.cost.residency import accesses
+from ridgeline.cost.rows import LayerKey, Scored, layer_key
 from ridgeline.records import Hardware, Samples
-from ridgeline.roofline.rows import LayerKey, Scored, layer_key
 from ridgeline.traces.ledger import TRANSFER
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ridgeline import units
+from ridgeline.cost.rows import RowKey, Scored
 from ridgeline.records import Finding, Hardware, Row, Straggler, Timeline
-from ridgeline.roofline.rows import RowKey, Scored
 
 WORTH_SAYING = 0.02  # of the step's time
 

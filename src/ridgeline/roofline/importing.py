@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
+from ridgeline.cost.rows import LayerKey, Scored
 from ridgeline.errors import InputError, warn
 from ridgeline.records import Hardware, Profile, Samples, Timeline
 from ridgeline.records.timeline import Scatter
 from ridgeline.roofline.assemble import assemble
-from ridgeline.roofline.rows import LayerKey, Scored
 from ridgeline.traces import ledger, omissions, ranks, scatter, scoring, table, timeline, tree
 from ridgeline.traces.reader import Reader
 

@@ -16,6 +16,7 @@ from ridgeline.capture.retiming import retime
 from ridgeline.capture.runner import Runner, calls_of, drain
 from ridgeline.cost.calls import Call
 from ridgeline.cost.residency import held_elsewhere_bytes, memory_note, peak_memory_bytes
+from ridgeline.cost.rows import LayerKey, layer_key
 from ridgeline.errors import InputError
 from ridgeline.hardware import choice, interference
 from ridgeline.hardware.gauges import Gauges
@@ -27,7 +28,6 @@ from ridgeline.roofline import device as on_device
 from ridgeline.roofline.assemble import assemble
 from ridgeline.roofline.attribution import TimedStep, attribute
 from ridgeline.roofline.profiled import ProfiledSteps, on_host
-from ridgeline.roofline.rows import LayerKey, layer_key
 from ridgeline.roofline.sampling import Sampler
 from ridgeline.roofline.usage import Meter
 from ridgeline.workloads.memory import release_freed_heap

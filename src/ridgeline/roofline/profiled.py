@@ -10,10 +10,10 @@ from ridgeline.capture.profiler import Capture
 from ridgeline.capture.retiming import retime
 from ridgeline.capture.runner import calls_of
 from ridgeline.cost.calls import Call
+from ridgeline.cost.rows import layer_key
 from ridgeline.records import BETWEEN_OPS, Op
 from ridgeline.roofline import device as on_device
 from ridgeline.roofline.attribution import TimedStep
-from ridgeline.roofline.rows import layer_key
 
 MAX_KEPT_EVENTS = 100_000  # of steps that differ, any of which might turn out to be the typical one
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from ridgeline import units
+from ridgeline.cost.rows import Scored
 from ridgeline.hardware import catalogue
 from ridgeline.records import Hardware
-from ridgeline.roofline.rows import Scored
 from ridgeline.traces import arguments
 from ridgeline.traces.ledger import Ledger
 from ridgeline.traces.schema import Device

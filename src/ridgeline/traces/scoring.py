@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from ridgeline.arrays import Ints, Runs, flags, mix, pick
-from ridgeline.cost.calls import CONTRACTIONS, Call
+from ridgeline.cost.calls import CONTRACTIONS, FUSABLE, Call
 from ridgeline.cost.floors import Floor, floor, transfer_floor
 from ridgeline.cost.residency import Access
+from ridgeline.cost.rows import LayerKey, Scored, layer_key
 from ridgeline.records import COLLECTIVE, Hardware, Samples, Tensor
-from ridgeline.roofline.findings.passes import FUSABLE
-from ridgeline.roofline.rows import LayerKey, Scored, layer_key
 from ridgeline.traces.ledger import TRANSFER, Ledger
 from ridgeline.traces.places import PHASES
 from ridgeline.traces.timeline import US, Steps, entry_steps

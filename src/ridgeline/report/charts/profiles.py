@@ -9,6 +9,7 @@ import altair as alt
 
 from ridgeline import units
 from ridgeline.cost.floors import peak_flops
+from ridgeline.cost.rows import INDEX, fold
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Change, Hardware, Profile, Row
 from ridgeline.report import text, timeline
 from ridgeline.report.charts.common import (
@@ -25,7 +26,6 @@ from ridgeline.report.charts.common import (
     colour_by,
     finished,
 )
-from ridgeline.roofline.rows import INDEX, fold
 
 
 def decades(low: float, high: float) -> list[float]:

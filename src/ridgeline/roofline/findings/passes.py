@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from ridgeline import units
+from ridgeline.cost.calls import FUSABLE
+from ridgeline.cost.rows import Scored, fold
 from ridgeline.cost.rules import own
 from ridgeline.records import BETWEEN_OPS, Finding
 from ridgeline.roofline.evidence import Evidence, describe, pace
-from ridgeline.roofline.rows import Scored, fold
 
-FUSABLE = ("pointwise", "reduction")
 TRANSCENDENTAL = ("exp", "log", "tanh", "erf", "sin", "cos", "sigmoid", "gelu", "silu", "gelu_backward")
 MAX_FINDINGS = 3  # of one kind
 
