@@ -8,7 +8,7 @@ import numpy as np
 from ridgeline.arrays import Flags, Floats, Ints
 from ridgeline.cost.rows import INDEX
 from ridgeline.records import BETWEEN_OPS, Layer, Profile, Row, Samples
-from ridgeline.traces.scoring import sampled_steps
+from ridgeline.records.samples import sampled_steps
 
 GROUPS = 5  # of steps. How their bests differ shows how far a best can be trusted.
 IDLE = "(GPU idle)"

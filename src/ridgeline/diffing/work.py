@@ -11,7 +11,7 @@ from ridgeline.diffing import drift, noise
 from ridgeline.diffing.pairing import IDLE, Pair, is_gpu
 from ridgeline.records import BETWEEN_OPS, Profile
 from ridgeline.records.diff import Measure
-from ridgeline.traces.scatter import WAITING_FAMILIES
+from ridgeline.records.profile import WAITING_FAMILIES
 
 
 def compare(old: Profile, new: Profile, layers: Pair, threshold: float) -> Measure | None:

@@ -20,6 +20,10 @@ from ridgeline.records.timeline import Scatter, Straggler, Timeline
 KIND = "profile"  # in the seal of a saved one
 BETWEEN_OPS = "(between ops)"
 COLLECTIVE = "collective"  # the family of rows that are communication, which has no floor
+TRANSFER = "transfer"  # and of copies to or from the host
+WAITING_FAMILIES = (COLLECTIVE, TRANSFER)  # their time depends on other ranks, or on the host
+# Families of the rows that are named for a kernel, by why no op stands behind it.
+REPLAYED, UNLINKED, DIRECT = "graph kernel", "unlinked kernel", "direct kernel"
 LONGEST_LABEL = 90
 WORTH_NAMING = 0.1  # stalls, as a share of all the time
 Bound = Literal["compute", "memory", "overhead"]

@@ -8,6 +8,7 @@ import msgspec
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 STALL = 1.5  # a step that takes this many times its neighbours' time
 NEIGHBOURS = 8  # on each side
+MAX_SAMPLED_STEPS = 32
 
 
 class Samples(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -53,3 +54,9 @@ class Samples(msgspec.Struct, frozen=True, omit_defaults=True):
             usual_s = near_s[len(near_s) // 4]
             stalls_s.append(time_s - usual_s if time_s > STALL * usual_s else 0.0)
         return stalls_s
+
+
+def sampled_steps(count: int) -> list[int]:
+    """Of a trace's steps, the evenly spread ones in which each layer's time is kept."""
+    kept = min(count, MAX_SAMPLED_STEPS)
+    return [round(at * (count - 1) / max(1, kept - 1)) for at in range(kept)]

@@ -13,7 +13,7 @@ from ridgeline.cost.floors import floor, transfer_floor
 from ridgeline.cost.residency import accesses
 from ridgeline.cost.rows import LayerKey, Scored, layer_key
 from ridgeline.records import Hardware, Samples
-from ridgeline.traces.ledger import TRANSFER
+from ridgeline.records.profile import TRANSFER
 
 
 class TimedStep(NamedTuple):

@@ -10,9 +10,9 @@ from ridgeline import units
 from ridgeline.cost import Cost
 from ridgeline.cost.calls import COMPILED_KERNELS, Call, on_tensor_cores
 from ridgeline.records import BETWEEN_OPS, Kernel, Op
+from ridgeline.records.profile import DIRECT, REPLAYED, TRANSFER
 from ridgeline.roofline.attribution import TimedStep
 from ridgeline.roofline.evidence import WORTH_SAYING
-from ridgeline.traces.ledger import DIRECT, REPLAYED, TRANSFER
 
 LEAVES_THE_DEVICE = ("Memcpy HtoD", "Memcpy DtoH", "Memcpy PtoP")
 

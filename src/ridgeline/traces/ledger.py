@@ -9,15 +9,13 @@ from ridgeline.cost import Cost
 from ridgeline.cost.calls import COMPILED_GRAPH, COMPILED_KERNELS, CONTRACTIONS, Call
 from ridgeline.cost.traffic import FREE
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Kernel, Op
+from ridgeline.records.profile import DIRECT, REPLAYED, TRANSFER, UNLINKED
 from ridgeline.traces import collectives, operators, places
 from ridgeline.traces.collectives import Exchange
 from ridgeline.traces.table import COPY, KERNEL, Job
 from ridgeline.traces.tree import Tree
 
 COMPUTE, COMMUNICATION, COPYING = range(3)
-# Families of the rows that are named for a kernel, by why no op stands behind it.
-REPLAYED, UNLINKED, DIRECT = "graph kernel", "unlinked kernel", "direct kernel"
-TRANSFER = "transfer"
 
 
 @dataclass

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from ridgeline.arrays import Cover, Floats, Ints, flags
-from ridgeline.records import BETWEEN_OPS, COLLECTIVE
+from ridgeline.records import BETWEEN_OPS
+from ridgeline.records.profile import WAITING_FAMILIES
 from ridgeline.records.samples import STALL
 from ridgeline.records.timeline import Scatter
-from ridgeline.traces.ledger import TRANSFER, Ledger
+from ridgeline.traces.ledger import Ledger
 from ridgeline.traces.timeline import US, Steps, device_steps, entry_steps, extent
 
-WAITING_FAMILIES = (COLLECTIVE, TRANSFER)  # their time depends on other ranks, or on the host
 # The relative noise of a call that has no repeat to show its own.
 GPU_NOISE, HOST_NOISE = 0.05, 0.3
 PARTS = 8  # of a step

@@ -11,12 +11,13 @@ from ridgeline.cost.floors import Floor, floor, transfer_floor
 from ridgeline.cost.residency import Access
 from ridgeline.cost.rows import LayerKey, Scored, layer_key
 from ridgeline.records import COLLECTIVE, Hardware, Samples, Tensor
-from ridgeline.traces.ledger import TRANSFER, Ledger
+from ridgeline.records.profile import TRANSFER
+from ridgeline.records.samples import sampled_steps
+from ridgeline.traces.ledger import Ledger
 from ridgeline.traces.places import PHASES
 from ridgeline.traces.timeline import US, Steps, entry_steps
 
 LONGEST_RUN = 64
-MAX_SAMPLES = 32
 
 
 def _persistent(call: Call) -> Sequence[Tensor]:
@@ -81,7 +82,3 @@ def _samples(ledger: Ledger, steps: Steps, scored: Sequence[Scored], slot: Ints)
     cells = np.bincount((layer * len(kept) + step)[step >= 0], entries.time[step >= 0], len(layers) * len(kept))
     table = (cells.reshape(-1, len(kept)).round(3) * US).round(9)
     return dict(zip(layers, map(Samples, table.tolist()), strict=True))
-
-
-def sampled_steps(count: int) -> Ints:
-    return np.linspace(0, count - 1, min(count, MAX_SAMPLES)).round().astype(int)

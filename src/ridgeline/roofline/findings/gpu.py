@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from ridgeline import units
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Finding, IdleCause
+from ridgeline.records.profile import DIRECT, REPLAYED, TRANSFER, UNLINKED
 from ridgeline.roofline.evidence import Evidence, describe
-from ridgeline.traces.ledger import DIRECT, REPLAYED, TRANSFER, UNLINKED
 
 STARVED, UNEXPLAINED = 0.05, 0.25  # of the time
 LONG_GAP_S = 200e-6  # far more than dispatching one op takes
