@@ -8,7 +8,7 @@ from ridgeline import timing
 from ridgeline.capture.counting import captured_calls
 from ridgeline.capture.profiler import Capture
 from ridgeline.capture.runner import check_callable
-from ridgeline.cost.residency import held_elsewhere_bytes, memory_note
+from ridgeline.cost.peak_memory import held_elsewhere_bytes, memory_note
 from ridgeline.errors import warn
 from ridgeline.forecast import predicting
 from ridgeline.forecast.footprint import Footprint

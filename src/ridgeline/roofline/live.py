@@ -15,7 +15,7 @@ from ridgeline.capture.profiler import Capture
 from ridgeline.capture.retiming import retime
 from ridgeline.capture.runner import Runner, calls_of, drain
 from ridgeline.cost.calls import Call
-from ridgeline.cost.residency import held_elsewhere_bytes, memory_note, peak_memory_bytes
+from ridgeline.cost.peak_memory import held_elsewhere_bytes, memory_note, peak_memory_bytes
 from ridgeline.cost.rows import LayerKey, layer_key
 from ridgeline.errors import InputError
 from ridgeline.hardware import choice, interference
