@@ -5,6 +5,7 @@ import json
 import pytest
 from kineto import training
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
 import ridgeline
 
@@ -59,8 +60,7 @@ def test_diff_fails_only_when_asked_and_only_for_a_slowdown(cli, traces):
 def test_diff_reports_peak_memory_and_fails_on_it(cli, traces, tmp_path):
     profile = ridgeline.load(tmp_path / traces[0])
     for name, peak in (("small.json", 9_700_000), ("large.json", 410_000_000)):
-        profile.peak_memory_bytes = peak
-        profile.save(tmp_path / name)
+        replace(profile, peak_memory_bytes=peak).save(tmp_path / name)
     grown = ("diff", "small.json", "large.json")
     assert "from 9.70 MB to 410 MB" in cli(*grown, "--fail-above", "5%", "--fail-memory-above", "never").stdout
     assert "over the limit of 5%" in cli(*grown, "--fail-above", "5%", "--markdown", status=1).stdout

@@ -2,10 +2,10 @@
 
 from itertools import pairwise
 
-import msgspec
 import numpy as np
 import pytest
 from kineto import training
+from msgspec.structs import replace
 from support import PAPER_CPU
 
 from ridgeline import units
@@ -137,7 +137,8 @@ def test_one_hiccup_of_any_length_is_no_slowdown():
 
 def test_steps_that_waited_for_a_core_are_no_slowdown():
     new = slow_at(2, every(3), 5)
-    new.samples = Samples(new.samples.times_s, [0.8 * t * (at % 3 == 0) for at, t in enumerate(new.samples.times_s)])
+    waits_s = [0.8 * t * (at % 3 == 0) for at, t in enumerate(new.samples.times_s)]
+    new = replace(new, samples=Samples(new.samples.times_s, waits_s))
     assert diff(run(1), new).verdict == "unchanged"
 
 
@@ -145,13 +146,13 @@ def test_nor_are_ops_that_waited_even_at_their_best():
     new = run(2, lambda op, module: 2 if module == "h.1.up" else 1)
     assert diff(run(1), new).verdict == "slower"
     times_s = run(3).samples.times_s
-    new.samples = Samples([2 * time_s for time_s in times_s], times_s)
+    new = replace(new, samples=Samples([2 * time_s for time_s in times_s], times_s))
     assert diff(run(1), new).verdict == "too noisy"
 
 
 def test_nor_is_an_old_run_in_which_most_ops_waited():
     old, times_s = run(1, lambda op, module: 1 if module == "h.1.up" else 4, gauges=4), run(3).samples.times_s
-    old.samples = Samples([4 * time_s for time_s in times_s], [3 * time_s for time_s in times_s])
+    old = replace(old, samples=Samples([4 * time_s for time_s in times_s], [3 * time_s for time_s in times_s]))
     assert diff(old, run(2)).verdict != "slower"
 
 
@@ -169,8 +170,8 @@ def test_a_machine_s_hiccups_and_drift_raise_at_most_one_alarm_in_forty():
 def test_calls_that_differ_are_judged_by_the_unprofiled_ones():
     """The profiler met the short call in one run, and the long one in the other."""
     old, new = run(1), run(2, machine=1.4, gauges=1.0)
-    old.samples, new.samples = (slow_at(seed, every(2), 1.4).samples for seed in (1, 2))
-    new.rows[0].layers[:] = [msgspec.structs.replace(layer, calls=2) for layer in new.rows[0].layers]
+    old, new = (replace(each, samples=slow_at(seed, every(2), 1.4).samples) for seed, each in ((1, old), (2, new)))
+    new.rows[0].layers[:] = [replace(layer, calls=2) for layer in new.rows[0].layers]
     assert diff(old, new).verdict != "slower"
 
 
@@ -179,8 +180,7 @@ def test_calls_that_differ_are_judged_by_the_unprofiled_ones():
     [(9_700_000, 410_000_000, True), (10**9, 104 * 10**7, False), (10**9, 10**8, False), (1000, 5000, False)],
 )
 def test_peak_memory_is_reported_and_limited(before, after, exceeded):
-    old, new = run(1), run(2)
-    old.peak_memory_bytes, new.peak_memory_bytes = before, after
+    old, new = replace(run(1), peak_memory_bytes=before), replace(run(2), peak_memory_bytes=after)
     result = compare(old, new, 0.05, ("old", "new"), 0.05)
     assert (result.verdict, result.memory.exceeded) == ("unchanged", exceeded)
     assert f"from {units.size(before)} to {units.size(after)}" in result.memory.summary
@@ -188,10 +188,9 @@ def test_peak_memory_is_reported_and_limited(before, after, exceeded):
 
 
 def test_peaks_that_can_t_be_compared_are_said_to_be_so(tmp_path):
-    old, new = run(1), training().load(tmp_path)
-    old.peak_memory_bytes = 10**7
+    old, new = replace(run(1), peak_memory_bytes=10**7), training().load(tmp_path)
     assert any("Only the old run has a peak memory" in note for note in diff(old, new).notes)
-    new.peak_memory_bytes = 10**9
+    new = replace(new, peak_memory_bytes=10**9)
     assert not compare(old, new, 0.05, ("old", "new"), 0.05).memory.exceeded
 
 
@@ -207,7 +206,7 @@ def test_one_sample_proves_nothing():
 
 
 def test_other_hardware_is_not_drift():
-    result = diff(run(1), run(2, machine=1.5, hardware=msgspec.structs.replace(PAPER_CPU, threads=1)))
+    result = diff(run(1), run(2, machine=1.5, hardware=replace(PAPER_CPU, threads=1)))
     assert (result.verdict, result.adjusted_ratio) == ("slower", pytest.approx(1.5, rel=0.02))
     assert any("hardware differs" in note for note in result.notes)
 
@@ -229,5 +228,4 @@ def test_a_trace_with_a_few_slow_steps_is_slower(tmp_path):
 
 def test_without_gauges_a_step_that_is_no_slower_raises_no_alarm():
     old, new = run(1, noise=0), run(2, lambda op, module: 1.25 if module.startswith("h.0") else 0.9, noise=0)
-    old.gauges = new.gauges = {}
-    assert diff(old, new).verdict == "too noisy"
+    assert diff(replace(old, gauges={}), replace(new, gauges={})).verdict == "too noisy"

@@ -68,9 +68,7 @@ def command(
 def _run(target: str | None, options: Options, threads: int | None, hardware: str | None) -> Profile:
     choice.elsewhere(hardware)  # a mistake shows now, not after the model has loaded
     with run.built(target, options, threads) as workload:
-        from ridgeline.roofline.live import profile
+        from ridgeline.roofline.live import profile_with
 
-        result = profile(workload.step, name=workload.name, hardware=hardware)
-    result.settings = workload.settings | ({"compile": "inductor"} if options.compile else {})
-    result.notes += workload.notes
-    return result
+        settings = workload.settings | ({"compile": "inductor"} if options.compile else {})
+        return profile_with(workload.step, workload.name, hardware, settings, workload.notes)

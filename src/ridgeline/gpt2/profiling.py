@@ -4,7 +4,7 @@ import inspect
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 import msgspec
 import torch
@@ -17,9 +17,11 @@ from ridgeline.cost.traffic import FREE
 from ridgeline.gpt2.devices import HOST_CLOCK, Clock
 from ridgeline.gpt2.kernel_set import KernelSet
 from ridgeline.gpt2.trainer import Trainer
-from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Arg, Hardware, Op, Phase, Profile, Samples, Tensor
-from ridgeline.roofline.assemble import assemble
+from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Arg, Finding, Hardware, Op, Phase, Profile, Samples, Tensor
+from ridgeline.roofline.assemble import Observed, assemble
 from ridgeline.roofline.attribution import TimedStep, attribute
+from ridgeline.roofline.evidence import Evidence
+from ridgeline.roofline.findings import find
 
 LAST_STEPS = 25
 OPTIMIZING = ("squared_norm", "adamw")
@@ -45,6 +47,12 @@ def _described(value: Any) -> Arg:
         at = value.data_ptr()
         return Tensor(tuple(value.shape), dtype_name(value.dtype), value.stride(), at, at)
     return list(value) if isinstance(value, tuple) else value
+
+
+def _findings(evidence: Evidence) -> list[Finding]:
+    """The other kinds advise on torch, which isn't running."""
+    ours = [each for each in find(evidence) if each.kind == "own-kernels"]
+    return ours if evidence.on_cpu else [msgspec.structs.replace(each, advice=ON_A_GPU) for each in ours]
 
 
 class Recorder:
@@ -109,16 +117,11 @@ class Recorder:
     def flops(self) -> int:
         return sum(call.cost.flops for call in self._calls if call.cost)
 
-    def profile(self, name: str, hardware: Hardware) -> Profile | None:
+    def profile(self, name: str, hardware: Hardware, **observed: Unpack[Observed]) -> Profile | None:
         if not self._steps:
             return None
         samples = Samples([sum(times_s) for times_s in self._steps])
         steps = [TimedStep(self._calls, times_s) for times_s in self._steps]
         scored, layer_samples, _ = attribute(steps, hardware, samples.median_s)
         notes = ["There was only one step, and its times include the first touch of every buffer."] * (self._seen == 1)
-        result = assemble(name, scored, layer_samples, samples, hardware, notes=notes)
-        # The other findings advise on torch, which isn't running.
-        findings = [each for each in result.findings if each.kind == "own-kernels"]
-        if hardware.kind == "gpu":
-            findings = [msgspec.structs.replace(each, advice=ON_A_GPU) for each in findings]
-        return msgspec.structs.replace(result, findings=findings)
+        return assemble(name, scored, layer_samples, samples, hardware, notes=notes, diagnose=_findings, **observed)

@@ -17,6 +17,7 @@ from ridgeline.gpt2.trainer import Trainer, bytes_needed
 from ridgeline.progress import stage
 from ridgeline.records import Hardware
 from ridgeline.records.training import Sample, Training, Validation
+from ridgeline.roofline.assemble import Observed
 
 MANY_EPOCHS = 4
 
@@ -167,10 +168,11 @@ class Run:
 
     def result(self) -> Training:
         settings, seq = self._settings, self._plan.seq
-        profile = self._recorder.profile(self._state.name, self._hardware) if self._hardware else None
-        if profile:
-            profile.settings = {"mode": "train", "batch": settings.batch * settings.accumulate, "seq": seq}
-            profile.peak_memory_bytes = bytes_needed(self._plan.config, settings.batch, seq)
+        observed = Observed(
+            settings={"mode": "train", "batch": settings.batch * settings.accumulate, "seq": seq},
+            peak_memory_bytes=bytes_needed(self._plan.config, settings.batch, seq),
+        )
+        profile = self._recorder.profile(self._state.name, self._hardware, **observed) if self._hardware else None
         notes = list(self._plan.notes)
         if (epochs := self._state.position / len(self._plan.data.train)) > MANY_EPOCHS:
             notes.append(f"The run went over its data {epochs:,.0f} times, so the model may know parts of it by heart.")

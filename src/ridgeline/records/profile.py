@@ -104,7 +104,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     rows: list[int] = []  # positions in Profile.rows
 
 
-class Profile(msgspec.Struct, kw_only=True):
+class Profile(msgspec.Struct, frozen=True, kw_only=True):
     """Times and work are for one call, or the whole of a trace. Totals leave out the rows that have no figure."""
 
     format: int = store.FORMAT

@@ -1,17 +1,30 @@
 """Puts scored calls, rows, findings and totals together into a Profile."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypedDict, TypeVar, Unpack
 
 from ridgeline import units
 from ridgeline.cost.rows import LayerKey, Scored, build_rows
-from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Hardware, Profile, Row, Samples, Straggler, Timeline
+from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Finding, Hardware, Profile, Row, Samples, Straggler, Timeline
+from ridgeline.records.timeline import Scatter
 from ridgeline.roofline.evidence import Evidence, Usage
 from ridgeline.roofline.findings import find
 
 N = TypeVar("N", int, float)
 BEATS_FLOOR = 1.1
+
+
+class Observed(TypedDict, total=False):
+    """The fields of a Profile that its source knows, and that the calls don't show."""
+
+    settings: dict[str, str | int]
+    kernel_s: float | None
+    peak_memory_bytes: int | None
+    consecutive: int | None
+    gauges: dict[str, list[float]]
+    steps: int | None
+    scatter: Scatter
 
 
 def _works(row: Row) -> bool:
@@ -58,6 +71,8 @@ def assemble(
     notes: Sequence[str] = (),
     timelines: Sequence[Timeline] = (),
     straggler: Straggler | None = None,
+    diagnose: Callable[[Evidence], list[Finding]] = find,
+    **observed: Unpack[Observed],
 ) -> Profile:
     keyed = build_rows(scored, layer_samples)
     rows, positions = list(keyed.values()), {key: i for i, key in enumerate(keyed)}
@@ -76,8 +91,9 @@ def assemble(
         samples=samples,
         timelines=list(timelines),
         straggler=straggler,
-        findings=find(evidence) if evidence.wall_s else [],
+        findings=diagnose(evidence) if evidence.wall_s else [],
         notes=[*(hardware.notes if hardware else ()), *notes, *_beaten_floors(rows, evidence.wall_s)],
         rows=rows,
         hardware=hardware,
+        **observed,
     )

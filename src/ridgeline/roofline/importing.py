@@ -103,7 +103,7 @@ def combine(name: str, found: Sequence[Rank]) -> Profile:
     steps_s = ranks.step_times(timelines)
     if len({len(each.steps or ()) for each in timelines} | {len(steps_s)}) > 1:
         notes.append("The devices' traces cover different steps. Only those that they share are counted as steps.")
-    profile = assemble(
+    return assemble(
         name,
         [item for rank in found for item in rank.scored],
         _mean_samples(found),
@@ -112,9 +112,8 @@ def combine(name: str, found: Sequence[Rank]) -> Profile:
         notes=list(dict.fromkeys([*(note for rank in found for note in rank.notes), *notes])),
         timelines=timelines,
         straggler=ranks.straggler(timelines),
+        steps=len(steps_s) or None,
+        scatter=scatter.mean([rank.scatter for rank in found]),
+        kernel_s=sum(rank.kernel_s for rank in found),  # 0 in a CPU's trace
+        peak_memory_bytes=max(filter(None, (rank.peak_memory_bytes for rank in found)), default=None),
     )
-    profile.steps = len(steps_s) or None
-    profile.scatter = scatter.mean([rank.scatter for rank in found])
-    profile.kernel_s = sum(rank.kernel_s for rank in found)  # 0 in a CPU's trace
-    profile.peak_memory_bytes = max(filter(None, (rank.peak_memory_bytes for rank in found)), default=None)
-    return profile

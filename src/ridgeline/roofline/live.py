@@ -59,6 +59,7 @@ class _Measurement:
     samples: Samples = field(default_factory=lambda: Samples([]))
     meter: Meter = field(default_factory=Meter)
     notes: list[str] = field(default_factory=list)
+    settings: dict[str, str | int] = field(default_factory=dict)
     gauges: dict[str, list[float]] = field(default_factory=dict)
     consecutive: int | None = None
     own_peak_bytes: int | None = None  # by the step's own thread and autograd's
@@ -67,6 +68,13 @@ class _Measurement:
     @property
     def on_gpu(self) -> bool:
         return self.devices[0].startswith("cuda")
+
+    @property
+    def peak_memory_bytes(self) -> int | None:
+        if self.own_peak_bytes is None or self.elsewhere_bytes is None:
+            return None
+        peak_bytes = self.own_peak_bytes + self.elsewhere_bytes
+        return None if self.on_gpu and not peak_bytes else peak_bytes  # a graph's replay shows no tensors
 
 
 class _Outline(NamedTuple):
@@ -88,13 +96,20 @@ def profile(fn: timing.Step, *, name: str | None = None, hardware: choice.Choice
     `fn` takes no arguments and is called many times. `name` is the report's title. `hardware` puts another
     device's roofs, by catalogue name or file, in place of this machine's.
     """
+    return profile_with(fn, name, hardware, settings={}, notes=[])
+
+
+def profile_with(
+    fn: timing.Step, name: str | None, hardware: choice.Choice | None, settings: dict[str, str | int], notes: list[str]
+) -> Profile:
+    """`settings` and `notes` are those of whoever built the workload."""
     roofs = choice.elsewhere(hardware)
     runner = Runner(fn)
     stage("Warming up")
     runner.step()
     devices, early = _first_look(runner)
     release_freed_heap()
-    run = _Measurement(devices, roofs or _hardware(devices[0]), all_threads=False)
+    run = _Measurement(devices, roofs or _hardware(devices[0]), all_threads=False, notes=[*notes], settings=settings)
     if roofs:
         run.notes.append(f"The times are this machine's, but the floors are those of {roofs.name}.")
 
@@ -260,12 +275,17 @@ def _finish(name: str, run: _Measurement, profiled: ProfiledSteps, steps: Sequen
         run.notes.append(THREADED)
     if run.own_peak_bytes is not None and run.elsewhere_bytes != 0:
         run.notes.append(memory_note(run.elsewhere_bytes))
-    usage = run.meter.usage(len(samples.times_s), torch.get_num_threads())
-    result = assemble(name, scored, layer_samples, samples, run.hardware, usage=usage, notes=run.notes)
-    if run.own_peak_bytes is not None and run.elsewhere_bytes is not None:
-        result.peak_memory_bytes = run.own_peak_bytes + run.elsewhere_bytes
-    result.gauges, result.consecutive = run.gauges, run.consecutive
-    if run.on_gpu:
-        result.kernel_s = on_device.kernel_s(profiled.gpu_calls())
-        result.peak_memory_bytes = result.peak_memory_bytes or None  # a graph's replay shows no tensors
-    return result
+    return assemble(
+        name,
+        scored,
+        layer_samples,
+        samples,
+        run.hardware,
+        usage=run.meter.usage(len(samples.times_s), torch.get_num_threads()),
+        notes=run.notes,
+        settings=run.settings,
+        kernel_s=on_device.kernel_s(profiled.gpu_calls()) if run.on_gpu else None,
+        peak_memory_bytes=run.peak_memory_bytes,
+        gauges=run.gauges,
+        consecutive=run.consecutive,
+    )
