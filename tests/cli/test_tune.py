@@ -6,7 +6,7 @@ from rich.console import Console
 from support import FIXTURES
 
 from ridgeline.records.tuning import Speedup, Trial, Tuning
-from ridgeline.report import tuning_text
+from ridgeline.report import tuning as tuning_text
 
 SCRIPT = """
 import torch

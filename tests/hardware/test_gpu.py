@@ -8,7 +8,7 @@ from ridgeline import InputError, RidgelineWarning
 from ridgeline.hardware import choice, gpu, interference, library
 from ridgeline.hardware.survey import Survey
 from ridgeline.records import SweepPoint
-from ridgeline.report import machine_text
+from ridgeline.report import machine as machine_text
 
 
 @pytest.mark.parametrize("device", ["tpu", "cuda:x", "cuda:99", ""])

@@ -11,7 +11,7 @@ from support import FIXTURES
 
 from ridgeline.lab import capstone, results, syllabus
 from ridgeline.records.lab import LabResults
-from ridgeline.report import lab_text
+from ridgeline.report.lab import text as lab_text
 
 SAVED = FIXTURES / "lab-1.json"
 HOSTILE = "</script><img src=x onerror=alert(1)> [a](http://example.invalid) ![b](c) | **d** \\' \" \x1b[31m [red]\n# e"

@@ -6,7 +6,9 @@ from rich.console import Console
 from support import PAPER_CPU
 
 from ridgeline.records import Ladder, Rung, Samples
-from ridgeline.report import charts, html, ladder_text
+from ridgeline.report import charts, html
+from ridgeline.report.ladder import charts as ladder_charts
+from ridgeline.report.ladder import text as ladder_text
 
 NAME = "<img src=x onerror=alert(1)>[red]{{7*7}}\x1b[2J.c"
 SHOWN = NAME.replace("\x1b", "\\x1b")
@@ -70,9 +72,9 @@ def test_the_table(width):
 
 
 def test_images():
-    svg = ElementTree.fromstring(charts.image(charts.rungs(LADDER), ".svg", "title", "subtitle"))
+    svg = ElementTree.fromstring(charts.image(ladder_charts.rungs(LADDER), ".svg", "title", "subtitle"))
     assert {SHOWN, "crashed", "2.00 ms, 50.0 GFLOP/s, error 1e-06"} <= set(svg.itertext())
-    assert charts.image(charts.rungs(LADDER), ".png", "title", "subtitle").startswith(b"\x89PNG")
+    assert charts.image(ladder_charts.rungs(LADDER), ".png", "title", "subtitle").startswith(b"\x89PNG")
 
 
 def test_the_page_keeps_names_as_text_and_fits_a_phone(open_page, tmp_path):

@@ -9,7 +9,9 @@ from rich.console import Console
 from support import FIXTURES
 
 from ridgeline.records.llm import Knee, LlmReport
-from ridgeline.report import charts, html, llm_text
+from ridgeline.report import charts, html
+from ridgeline.report.llm import charts as llm_charts
+from ridgeline.report.llm import text as llm_text
 
 MARKUP = "[red]<img src=x></script>"
 
@@ -53,7 +55,7 @@ def test_noise_and_beating_the_bound_get_notes(sweep):
 
 
 def test_a_sweep_is_drawn_against_latency(sweep):
-    picture = charts.image(charts.engine_rates(sweep), ".svg", "", "").decode()
+    picture = charts.image(llm_charts.engine_rates(sweep), ".svg", "", "").decode()
     assert all(f">{words}<" in picture for words in ("time a token, in ms", "measured", "predicted", "int8"))
 
 

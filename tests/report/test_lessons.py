@@ -7,7 +7,8 @@ from support import paper_profile
 
 from ridgeline.cost.calls import CONTRACTIONS
 from ridgeline.records import Finding
-from ridgeline.report import lessons, profile_text
+from ridgeline.report import lessons
+from ridgeline.report.profile import text as profile_text
 from ridgeline.roofline import findings
 
 

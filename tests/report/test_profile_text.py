@@ -4,7 +4,7 @@ from rich.console import Console
 from support import FIXTURES
 
 import ridgeline
-from ridgeline.report import profile_text
+from ridgeline.report.profile import text as profile_text
 
 
 def rendered(profile, width):

@@ -10,7 +10,7 @@ from ridgeline import overwriting, store
 from ridgeline.cli import session
 from ridgeline.errors import InputError
 from ridgeline.records import Diff
-from ridgeline.report import diff_text
+from ridgeline.report.diff import text as diff_text
 from ridgeline.roofline import loading
 
 KIND = "diff"
@@ -88,6 +88,6 @@ def _document(diff: Diff, suffix: str, top: int) -> bytes:
         return store.to_json(diff)
     if suffix == ".md":
         return diff_text.markdown(diff, top).encode()
-    from ridgeline.report import html  # so is altair
+    from ridgeline.report import html
 
     return html.diff_page(diff).encode()

@@ -10,7 +10,7 @@ from ridgeline.cli import session
 from ridgeline.errors import InputError
 from ridgeline.records.emulation import MAX_STEPS, Emulation
 from ridgeline.records.profile import check_destination
-from ridgeline.report import emulation_text
+from ridgeline.report.emulation import text as emulation_text
 
 KIND = "emulation"
 SIZES = "X[xY[xZ]]"
@@ -93,6 +93,6 @@ def _check_archive(path: Path) -> None:
 def _document(result: Emulation, suffix: str) -> bytes:
     if suffix == ".json":
         return store.to_json(result)
-    from ridgeline.report import html  # altair is slow to import
+    from ridgeline.report import html
 
     return html.emulation_page(result).encode()

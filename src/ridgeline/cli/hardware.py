@@ -6,7 +6,7 @@ import typer
 
 from ridgeline.cli import session
 from ridgeline.hardware import catalogue, choice
-from ridgeline.report import catalogue_text
+from ridgeline.report import catalogue as catalogue_text
 
 
 def command(

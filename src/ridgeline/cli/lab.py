@@ -12,7 +12,7 @@ from ridgeline.hardware import choice
 from ridgeline.lab import predictions, syllabus
 from ridgeline.lab import results as saved
 from ridgeline.progress import stage
-from ridgeline.report import lab_text
+from ridgeline.report.lab import text as lab_text
 
 GGUF, MODEL = "bartowski/SmolLM2-135M-Instruct-GGUF:Q8_0", "HuggingFaceTB/SmolLM2-135M-Instruct"
 FOLDER = Path("ridgeline-lab")

@@ -12,7 +12,7 @@ from ridgeline.lab.predictions import Predicted
 from ridgeline.lab.syllabus import Module, Question
 from ridgeline.progress import stage
 from ridgeline.records.lab import LabResults, ModuleResult
-from ridgeline.report import lab_text
+from ridgeline.report.lab import text as lab_text
 
 
 class Request(NamedTuple):

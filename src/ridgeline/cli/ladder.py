@@ -14,7 +14,8 @@ from ridgeline.ladder.gpu import courses
 from ridgeline.progress import stage
 from ridgeline.records import Ladder
 from ridgeline.records.ladder import EmulatedLadder
-from ridgeline.report import emulated_ladder_text, ladder_text
+from ridgeline.report.emulated_ladder import text as emulated_ladder_text
+from ridgeline.report.ladder import text as ladder_text
 
 KIND = "ladder"
 OPS = units.listing([*problems.PROBLEMS, problems.REDUCTION.name], "or", most=20)
@@ -95,13 +96,15 @@ def _show(ladder: Ladder | EmulatedLadder) -> None:
 def _document(ladder: Ladder | EmulatedLadder, suffix: str) -> bytes:
     if suffix == ".json":
         return store.to_json(ladder)
-    from ridgeline.report import charts, html  # altair is slow to import
+    from ridgeline.report import charts, html
+    from ridgeline.report.emulated_ladder import charts as emulated_ladder_charts
+    from ridgeline.report.ladder import charts as ladder_charts
 
     if suffix not in (".svg", ".png"):
         page = html.ladder_page(ladder) if isinstance(ladder, Ladder) else html.emulated_ladder_page(ladder)
         return page.encode()
     if isinstance(ladder, Ladder):
-        chart, subtitle = charts.rungs(ladder), f"Measured on {ladder.hardware.title}"
+        chart, subtitle = ladder_charts.rungs(ladder), f"Measured on {ladder.hardware.title}"
     else:
-        chart, subtitle = charts.rung_counts(ladder), emulated_ladder_text.subtitle(ladder).capitalize()
+        chart, subtitle = emulated_ladder_charts.rung_counts(ladder), emulated_ladder_text.subtitle(ladder).capitalize()
     return charts.image(chart, suffix, ladder_text.title(ladder), subtitle)

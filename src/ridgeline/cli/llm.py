@@ -14,7 +14,7 @@ from ridgeline.llm import gguf_files
 from ridgeline.llm.plan import Plan
 from ridgeline.progress import stage
 from ridgeline.records.llm import LlmReport
-from ridgeline.report import llm_text
+from ridgeline.report.llm import text as llm_text
 from ridgeline.workloads.options import parse_dtype
 
 KIND = "llm report"
@@ -117,8 +117,9 @@ def _uses_llama(engine: str | None, model: str) -> bool:
 def _document(result: LlmReport, suffix: str) -> bytes:
     if suffix == ".json":
         return store.to_json(result)
-    from ridgeline.report import charts, html  # altair is slow to import
+    from ridgeline.report import charts, html
+    from ridgeline.report.llm import charts as llm_charts
 
     if suffix in (".svg", ".png"):
-        return charts.image(charts.engine_rates(result), suffix, llm_text.title(result), llm_text.subtitle(result))
+        return charts.image(llm_charts.engine_rates(result), suffix, llm_text.title(result), llm_text.subtitle(result))
     return html.llm_page(result).encode()

@@ -7,7 +7,7 @@ import typer
 
 from ridgeline.cli import session
 from ridgeline.records import Hardware
-from ridgeline.report import machine_text
+from ridgeline.report import machine as machine_text
 
 
 def command(

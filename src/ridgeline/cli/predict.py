@@ -18,7 +18,7 @@ from ridgeline.hardware import catalogue, choice
 from ridgeline.progress import stage
 from ridgeline.records import Hardware
 from ridgeline.records.prediction import Forecast
-from ridgeline.report import forecast_text
+from ridgeline.report.forecast import text as forecast_text
 from ridgeline.roofline import loading
 from ridgeline.workloads.options import Options
 
@@ -123,9 +123,10 @@ def _devices(names: Sequence[str]) -> list[Hardware]:
 def _document(result: Forecast, suffix: str) -> bytes:
     if suffix == ".json":
         return store.to_json(result)
-    from ridgeline.report import charts, html  # altair is slow to import
+    from ridgeline.report import charts, html
+    from ridgeline.report.forecast import charts as forecast_charts
 
     if suffix in (".svg", ".png"):
-        chart = charts.throughput(forecast_text.curves(result)) or charts.forecasts(result)
+        chart = forecast_charts.throughput(forecast_text.curves(result)) or forecast_charts.forecasts(result)
         return charts.image(chart, suffix, forecast_text.title(result), forecast_text.chart_subtitle(result))
     return html.forecast_page(result).encode()

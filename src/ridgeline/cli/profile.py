@@ -12,7 +12,7 @@ from ridgeline.errors import InputError
 from ridgeline.hardware import choice
 from ridgeline.records import Profile
 from ridgeline.records.profile import KIND, check_destination
-from ridgeline.report import profile_text
+from ridgeline.report.profile import text as profile_text
 from ridgeline.roofline import loading
 from ridgeline.workloads.options import Options
 

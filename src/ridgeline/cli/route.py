@@ -41,7 +41,7 @@ Outputs = Annotated[
 
 
 def _show(policy: Policy, timings: "Timings") -> None:
-    from ridgeline.report import policy_text
+    from ridgeline.report.policy import text as policy_text
     from ridgeline.routing import mapping
 
     console = session.console()
@@ -146,7 +146,7 @@ def estimate(
 
 def _every_chip(anchors: "dict[Chip, Anchor]", table: "list[Chip]", paths: list[Path], json: bool) -> None:
     from ridgeline.cli import route_files
-    from ridgeline.report import routing_text
+    from ridgeline.report import routing as routing_text
     from ridgeline.routing import estimating
 
     with session.working():
@@ -170,7 +170,7 @@ def _plan(anchor: "Anchor", chip: "Chip", count: int, paths: list[Path]) -> None
 
 def _one_chip(anchor: "Anchor", chip: "Chip", real: "Timings | None", paths: list[Path], json: bool) -> None:
     from ridgeline.cli import route_files
-    from ridgeline.report import routing_text
+    from ridgeline.report import routing as routing_text
 
     result, timings = anchor.estimate(chip, real)
     if json:
@@ -198,7 +198,7 @@ def study(
 ) -> None:
     """Report regret: cross-validated, on simulated weaker devices, and on a second real one."""
     from ridgeline.cli import route_files as files
-    from ridgeline.report import routing_text
+    from ridgeline.report import routing as routing_text
     from ridgeline.routing import slowing, studying
 
     with session.handling_errors():

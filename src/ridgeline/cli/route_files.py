@@ -117,10 +117,12 @@ def _content(path: Path, document: Policy | PolicyTable, times: Timings | None) 
     if isinstance(document, PolicyTable) and suffix == ".csv":
         return export.chip_rows(document)
     if isinstance(document, Policy) and times and suffix in PICTURES:
-        from ridgeline.report import charts, html, policy_text  # altair is slow to import
+        from ridgeline.report import charts, html
+        from ridgeline.report.policy import charts as policy_charts
+        from ridgeline.report.policy import text as policy_text
 
         if suffix in (".html", ".htm"):
             return html.policy_page(document, times).encode()
-        drawn = charts.policy_maps(document, mapping.sheets(document, times))
+        drawn = policy_charts.policy_maps(document, mapping.sheets(document, times))
         return charts.image(drawn, suffix, plain(document.source), [policy_text.verdict(document), policy_text.DOTS])
     return store.to_json(document)

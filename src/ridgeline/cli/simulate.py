@@ -11,7 +11,7 @@ from ridgeline import store, units
 from ridgeline.cli import session
 from ridgeline.errors import InputError
 from ridgeline.records.simulation import LONGEST_NAME, VARIANTS, Sweep, Topology
-from ridgeline.report import simulation_text
+from ridgeline.report.sweep import text as simulation_text
 from ridgeline.roofline import loading
 from ridgeline.simulator import shapes as shaping
 from ridgeline.simulator import sweeping
@@ -149,9 +149,10 @@ def _workloads(
 def _document(sweep: Sweep, suffix: str) -> bytes:
     if suffix == ".json":
         return store.to_json(sweep)
-    from ridgeline.report import charts, html  # altair is slow to import
+    from ridgeline.report import charts, html
+    from ridgeline.report.sweep import charts as sweep_charts
 
     if suffix in (".svg", ".png"):
-        subtitle = [simulation_text.machine(sweep.topology), *simulation_text.marks(sweep, charts.MAX_SHAPES), ""]
-        return charts.image(charts.sweep_sheet(sweep), suffix, simulation_text.title(sweep), subtitle)
+        subtitle = [simulation_text.machine(sweep.topology), *simulation_text.marks(sweep, sweep_charts.MAX_SHAPES), ""]
+        return charts.image(sweep_charts.sweep_sheet(sweep), suffix, simulation_text.title(sweep), subtitle)
     return html.simulation_page(sweep).encode()

@@ -13,8 +13,8 @@ from ridgeline.cli import session
 from ridgeline.progress import stage
 from ridgeline.records import profile
 from ridgeline.records.training import Settings, Training
-from ridgeline.report import training_text
 from ridgeline.report.text import plain
+from ridgeline.report.training import text as training_text
 
 DEFAULTS = Settings()
 NOT_SETTINGS = ("output", "resume", "threads", "device", "json")
@@ -110,10 +110,13 @@ def command(
 
 
 def _write_reports(result: Training, folder: Path) -> None:
-    from ridgeline.report import charts, html  # altair is slow to import
+    from ridgeline.report import charts, html
+    from ridgeline.report.training import charts as training_charts
 
     title, subtitle = plain(result.name), plain(training_text.subtitle(result))  # a control character aborts the image
-    overwriting.write(folder / LOSS, charts.image(charts.losses(result), ".svg", title, subtitle), REPORTS[LOSS])
+    overwriting.write(
+        folder / LOSS, charts.image(training_charts.losses(result), ".svg", title, subtitle), REPORTS[LOSS]
+    )
     if result.profile or not (folder / PAGE).exists():
         overwriting.write(folder / PAGE, html.training_page(result).encode())
     if result.profile:

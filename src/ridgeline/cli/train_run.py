@@ -15,7 +15,7 @@ from ridgeline.cli import session
 from ridgeline.gpt2 import checkpoints, devices, planning, ranks
 from ridgeline.gpt2.run import Event, Run, Stepped
 from ridgeline.records.training import Sample, Training, Validation
-from ridgeline.report import training_text
+from ridgeline.report.training import text as training_text
 
 LINE_EVERY_S = 0.5
 STOPS = (signal.SIGINT, signal.SIGTERM)

@@ -8,7 +8,7 @@ from ridgeline import units
 from ridgeline.cli import session
 from ridgeline.cli import target as run
 from ridgeline.errors import InputError
-from ridgeline.report import tuning_text
+from ridgeline.report import tuning as tuning_text
 from ridgeline.tuning import candidates
 from ridgeline.workloads.options import Options
 

@@ -13,6 +13,7 @@ from ridgeline.lab import wording
 from ridgeline.lab.syllabus import BY_KEY
 from ridgeline.records.lab import LabResults, Roof
 from ridgeline.report import charts, html
+from ridgeline.report.lab import charts as lab_charts
 from ridgeline.report.text import plain
 
 # Marks anywhere, those that start a block, and what would turn an address into a link.
@@ -65,10 +66,10 @@ def write(results: LabResults, folder: Path) -> tuple[Path, Path]:
     specs, drawn = {}, roofs(results)
     for module in results.modules:
         for curves in module.curves:
-            specs[name := saved.figure(module, curves)] = charts.curves(curves)
+            specs[name := saved.figure(module, curves)] = lab_charts.curves(curves)
             image = charts.image(specs[name], ".svg", plain(curves.title), curves.origin)
             overwriting.write(folder / f"{name}.svg", image, overwriting.CHART)
-    if roofline := charts.joint_roofline(drawn):
+    if roofline := lab_charts.joint_roofline(drawn):
         specs["roofline"] = roofline
         key = "Lines are roofs and marks are ops. Filled marks are measured, and hollow ones predicted."
         overwriting.write(
@@ -83,8 +84,8 @@ def write(results: LabResults, folder: Path) -> tuple[Path, Path]:
         "figure": saved.figure,
         "md": escaped,
     }
-    overwriting.write(folder / saved.PAGE, html.page("lab.html", specs, context).encode(), saved.OWN_PAGE)
-    markdown, target = html.page("lab.md", specs, context).encode(), _unedited(results, folder)
+    overwriting.write(folder / saved.PAGE, html.page("lab/page.html", specs, context).encode(), saved.OWN_PAGE)
+    markdown, target = html.page("lab/report.md", specs, context).encode(), _unedited(results, folder)
     store.write(target, markdown)
     results.markdown_digest = store.digest(markdown)
     saved.save(results, folder)

@@ -17,21 +17,27 @@ from ridgeline.records.policy import Policy
 from ridgeline.records.prediction import Forecast
 from ridgeline.records.simulation import Sweep
 from ridgeline.records.training import Training
-from ridgeline.report import (
-    charts,
-    diff_text,
-    emulated_ladder_text,
-    emulation_text,
-    forecast_text,
-    ladder_text,
-    lessons,
-    llm_text,
-    policy_text,
-    simulation_text,
-    text,
-    timeline,
-    training_text,
-)
+from ridgeline.report import charts, lessons, text
+from ridgeline.report.diff import charts as diff_charts
+from ridgeline.report.diff import text as diff_text
+from ridgeline.report.emulated_ladder import charts as emulated_ladder_charts
+from ridgeline.report.emulated_ladder import text as emulated_ladder_text
+from ridgeline.report.emulation import charts as emulation_charts
+from ridgeline.report.emulation import text as emulation_text
+from ridgeline.report.forecast import charts as forecast_charts
+from ridgeline.report.forecast import text as forecast_text
+from ridgeline.report.ladder import charts as ladder_charts
+from ridgeline.report.ladder import text as ladder_text
+from ridgeline.report.llm import charts as llm_charts
+from ridgeline.report.llm import text as llm_text
+from ridgeline.report.policy import charts as policy_charts
+from ridgeline.report.policy import text as policy_text
+from ridgeline.report.profile import charts as profile_charts
+from ridgeline.report.profile import timeline
+from ridgeline.report.sweep import charts as sweep_charts
+from ridgeline.report.sweep import text as simulation_text
+from ridgeline.report.training import charts as training_charts
+from ridgeline.report.training import text as training_text
 from ridgeline.routing import mapping
 from ridgeline.routing.timings import NOTABLE, Timings
 
@@ -41,7 +47,7 @@ MAX_POINTS = 1000
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("ridgeline.report"),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader("ridgeline.report", path) for path in ("templates", ".")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -62,40 +68,43 @@ def page(template: str, specs: Mapping[str, charts.Spec | None], context: Mappin
 
 
 def profile_page(profile: Profile) -> str:
-    specs = {"roofline": charts.roofline(profile), "modules": charts.time_by_module(profile)}
-    return page("profile.html", specs | {"timeline": charts.time_by_step(profile)}, {"p": profile})
+    specs = {"roofline": profile_charts.roofline(profile), "modules": profile_charts.time_by_module(profile)}
+    return page("profile/page.html", specs | {"timeline": profile_charts.time_by_step(profile)}, {"p": profile})
 
 
 def diff_page(diff: Diff) -> str:
-    specs = {"modules": charts.changes(diff.modules), "rows": charts.changes(diff.rows)}
-    return page("diff.html", specs, {"d": diff, "diff_text": diff_text})
+    specs = {"modules": diff_charts.changes(diff.modules), "rows": diff_charts.changes(diff.rows)}
+    return page("diff/page.html", specs, {"d": diff, "diff_text": diff_text})
 
 
 def ladder_page(ladder: Ladder) -> str:
-    return page("ladder.html", {"rungs": charts.rungs(ladder)}, {"l": ladder, "words": ladder_text})
+    return page("ladder/page.html", {"rungs": ladder_charts.rungs(ladder)}, {"l": ladder, "words": ladder_text})
 
 
 def emulated_ladder_page(ladder: EmulatedLadder) -> str:
     context = {"l": ladder, "words": emulated_ladder_text, "shared": ladder_text}
-    return page("emulated_ladder.html", {"counts": charts.rung_counts(ladder)}, context)
+    return page("emulated_ladder/page.html", {"counts": emulated_ladder_charts.rung_counts(ladder)}, context)
 
 
 def training_page(run: Training) -> str:
-    return page("training.html", {"losses": charts.losses(run)}, {"t": run, "words": training_text})
+    return page("training/page.html", {"losses": training_charts.losses(run)}, {"t": run, "words": training_text})
 
 
 def forecast_page(forecast: Forecast) -> str:
-    specs = {"forecasts": charts.forecasts(forecast), "throughput": charts.throughput(forecast_text.curves(forecast))}
-    return page("forecast.html", specs, {"f": forecast, "words": forecast_text})
+    specs = {
+        "forecasts": forecast_charts.forecasts(forecast),
+        "throughput": forecast_charts.throughput(forecast_text.curves(forecast)),
+    }
+    return page("forecast/page.html", specs, {"f": forecast, "words": forecast_text})
 
 
 def llm_page(report: LlmReport) -> str:
-    return page("llm.html", {"rates": charts.engine_rates(report)}, {"r": report, "words": llm_text})
+    return page("llm/page.html", {"rates": llm_charts.engine_rates(report)}, {"r": report, "words": llm_text})
 
 
 def policy_page(policy: Policy, timings: Timings) -> str:
     sheets, regrets = mapping.sheets(policy, timings), timings.regrets_of(policy)
-    drawn = {f"map-{at}": charts.policy_map(policy, sheet, len(sheets)) for at, sheet in enumerate(sheets)}
+    drawn = {f"map-{at}": policy_charts.policy_map(policy, sheet, len(sheets)) for at, sheet in enumerate(sheets)}
     worst = (-regrets).argsort(kind="stable")[:MAX_POINTS]
     times_s = {at: [ms / 1e3 if ms > 0 else None for ms in timings.ms[at]] for at in worst}
     rows = [
@@ -103,19 +112,24 @@ def policy_page(policy: Policy, timings: Timings) -> str:
         for at, sizes in zip(worst, timings.named(worst), strict=True)
     ]
     context = {"p": policy, "rows": rows, "total": len(regrets), "notable": NOTABLE, "words": policy_text}
-    return page("policy.html", drawn, context)
+    return page("policy/page.html", drawn, context)
 
 
 def simulation_page(sweep: Sweep) -> str:
-    context = {"s": sweep, "words": simulation_text, "titles": charts.SWEEP_TITLES, "most": charts.MAX_SHAPES}
+    context = {
+        "s": sweep,
+        "words": simulation_text,
+        "titles": sweep_charts.SWEEP_TITLES,
+        "most": sweep_charts.MAX_SHAPES,
+    }
     return page(
-        "simulation.html", charts.sweep_charts(sweep), context | {"sections": msgspec.to_builtins(sweep.topology)}
+        "sweep/page.html", sweep_charts.sweep_charts(sweep), context | {"sections": msgspec.to_builtins(sweep.topology)}
     )
 
 
 def emulation_page(run: Emulation) -> str:
-    specs = {"hiding": charts.latency_hiding(run) if run.latency_hiding else None}
-    return page("emulation.html", specs, {"r": run, "words": emulation_text})
+    specs = {"hiding": emulation_charts.latency_hiding(run) if run.latency_hiding else None}
+    return page("emulation/page.html", specs, {"r": run, "words": emulation_text})
 
 
 def framed(document: str) -> str:

@@ -1,0 +1,23 @@
+"""The changes between two profiles."""
+
+from collections.abc import Sequence
+
+from ridgeline import units
+from ridgeline.records import Change
+from ridgeline.report.charts import (
+    CHANGE_COLOURS,
+    MAX_MODULES,
+    Spec,
+)
+from ridgeline.report.profile.charts import Stack, stacked_bars
+
+
+def changes(found: Sequence[Change]) -> Spec | None:
+    """A bar for each change: the time that both runs have, then what was added or saved."""
+    stacks = []
+    for change in [change for change in found if change.status != "unchanged"][:MAX_MODULES]:
+        added_s, saved_s = max(0.0, change.excess_s), max(0.0, -change.excess_s)
+        parts_s = {"in both": (change.new_s or 0) - added_s, "added": added_s, "saved": saved_s}
+        name = " in ".join(filter(None, (change.label, change.module)))
+        stacks.append(Stack(name, ("+" if added_s else "") + units.seconds(change.excess_s), parts_s))
+    return stacked_bars(stacks, CHANGE_COLOURS, "Time a step")

@@ -1,0 +1,229 @@
+"""A profile's roofline and its time by module and step, and the changes between two."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import altair as alt
+
+from ridgeline import units
+from ridgeline.cost.floors import peak_flops
+from ridgeline.cost.rows import INDEX, fold
+from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Hardware, Profile, Row
+from ridgeline.report import text
+from ridgeline.report.charts import (
+    BOUND_COLOURS,
+    MAX_MODULES,
+    MAX_POINTS,
+    MAX_STEPS,
+    PART_COLOURS,
+    ROOF,
+    SPLIT_COLOURS,
+    Spec,
+    chart_of,
+    colour_by,
+    finished,
+)
+from ridgeline.report.profile import timeline
+
+
+def decades(low: float, high: float) -> list[float]:
+    return [10.0**power for power in range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)]
+
+
+def _point(position: int, row: Row) -> dict[str, Any]:
+    return {
+        "row": position,
+        "intensity": (row.flops or 0) / (row.bytes or 1),
+        "rate": (row.flops or 0) / row.time_s,
+        "time_s": row.time_s,
+        "kind": row.bound,
+        "op": f"{row.label} {row.shape_text}",
+        "module": row.module or "",
+        "time": f"{units.seconds(row.time_s)} in {units.plural(row.calls, 'call')}",
+        "floor": units.seconds(row.floor_s),
+        "recoverable": units.seconds(row.recoverable_s),
+        "speed": f"{units.flop_rate((row.flops or 0) / row.time_s)}, {units.byte_rate((row.bytes or 0) / row.time_s)}",
+        "bound": text.bound_label(row),
+    }
+
+
+def _peaks(rows: Sequence[Row], hardware: Hardware) -> dict[float, str]:
+    """A flat roof for each dtype in use. Dtypes that share a ceiling share a roof."""
+    names: dict[float, list[str]] = defaultdict(list)
+    for dtype in dict.fromkeys(["fp32", *(row.dtype or "fp32" for row in rows if row.matmul_flops)]):
+        if peak := peak_flops(hardware, dtype):
+            names[peak].append(dtype)
+    return {peak: ", ".join(dtypes) for peak, dtypes in names.items()}
+
+
+def _merge_close(slopes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Roofs that lie too close to be labelled apart share the upper one's label."""
+    merged: list[dict[str, Any]] = []
+    for slope in slopes:
+        if merged and merged[-1]["y"] < 1.7 * slope["y"]:
+            merged[-1]["label"] += f", {slope['label']}"
+        else:
+            merged.append(dict(slope))
+    return merged
+
+
+def roofline(profile: Profile) -> Spec | None:
+    """None if there is nothing to draw. Rows with no FLOPs have no place on a log axis."""
+    hardware = profile.hardware
+    drawn = [(i, row) for i, row in enumerate(profile.rows) if row.flops and row.bytes and row.time_s and row.bound]
+    total_s = sum(row.time_s for row in profile.rows)
+    # A small row that does next to nothing would stretch the axis by decades.
+    drawn = [(i, r) for i, r in drawn if r.time_s > total_s * (5e-4 if (r.efficiency or 0) > 1e-3 else 0.02)]
+    drawn = sorted(drawn, key=lambda pair: pair[1].time_s, reverse=True)[:MAX_POINTS]  # small ones on top
+    if not (hardware and drawn and hardware.levels() and (peaks := _peaks([row for _, row in drawn], hardware))):
+        return None
+    points, levels, top = [_point(*pair) for pair in drawn], hardware.levels(), max(peaks)
+    left = min(top / max(levels.values()) / 8, min(p["intensity"] for p in points) / 1.6)
+    right = max(top / min(levels.values()) * 8, max(p["intensity"] for p in points) * 2)
+    bottom = min(left * min(levels.values()), *(p["rate"] for p in points)) / 2
+    ceiling = max(top, *(p["rate"] for p in points)) * 2.5
+
+    def x(field: str) -> Any:
+        axis = alt.Axis(values=decades(left, right), format="~g")
+        scale = alt.Scale(type="log", domain=[left, right], nice=False)
+        return alt.X(f"{field}:Q", scale=scale, axis=axis, title="Intensity (FLOPs a byte)")
+
+    def y(field: str) -> Any:
+        axis = alt.Axis(values=decades(bottom, ceiling), format="~s")
+        scale = alt.Scale(type="log", domain=[bottom, ceiling], nice=False)
+        return alt.Y(f"{field}:Q", scale=scale, axis=axis, title="FLOP/s")
+
+    slopes = [
+        {"x": left, "y": left * rate, "x2": top / rate, "y2": top, "main": level == "DRAM"}
+        | {"label": f"{level} {units.byte_rate(rate)}"}
+        for level, rate in levels.items()
+    ]
+    flats = [
+        {"x": peak / max(levels.values()), "y": peak, "x2": right, "y2": peak, "main": True}
+        | {"label": f"{names} peak {units.flop_rate(peak)}"}
+        for peak, names in peaks.items()
+    ]
+    roofs = (
+        chart_of(slopes + flats)
+        .mark_rule(color=ROOF, clip=True)
+        .encode(
+            x("x"),
+            y("y"),
+            x2="x2:Q",
+            y2="y2:Q",
+            strokeWidth=alt.condition("datum.main", alt.value(2), alt.value(1)),
+            strokeDash=alt.condition("datum.main", alt.value([1, 0]), alt.value([4, 3])),
+            tooltip="label:N",
+        )
+    )
+    # A slope of one decade a decade, in pixels, depends on the chart's final size.
+    steepness = math.log(right / left) / math.log(ceiling / bottom)
+    angle = alt.expr(f"-atan2(height * {steepness}, width) * 180 / PI")
+    slope_labels = (
+        chart_of(_merge_close(slopes))
+        .mark_text(align="left", baseline="bottom", dx=10, dy=-2, fontSize=10.5, angle=angle, aria=False)
+        .encode(x("x"), y("y"), text="label:N")
+    )
+    flat_labels = (
+        chart_of(flats)
+        .mark_text(align="right", baseline="bottom", dx=-4, dy=-4)
+        .encode(x("x2"), y("y"), text="label:N")
+    )
+    dots = (
+        chart_of(points)
+        .mark_circle(opacity=0.75, stroke="white", strokeWidth=0.6, cursor="pointer")
+        .encode(
+            x("intensity"),
+            y("rate"),
+            size=alt.Size("time_s:Q", scale=alt.Scale(range=[28, 800]), legend=None),
+            color=colour_by("kind", BOUND_COLOURS, [p["kind"] for p in points]),
+            tooltip=[f"{key}:N" for key in ("op", "module", "time", "floor", "recoverable", "speed", "bound")],
+        )
+    )
+    return finished(alt.layer(roofs, slope_labels, flat_labels, dots), height=430)
+
+
+def _by_module(profile: Profile) -> list[tuple[str, list[Row]]]:
+    groups: dict[str, list[Row]] = defaultdict(list)
+    for row in profile.rows:
+        bare = row.op if row.op == BETWEEN_OPS else "(collectives)" if row.family == COLLECTIVE else ""
+        groups[INDEX.sub("*", row.module) if row.module else bare].append(row)
+    named = [(fold(row.module for row in rows) or key or "(no module)", rows) for key, rows in groups.items()]
+    if not text.has_modules(profile):  # plain functions: the op is all there is to go by
+        by_op: dict[str, list[Row]] = defaultdict(list)
+        for row in profile.rows:
+            by_op[row.label].append(row)
+        named = list(by_op.items())
+    named.sort(key=lambda pair: sum(row.time_s for row in pair[1]), reverse=True)
+    total_s = sum(row.time_s for row in profile.rows)
+    visible = sum(sum(row.time_s for row in rows) > 0.003 * total_s for _, rows in named[:MAX_MODULES])
+    rest = named[visible:]
+    if len(rest) > 1:
+        named[visible:] = [(f"({len(rest)} others)", [row for _, rows in rest for row in rows])]
+    return named
+
+
+def time_by_module(profile: Profile) -> Spec | None:
+    """A bar for each module: its floor, then what lies above it."""
+    stacks = []
+    for name, rows in _by_module(profile):
+        time_s = sum(row.time_s for row in rows)
+        stacks.append(Stack(name, units.seconds(time_s), text.parts(rows)))
+    return stacked_bars(stacks, PART_COLOURS, "Time in the trace" if profile.timelines else "Time a step")
+
+
+def time_by_step(profile: Profile) -> Spec | None:
+    """A bar for each step. Totals are drawn only where there are no steps, or too many: they would dwarf them."""
+    lines, _ = timeline.lines(profile, MAX_STEPS)
+    lines = [line for line in lines if not line.is_total] or lines
+    stacks = [
+        Stack(name, units.seconds(split.wall_s), {label: getattr(split, key) for key, label in timeline.PARTS.items()})
+        for name, split, _ in lines
+    ]
+    return stacked_bars(stacks, dict(zip(timeline.PARTS.values(), SPLIT_COLOURS, strict=True)), "Time")
+
+
+class Stack(NamedTuple):
+    name: str
+    total: str
+    parts_s: dict[str, float]
+
+
+def stacked_bars(stacks: Sequence[Stack], colours: dict[str, str], title: str) -> Spec | None:
+    """Names sit over the bars, so they fit a phone."""
+    longest_s = max((sum(stack.parts_s.values()) for stack in stacks), default=0)
+    scale, unit = (1, "s") if longest_s >= 10 else (1e3, "ms") if longest_s >= 1e-3 else (1e6, "µs")
+    bars, labels = [], []
+    for order, (name, total, parts_s) in enumerate(stacks):
+        labels.append({"order": order, "time": total, "label": name})
+        start_s = 0.0
+        for part, part_s in parts_s.items():
+            if part_s > 1e-9 * longest_s:
+                ends = {"start": start_s * scale, "end": (start_s + part_s) * scale}
+                bars.append({"order": order, "name": name, "part": part, "time": units.seconds(part_s)} | ends)
+                start_s += part_s
+    if not bars:
+        return None
+    y = alt.Y("order:O", axis=None)
+    x = alt.X("start:Q", title=f"{title} ({unit})", axis=alt.Axis(tickCount=6, grid=False))
+    drawn = (
+        chart_of(bars)
+        .mark_bar(height=11, yOffset=7)
+        .encode(
+            x,
+            y,
+            x2="end:Q",
+            color=colour_by("part", colours, [str(bar["part"]) for bar in bars]),
+            tooltip=[f"{key}:N" for key in ("name", "part", "time")],
+        )
+    )
+    names = (
+        chart_of(labels)
+        # Right to left, so that a path too long for the width loses its start and not its end.
+        .mark_text(align="left", dy=-7, fontSize=12, limit=alt.expr("width - 64"), dir="rtl")
+        .encode(y, x=alt.value(0), text="label:N")
+    )
+    times = chart_of(labels).mark_text(align="right", dy=-7, fontSize=12).encode(y, x=alt.value("width"), text="time:N")
+    return finished(alt.layer(drawn, names, times), height=36 * len(labels) + 70)
