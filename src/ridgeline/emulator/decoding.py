@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ridgeline.emulator import layout
+from ridgeline.emulator.flow import Code, Read, Run, Step, nodes_of
 from ridgeline.emulator.lanes import Lanes
 from ridgeline.emulator.numbers import DTYPES, RAW, Array
-from ridgeline.emulator.ptx import Instruction, Place, Register, Variable
+from ridgeline.emulator.program import Program, Routine
+from ridgeline.emulator.ptx import Instruction, Register, Variable
+from ridgeline.errors import InputError
 
-if TYPE_CHECKING:
-    from ridgeline.emulator.program import Routine
-
-Run = Callable[[Lanes], object]
-Read = Callable[[Lanes], Array]
 Write = Callable[[Lanes, Array], None]
 Decoder = Callable[["Op"], Run]
 DECODERS: dict[str, Decoder] = {}
@@ -40,30 +36,11 @@ def decodes(*names: str) -> Callable[[Decoder], Decoder]:
     return register
 
 
-@dataclass(slots=True, eq=False)
-class Step:
-    """A decoded instruction."""
-
-    place: Place
-    run: Run = lambda lanes: None
-    guard: Read | None = None
-    reads: list[str] = field(default_factory=list)
-    writes: list[str] = field(default_factory=list)
-    last_uses: list[str] = field(default_factory=list)  # registers that nothing reads afterwards
-    flops: int = 0  # a thread
-    unit: str = "alu"  # a key of latency.LATENCY
-    polls: bool = False  # it may see another thread's write, so a loop around it may be waiting for one
-    meets: str = ""  # the threads that it waits for, itself or in a function that it calls: "warp" or "block"
-    awaits: Read | None = None  # marks the lanes that still lack a partner for it
-    # For the last step of a basic block: positions to go to, where None leaves the function, and which to take.
-    targets: list[int | None] = field(default_factory=list)
-    choice: Read | None = None
-
-
 class Op:
     """One instruction while it is being decoded. A modifier that no decoder takes makes it unsupported."""
 
-    def __init__(self, instruction: Instruction, routine: Routine, position: int) -> None:
+    def __init__(self, instruction: Instruction, routine: Routine, position: int, code: Code) -> None:
+        self.code = code  # complete by the time that anything runs
         self.position, self.outermost = position, instruction.outermost
         self.name, *self.modifiers = instruction.opcode.split(".")
         self.operands, self.scope, self.routine = instruction.operands, instruction.scope, routine
@@ -147,7 +124,7 @@ class Op:
             feature = FEATURES.get(base.rstrip("0123456789"))
             raise Unsupported(f"{feature}, which needs {base}," if feature else f"its operand {base}")
         locate = self.routine.locate(found if isinstance(found, Variable) else base)
-        return lambda lanes: np.array([locate(lanes.frame) + offset], np.int64)
+        return lambda lanes: np.array([locate(lanes.frame.base) + offset], np.int64)
 
     def apply(self, function: Callable[..., Array], *types: str) -> Run:
         """The first operand becomes `function` of the others, read as `types`."""
@@ -157,3 +134,34 @@ class Op:
             first, second = reads
             return lambda lanes: write(lanes, function(first(lanes), second(lanes)))
         return lambda lanes: write(lanes, function(*[read(lanes) for read in reads]))
+
+
+def decode(program: Program) -> Code:
+    """Once, for any number of launches."""
+    code: Code = {}
+    for routine in program.routines:  # it grows as calls are found
+        numbered = enumerate(routine.function.instructions)
+        code[routine] = nodes_of([_step(Op(each, routine, at, code), each) for at, each in numbered])
+    return code
+
+
+def _step(op: Op, instruction: Instruction) -> Step:
+    try:
+        if op.name not in DECODERS:
+            raise Unsupported
+        op.step.run = DECODERS[op.name](op)
+        if op.modifiers:
+            raise Unsupported
+        guard = op.source(instruction.guard, "pred") if instruction.guard else None
+        if guard and op.step.choice:
+            raise Unsupported("a predicate")
+    except (Unsupported, ValueError, LookupError, OverflowError) as error:
+        part = f"{error} in " if isinstance(error, Unsupported) and str(error) else ""
+        text = f"{instruction.opcode} {', '.join(instruction.operands)}"[:120].strip()
+        message = f"{instruction.place}: the emulator doesn't support {part}the instruction {text}."
+        raise InputError(message) from None
+    if guard and op.step.targets:
+        op.step.targets, op.step.choice = [op.position + 1, *op.step.targets], guard
+    else:
+        op.step.guard = guard
+    return op.step

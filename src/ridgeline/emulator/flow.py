@@ -7,13 +7,38 @@ loop's exit for those still in it, wherever the compiler happened to put the cod
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from ridgeline.emulator.decoding import Read, Step
+from ridgeline.emulator.lanes import Lanes
+from ridgeline.emulator.numbers import Array
+from ridgeline.emulator.program import Routine
+from ridgeline.emulator.ptx import Place
 
 LEAVE = -1
+Run = Callable[[Lanes], object]
+Read = Callable[[Lanes], Array]
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    """A decoded instruction."""
+
+    place: Place
+    run: Run = lambda lanes: None
+    guard: Read | None = None
+    reads: list[str] = field(default_factory=list)
+    writes: list[str] = field(default_factory=list)
+    last_uses: list[str] = field(default_factory=list)  # registers that nothing reads afterwards
+    flops: int = 0  # a thread
+    unit: str = "alu"  # a key of latency.LATENCY
+    polls: bool = False  # it may see another thread's write, so a loop around it may be waiting for one
+    meets: str = ""  # the threads that it waits for, itself or in a function that it calls: "warp" or "block"
+    awaits: Read | None = None  # marks the lanes that still lack a partner for it
+    # For the last step of a basic block: positions to go to, where None leaves the function, and which to take.
+    targets: list[int | None] = field(default_factory=list)
+    choice: Read | None = None
 
 
 @dataclass(eq=False)
@@ -24,6 +49,9 @@ class Node:
     keeps: set[str] = field(default_factory=set)  # the registers that it writes and that outlive it
     is_latch: bool = False
     polls: bool = False  # of a latch: its loop may be waiting for another thread
+
+
+Code = dict[Routine, list[Node]]
 
 
 def nodes_of(steps: list[Step]) -> list[Node]:

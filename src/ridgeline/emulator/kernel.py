@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ridgeline import units
-from ridgeline.emulator import layout, ptx
+from ridgeline.emulator import instructions, layout, ptx  # noqa: F401  # `instructions` registers the decoders
 from ridgeline.emulator.cuda import compiling, sources
+from ridgeline.emulator.decoding import decode
 from ridgeline.emulator.occupancy import ARCHS, DEFAULT_ARCH, parse_arch
 from ridgeline.emulator.program import Program
 from ridgeline.emulator.ptx import Place, Variable
@@ -37,6 +38,9 @@ class Kernel:
     registers: int | None = None
     spill_bytes: int | None = None
     notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.code = decode(self.program)
 
 
 def load(

@@ -7,15 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ridgeline.emulator.batch import Batch
 from ridgeline.emulator.numbers import RAW, Array, raw
+from ridgeline.emulator.program import Routine
+from ridgeline.emulator.ptx import Place
 from ridgeline.records.emulation import WARP
-
-if TYPE_CHECKING:
-    from ridgeline.emulator.machine import Frame
 
 
 class RegisterFile:
@@ -45,6 +45,22 @@ class RegisterFile:
             self._values[key] = np.array(np.broadcast_to(raw(before), self._size))
             self._private.add(key)
         self._values[key][threads] = raw(values)
+
+
+class Frame:
+    """One call of a function, by some of a batch's threads."""
+
+    def __init__(self, routine: Routine, batch: Batch, caller: Frame | None = None, site: Place | None = None) -> None:
+        self.routine, self.batch, self.caller = routine, batch, caller
+        self.site: Place | None = (caller and caller.site) or site  # the kernel's line that led here
+        self.depth: int = caller.depth + 1 if caller else 0
+        self.base: int = caller.top if caller else 0  # of its local memory
+        self.top: int = self.base + routine.frame_bytes
+        if (lacking := self.top - batch.local.shape[1]) > 0:
+            batch.local = np.pad(batch.local, ((0, 0), (0, lacking)))
+        self.registers = RegisterFile(routine.widths, batch.size)
+        self.at = 0  # the node that is running
+        self.waiting: dict[int, Array] = {}  # threads, by the node that they will run next
 
 
 class Lanes(dict[str, Array]):

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ridgeline import units
-from ridgeline.emulator import arguments, latency, tally
+from ridgeline.emulator import arguments, latency, machine, tally
+from ridgeline.emulator.batch import Launch
 from ridgeline.emulator.kernel import Kernel, load
-from ridgeline.emulator.machine import Dim3, Launch
 from ridgeline.emulator.occupancy import ARCHS, occupancy
+from ridgeline.emulator.threads import Dim3
 from ridgeline.errors import InputError
 from ridgeline.records.emulation import MAX_STEPS, SECTOR_BYTES, Emulation, Occupancy
 
@@ -109,7 +110,7 @@ def launch(
         raise InputError(f"The step limit must be a whole number from 1 up, not {max_steps!r:.40}.")
     regions = arguments.regions(kernel, args, symbols or {})
     run = Launch(kernel.program, grid, block, int(dynamic_bytes), regions, max_steps, tally.Tally(log))
-    run.run()
+    machine.run(run, kernel.code)
     variables = zip(kernel.program.variables.items(), regions, strict=False)
     zeroed = [region for (variable, initial), region in variables if variable.space == "const" and initial is None]
     if unset := [region.name for region in zeroed if region.read.any() and region.name not in (symbols or {})]:

@@ -1,20 +1,15 @@
-"""A kernel and all that it calls, decoded and laid out, ready for any number of launches."""
+"""A kernel and all that it calls, laid out in memory as decoding meets each variable and function."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from ridgeline.emulator import flow, instructions, layout  # noqa: F401  # importing `instructions` fills DECODERS
-from ridgeline.emulator.decoding import DECODERS, Op, Step, Unsupported
+from ridgeline.emulator import layout
 from ridgeline.emulator.numbers import Array
-from ridgeline.emulator.ptx import Function, Instruction, Module, Place, Variable
+from ridgeline.emulator.ptx import Function, Module, Place, Variable
 from ridgeline.emulator.uses import Uses
 from ridgeline.errors import InputError
-
-if TYPE_CHECKING:
-    from ridgeline.emulator.machine import Frame
 
 MAX_VARIABLE_BYTES, MAX_LOCAL_BYTES = 2**32, 512 * 1024
 
@@ -31,44 +26,18 @@ class Routine:
             self.frame_bytes = layout.aligned(self.offsets[variable] + variable.nbytes, 16)
         if self.frame_bytes > MAX_LOCAL_BYTES:
             raise InputError(f"A thread needs {self.frame_bytes:,} bytes of local memory, and CUDA allows 512 KiB.")
-        self.nodes: list[flow.Node] = []
 
-    def decode(self) -> None:
-        self.nodes = flow.nodes_of([self._step(at, each) for at, each in enumerate(self.function.instructions)])
-
-    def _step(self, position: int, instruction: Instruction) -> Step:
-        op = Op(instruction, self, position)
-        try:
-            if op.name not in DECODERS:
-                raise Unsupported
-            op.step.run = DECODERS[op.name](op)
-            if op.modifiers:
-                raise Unsupported
-            guard = op.source(instruction.guard, "pred") if instruction.guard else None
-            if guard and op.step.choice:
-                raise Unsupported("a predicate")
-        except (Unsupported, ValueError, LookupError, OverflowError) as error:
-            part = f"{error} in " if isinstance(error, Unsupported) and str(error) else ""
-            text = f"{instruction.opcode} {', '.join(instruction.operands)}"[:120].strip()
-            message = f"{instruction.place}: the emulator doesn't support {part}the instruction {text}."
-            raise InputError(message) from None
-        if guard and op.step.targets:
-            op.step.targets, op.step.choice = [position + 1, *op.step.targets], guard
-        else:
-            op.step.guard = guard
-        return op.step
-
-    def locate(self, what: Variable | str) -> Callable[[Frame], int]:
-        """The address of a variable in its own space, or of a function."""
+    def locate(self, what: Variable | str) -> Callable[[int], int]:
+        """The address of a variable in its own space, or of a function, from the base of the frame that asks."""
         program = self.program
         if isinstance(what, Variable) and what in self.offsets:
             offset = layout.LOCAL_START + self.offsets[what]
-            return lambda frame: frame.base + offset
+            return lambda base: base + offset
         if isinstance(what, Variable) and what.space == "shared" and what.count is None:
             program.shared.dynamic = what
-            return lambda frame: program.shared.dynamic_address
+            return lambda base: program.shared.dynamic_address
         address = program.address(what)
-        return lambda frame: address
+        return lambda base: address
 
 
 class Program:
@@ -83,8 +52,6 @@ class Program:
         self.kernel = self.routine(entry)
         for parameter in self.kernel.function.parameters:
             self.address(parameter)
-        for routine in self.routines:  # it grows as calls are found
-            routine.decode()
 
     def routine(self, name: str) -> Routine:
         if not (found := next((each for each in self.routines if each.function.name == name), None)):

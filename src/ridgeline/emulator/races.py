@@ -10,16 +10,15 @@ Each cell remembers its last writers and its readers since then, as the lowest a
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ridgeline.emulator.numbers import Array
 from ridgeline.emulator.ptx import Place
+from ridgeline.emulator.tally import Tally
+from ridgeline.emulator.threads import Threads
 from ridgeline.records.emulation import WARP
-
-if TYPE_CHECKING:
-    from ridgeline.emulator.machine import Batch
 
 ALL_LANES = 2**WARP - 1
 BYTES_A_CELL = 25
@@ -75,8 +74,8 @@ class Access(NamedTuple):
 
 
 class Shadow:
-    def __init__(self, batch: Batch, cells: int) -> None:
-        self._batch = batch
+    def __init__(self, batch: Threads, tally: Tally, cells: int) -> None:
+        self._batch, self._tally = batch, tally
         self._writes, self._reads = (_Record(*np.zeros((3, cells), np.int32)) for _ in range(2))
         self._atomic = np.zeros(cells, bool)
         self._barrier = np.zeros(batch.blocks, np.int32)
@@ -161,7 +160,7 @@ class Shadow:
         if not written.all():
             at = int(written.argmin())
             message = f"{self._batch.name(access.threads[at])} reads {access.name(at)}, which nothing has written"
-            self._batch.tally.hazard("uninitialised", access.place, message, int((written == 0).sum()))
+            self._tally.hazard("uninitialised", access.place, message, int((written == 0).sum()))
 
     def _report(self, access: Access, racing: Array, verb: str, record: _Record, did: str) -> None:
         if not racing.any():
@@ -175,7 +174,7 @@ class Shadow:
         if record.time[at] == self._now:
             ending = "in the same store, with another value"
         message = f"{batch.name(me)} {verb} {access.name(at)}, which {batch.name(other, block=False)} {did} {ending}"
-        batch.tally.hazard("race", access.place, message, int(racing.sum()))
+        self._tally.hazard("race", access.place, message, int(racing.sum()))
 
 
 def _others(record: _Record, threads: Array) -> Array:

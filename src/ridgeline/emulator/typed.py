@@ -16,8 +16,8 @@ from ridgeline.emulator import numbers
 from ridgeline.emulator.arguments import ITEMS, encoded
 from ridgeline.emulator.kernel import Kernel
 from ridgeline.emulator.launching import dimensions
-from ridgeline.emulator.machine import Dim3
 from ridgeline.emulator.numbers import Array
+from ridgeline.emulator.threads import Dim3
 from ridgeline.errors import InputError, first_line
 
 SPELLINGS = {"float": "f32", "double": "f64", "half": "f16", "int": "i32", "uint": "u32", "unsigned": "u32"}

@@ -1,31 +1,7 @@
 """What each PTX instruction does. Importing a module registers its decoders."""
 
-from ridgeline.emulator.instructions import (
-    accesses,
-    arithmetic,
-    atomics,
-    barriers,
-    bitwise,
-    comparisons,
-    control,
-    conversions,
-    matrices,
-    packed,
-    printing,
-    warps,
-)
+import pkgutil
+from importlib import import_module
 
-__all__ = [
-    "accesses",
-    "arithmetic",
-    "atomics",
-    "barriers",
-    "bitwise",
-    "comparisons",
-    "control",
-    "conversions",
-    "matrices",
-    "packed",
-    "printing",
-    "warps",
-]
+for _module in pkgutil.iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

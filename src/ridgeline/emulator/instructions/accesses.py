@@ -3,7 +3,8 @@
 import numpy as np
 
 from ridgeline.emulator import layout, memory
-from ridgeline.emulator.decoding import Op, Read, Run, Unsupported, decodes
+from ridgeline.emulator.decoding import Op, Unsupported, decodes
+from ridgeline.emulator.flow import Read, Run
 from ridgeline.emulator.lanes import Lanes, pick
 from ridgeline.emulator.numbers import DTYPES, Array, raw
 from ridgeline.emulator.ptx import Variable, bits_of

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ridgeline.emulator.decoding import Op, Run, Unsupported, decodes
+from ridgeline.emulator.decoding import Op, Unsupported, decodes
+from ridgeline.emulator.flow import Run
 from ridgeline.emulator.instructions import floats, packed
 from ridgeline.emulator.lanes import Lanes
 from ridgeline.emulator.numbers import DTYPES, INTEGERS, Array, raw

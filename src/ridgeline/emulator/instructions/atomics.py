@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ridgeline.emulator import memory, numbers
-from ridgeline.emulator.decoding import Op, Run, Unsupported, decodes
+from ridgeline.emulator.decoding import Op, Unsupported, decodes
+from ridgeline.emulator.flow import Run
 from ridgeline.emulator.instructions import accesses, floats
 from ridgeline.emulator.lanes import Lanes
 from ridgeline.emulator.numbers import DTYPES, Array

@@ -6,21 +6,21 @@ Threads that have returned count as arrived, as on a GPU, and so do those that a
 import numpy as np
 
 from ridgeline.emulator import flow
-from ridgeline.emulator.decoding import Op, Read, Run, Unsupported, decodes
+from ridgeline.emulator.decoding import Op, Unsupported, decodes
+from ridgeline.emulator.flow import Read, Run
 from ridgeline.emulator.lanes import Lanes, bits
 from ridgeline.emulator.numbers import Array
-from ridgeline.emulator.ptx import Place
 from ridgeline.records.emulation import WARP
 
 
-def _expected(lanes: Lanes, *meets: str) -> Array:
+def _expected(lanes: Lanes, code: flow.Code, *meets: str) -> Array:
     """Marks the batch's threads that aren't done. Those with a meeting of these kinds ahead aren't."""
     expected = lanes.batch.alive.copy()
     kernel = lanes.frame
     while kernel.caller:
         kernel = kernel.caller
     for at, threads in kernel.waiting.items():
-        expected[threads] = not flow.is_returning(kernel.routine.nodes, at, kernel.at, meets)
+        expected[threads] = not flow.is_returning(code[kernel.routine], at, kernel.at, meets)
     return expected
 
 
@@ -42,7 +42,7 @@ def meeting(op: Op, mask_text: str, *, fences: bool = False) -> Read:
     def meet(lanes: Lanes) -> Array:
         batch, mask = lanes.batch, read(lanes)
         missing = _missing_lanes(lanes, mask, batch.alive)
-        if missing.any() and (missing := _missing_lanes(lanes, mask, _expected(lanes, "warp", "block"))).any():
+        if missing.any() and (missing := _missing_lanes(lanes, mask, _expected(lanes, op.code, "warp", "block"))).any():
             at = int((missing != 0).argmax())
             message = f"{batch.name(lanes.threads[at])} waits at a {name} for lanes {missing[at]:#010x} of its mask"
             batch.tally.hazard("divergent-barrier", place, f"{message}, which took another path")
@@ -66,14 +66,14 @@ def is_early(lanes: Lanes) -> Array:
     return np.asarray((_arrivals(lanes) < _by_block(lanes, lanes.batch.alive))[lanes.block])
 
 
-def _check_arrivals(lanes: Lanes, place: Place, site: Place) -> None:
+def _check_arrivals(lanes: Lanes, op: Op) -> None:
     """PTX shows no difference between a return and the end of an `if` that closes the kernel, so the source decides."""
-    batch, arrivals = lanes.batch, _arrivals(lanes)
+    batch, arrivals, place, site = lanes.batch, _arrivals(lanes), op.step.place, lanes.frame.site or op.outermost
     short = (arrivals > 0) & (arrivals < batch.block_threads)
     first_return = batch.program.first_return
     may_have_returned = not first_return or first_return.file != site.file or first_return.line <= site.line
     if may_have_returned and short.any():
-        short &= arrivals < _by_block(lanes, _expected(lanes, "block"))
+        short &= arrivals < _by_block(lanes, _expected(lanes, op.code, "block"))
     if short.any():
         block = int(short.argmax())
         name = batch.block_name(block * batch.block_threads)
@@ -96,7 +96,7 @@ def _barrier(op: Op) -> Run:
 
     def run(lanes: Lanes) -> None:
         if lanes.count != lanes.batch.size:
-            _check_arrivals(lanes, op.step.place, lanes.frame.site or op.outermost)
+            _check_arrivals(lanes, op)
         lanes.batch.shadow.block_barrier(lanes.block)
         if reduces:
             ayes = np.bincount(lanes.block, lanes.spread(flag(lanes)), lanes.batch.blocks).astype(np.uint32)

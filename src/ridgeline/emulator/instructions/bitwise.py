@@ -5,7 +5,8 @@ from functools import reduce
 
 import numpy as np
 
-from ridgeline.emulator.decoding import Op, Run, decodes
+from ridgeline.emulator.decoding import Op, decodes
+from ridgeline.emulator.flow import Run
 from ridgeline.emulator.numbers import DTYPES, INTEGERS, Array, raw
 
 LOGIC: dict[str, Callable[..., Array]] = {

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ridgeline.emulator import numbers
-from ridgeline.emulator.decoding import Op, Run, decodes
+from ridgeline.emulator.decoding import Op, decodes
+from ridgeline.emulator.flow import Run
 from ridgeline.emulator.instructions import accesses, floats
 from ridgeline.emulator.instructions.bitwise import LOGIC
 from ridgeline.emulator.lanes import Lanes

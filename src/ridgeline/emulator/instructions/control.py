@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ridgeline.emulator import layout, machine
-from ridgeline.emulator.decoding import Op, Run, Unsupported, decodes
+from ridgeline.emulator.decoding import Op, Unsupported, decodes
+from ridgeline.emulator.flow import Run
 from ridgeline.emulator.instructions import accesses, barriers, printing
-from ridgeline.emulator.lanes import Lanes
+from ridgeline.emulator.lanes import Frame, Lanes
 from ridgeline.emulator.ptx import Register, Variable
 from ridgeline.emulator.tally import Halt
 from ridgeline.emulator.uses import listed, opcodes_under
 
-DEEPEST = 64
+MAX_CALL_DEPTH = 64
 POLLING = re.compile(rf"atom\.|ld.*\.({'|'.join(accesses.ORDERINGS)})")
 BLOCK_BARRIER = re.compile(r"bar(rier)?\.(?!warp)")
 WARP_MEETING = re.compile(r".*\.sync")
@@ -83,13 +84,13 @@ def _call(op: Op) -> Run:
             if not 0 <= number < len(program.routines) or program.routines[number].function.is_kernel:
                 batch.tally.hazard("out-of-bounds", place, f"{who} calls a pointer that is no function's")
                 raise Halt
-            if lanes.frame.depth == DEEPEST:
-                batch.tally.hazard("step-limit", place, f"{who} is {DEEPEST} calls deep, which is the limit")
+            if lanes.frame.depth == MAX_CALL_DEPTH:
+                batch.tally.hazard("step-limit", place, f"{who} is {MAX_CALL_DEPTH} calls deep, which is the limit")
                 raise Halt
-            callee = machine.Frame(program.routines[number], batch, lanes.frame, op.outermost)
+            callee = Frame(program.routines[number], batch, lanes.frame, op.outermost)
             for outer, inner in _copies(lanes.frame, arguments, callee, callee.routine.function.parameters):
                 batch.local[threads, inner] = batch.local[threads, outer]
-            callee.run(threads)
+            machine.Scheduler(callee, op.code).run(threads)
             for outer, inner in _copies(lanes.frame, results, callee, callee.routine.function.results):
                 batch.local[threads, outer] = batch.local[threads, inner]
 
@@ -97,7 +98,7 @@ def _call(op: Op) -> Run:
 
 
 def _copies(
-    caller: machine.Frame, spans: list[Span], callee: machine.Frame, variables: Sequence[Variable]
+    caller: Frame, spans: list[Span], callee: Frame, variables: Sequence[Variable]
 ) -> Iterator[tuple[slice, slice]]:
     """Where each value lies in local memory, for the caller and for the callee."""
     for (offset, size), variable in zip(spans, variables, strict=False):

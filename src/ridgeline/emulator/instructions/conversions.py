@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from ridgeline.emulator import layout, numbers
-from ridgeline.emulator.decoding import Op, Run, Unsupported, decodes
+from ridgeline.emulator.decoding import Op, Unsupported, decodes
+from ridgeline.emulator.flow import Run
 from ridgeline.emulator.instructions import floats
 from ridgeline.emulator.lanes import Lanes
 from ridgeline.emulator.numbers import DTYPES, INTEGERS, RAW, Array

@@ -7,7 +7,8 @@ from fractions import Fraction
 import numpy as np
 
 from ridgeline.emulator import numbers
-from ridgeline.emulator.decoding import Op, Run, Unsupported
+from ridgeline.emulator.decoding import Op, Unsupported
+from ridgeline.emulator.flow import Run
 from ridgeline.emulator.numbers import Array, Exact
 
 TYPES = ("f16", "f16x2", "bf16", "bf16x2", "f32", "f64")

@@ -7,7 +7,8 @@ counted as 16 bytes a lane, as `ldmatrix` reads it.
 import numpy as np
 
 from ridgeline.emulator import memory, numbers
-from ridgeline.emulator.decoding import Op, Run, Unsupported, decodes
+from ridgeline.emulator.decoding import Op, Unsupported, decodes
+from ridgeline.emulator.flow import Run
 from ridgeline.emulator.instructions import accesses, barriers
 from ridgeline.emulator.lanes import Lanes, pick
 from ridgeline.emulator.numbers import DTYPES, Array

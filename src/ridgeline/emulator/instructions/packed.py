@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ridgeline.emulator.decoding import Op, Run, decodes
+from ridgeline.emulator.decoding import Op, decodes
+from ridgeline.emulator.flow import Run
 from ridgeline.emulator.numbers import Array
 
 PAIRS, WORDS = ("s16x2", "u16x2"), ("s32", "u32")

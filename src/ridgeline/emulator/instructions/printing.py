@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable
 
 from ridgeline.emulator import layout, memory
-from ridgeline.emulator.decoding import Run
+from ridgeline.emulator.flow import Run
 from ridgeline.emulator.lanes import Lanes
 from ridgeline.emulator.ptx import Place
 from ridgeline.emulator.tally import MAX_PRINTED, Halt

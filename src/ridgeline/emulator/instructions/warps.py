@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ridgeline.emulator.decoding import Op, Run, decodes
+from ridgeline.emulator.decoding import Op, decodes
+from ridgeline.emulator.flow import Run
 from ridgeline.emulator.instructions.atomics import UFUNCS
 from ridgeline.emulator.instructions.barriers import meeting
 from ridgeline.emulator.lanes import Lanes, bits

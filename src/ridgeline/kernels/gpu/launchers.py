@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ridgeline import sysinfo, units
 from ridgeline.emulator import kernel, launching
+from ridgeline.emulator.batch import Launch
 from ridgeline.emulator.kernel import Kernel, Parameter
-from ridgeline.emulator.machine import Launch
 from ridgeline.emulator.occupancy import DEFAULT_ARCH
 from ridgeline.errors import InputError
 from ridgeline.kernels.gpu.recipes import Call, Plan, Recipe

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from ridgeline import units
 from ridgeline.emulator.cuda import sources
 from ridgeline.emulator.launching import dimensions
-from ridgeline.emulator.machine import Dim3
+from ridgeline.emulator.threads import Dim3
 from ridgeline.errors import InputError
 from ridgeline.kernels.gpu import arithmetic
 
