@@ -64,7 +64,8 @@ def test_a_table_of_chips(tmp_path):
 def test_one_factor_slows_each_kind_and_a_split_keeps_its_overhead():
     times = {"cpu": 6, "reduced": 5, "share": 2.2, "unblocked": 3}  # the ideal split takes 2, so this is 1.1 of it
     timings = made_up.timings({"n": [1]}, {name: lambda n, ms=ms: ms for name, ms in times.items()})
-    slowed = slowing.slowed(timings, slowing.kinds_of(timings.backends), 2, 3, one_factor=True)
+    kinds = slowing.kinds_of(timings.backends, ["reduced=bandwidth", "share=unblocked+cpu"])
+    slowed = slowing.slowed(timings, kinds, 2, 3, one_factor=True)
     assert slowed.ms[0] == pytest.approx([6, 15, 1.1 / (1 / 6 + 1 / 6), 6])
 
 
@@ -78,6 +79,7 @@ def test_launch_cost_slows_by_1_1_and_saturated_work_by_3():
 def test_kinds_come_from_names_unless_given():
     names = ["CPU_avx", "host", "k", "both"]
     assert list(slowing.kinds_of(names).values()) == ["cpu", "compute", "compute", "compute"]
+    assert list(slowing.kinds_of(["reduced", "share", "unblocked", "cpu"]).values()) == ["compute"] * 3 + ["cpu"]
     given = slowing.kinds_of(names, ["Host=CPU", "k=bandwidth", "both=k+host"])
     assert list(given.values()) == ["cpu", "cpu", "bandwidth", ("k", "host")]
     for text in ("k", "k=fast", "absent=cpu", "both=k+absent", "both=both+k"):

@@ -18,13 +18,9 @@ Kinds = Mapping[str, str | tuple[str, str]]
 
 
 def kinds_of(backends: Sequence[str], given: Sequence[str] = (), *, strict: bool = True) -> Kinds:
-    """From NAME=KIND or NAME=GPU+CPU. The rest go by their names. Unless strict, other names are passed over."""
+    """From NAME=KIND or NAME=GPU+CPU, else CPU if the name says so. Unless strict, other names are passed over."""
     names = {name.casefold(): name for name in backends}
     kinds: dict[str, str | tuple[str, str]] = {name: CPU if "cpu" in key else COMPUTE for key, name in names.items()}
-    if "reduced" in names:
-        kinds[names["reduced"]] = BANDWIDTH
-    if {"share", "unblocked", "cpu"} <= names.keys():
-        kinds[names["share"]] = names["unblocked"], names["cpu"]
     for text in given:
         name, _, kind = (part.strip().casefold() for part in text.rpartition("="))
         gpu, _, cpu = (part.strip() for part in kind.partition("+"))
