@@ -1,4 +1,4 @@
-"""The samples in docs/one-matmul.md print what its text says."""
+"""The samples in docs/concepts/one-matmul.md print what its text says."""
 
 import os
 import platform
@@ -12,7 +12,7 @@ import torch
 import torchgen
 from support import require, require_extra
 
-GUIDE = (Path(__file__).parents[1] / "docs/one-matmul.md").read_text(encoding="utf-8")
+GUIDE = (Path(__file__).parents[1] / "docs/concepts/one-matmul.md").read_text(encoding="utf-8")
 BREAK = "the next sample"
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from ridgeline.gpt2 import model
 from ridgeline.kernels.rungs import OPS
 
-PAGE = (Path(__file__).parents[2] / "docs/layernorm-backward.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/concepts/layernorm-backward.md").read_text(encoding="utf-8")
 
 
 def blocks(label):
