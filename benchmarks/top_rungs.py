@@ -46,7 +46,7 @@ def over(times, peer, ours="ours"):
 
 def matmul(card, threads):
     """The peak is the FMA probe's, in the same rounds: a shared machine's moves by more than the margin."""
-    gauges = {at: partial(library.c.probe_fma, threads, 100) for at, library in enumerate(PROBES)}
+    gauges = {at: partial(library.function("probe_fma"), threads, 100) for at, library in enumerate(PROBES)}
     for n in (256, 1024, 2048):
         libraries = ("PyTorch", "NumPy", "oneDNN")
         times = race("matmul", (n, n, n), libraries, gauges, rounds=ROUNDS if n > 1024 else 3 * ROUNDS)
@@ -84,7 +84,9 @@ def stream(card, threads):
     share = 4 * math.prod(STREAMED) // threads // 1024 * 1024
     _buffer, address = probes.touched_buffer(PROBES[0], share * threads, threads)
     gauges = {
-        (at, streams): partial(library.c.probe_memory, threads, address, share, share, probes.READ, streams, 1)
+        (at, streams): partial(
+            library.function("probe_memory"), threads, address, share, share, probes.READ, streams, 1
+        )
         for at, library in enumerate(PROBES)
         for streams in (1, 4)
     }

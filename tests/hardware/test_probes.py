@@ -21,7 +21,7 @@ def run(library, kind, streams):
     raw = np.empty(4 * SHARE + 64, np.uint8)
     data = raw[-raw.ctypes.data % 64 :][: 4 * SHARE].view(np.float32).reshape(2, 4, -1)
     data[:] = before = np.random.default_rng(0).random(data.shape, np.float32)
-    return before, data, library.c.probe_memory(2, data.ctypes.data, 2 * SHARE, SHARE, kind, streams, 3)
+    return before, data, library.function("probe_memory")(2, data.ctypes.data, 2 * SHARE, SHARE, kind, streams, 3)
 
 
 @pytest.mark.parametrize("streams", [1, 4])

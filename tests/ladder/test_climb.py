@@ -7,6 +7,7 @@ from support import PAPER_CPU
 
 from ridgeline.cost.floors import Floor
 from ridgeline.errors import InputError
+from ridgeline.kernels.rungs import function as rung_function
 from ridgeline.ladder import answers, climb, contenders, entries, peers, scoring, starter
 from ridgeline.ladder.problems import PROBLEMS
 from ridgeline.records import Rung, Samples, SweepPoint, Work
@@ -75,10 +76,10 @@ def test_narrower_weights_have_lower_floors(monkeypatch):
 
 
 def test_a_rung_that_writes_nothing_gets_no_credit_for_the_one_before(monkeypatch):
-    real = contenders.c_call
+    real, online = contenders.c_call, rung_function("softmax/online.c", "softmax")
 
-    def online_is_idle(library, problem, shape, given, out):
-        return (lambda: out) if "online" in library.c._name else real(library, problem, shape, given, out)
+    def online_is_idle(function, problem, shape, given, out):
+        return (lambda: out) if function is online else real(function, problem, shape, given, out)
 
     monkeypatch.setattr(contenders, "c_call", online_is_idle)
     rungs = by_name(climb.climb(PROBLEMS["softmax"], (3, 5), 1).ladder)

@@ -1,9 +1,11 @@
 import os
+import re
 import signal
 import textwrap
 
 import psutil
 import pytest
+from support import require
 
 from ridgeline import store, timing
 from ridgeline.errors import InputError
@@ -129,6 +131,33 @@ def test_a_file_without_the_function_is_refused(name, text, score, tmp_path):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match="no function named add_relu"):
         score(PROBLEM, SHAPE, tmp_path / name)
+
+
+def with_parameters(path, parameters, before=""):
+    path.write_text(before + re.sub(r"add_relu\(.*\)", f"add_relu({parameters})", path.read_text()))
+    return path
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        "float *out, float *x, float *y, int64_t R, int64_t C",
+        "float *out, float *x, float *y, int64_t R, int64_t C, int threads, int more",
+        "double *out, float *x, float *y, int64_t R, int64_t C, int threads",
+        "int64_t R, int64_t C, float *out, float *x, float *y, int threads",
+    ],
+)
+def test_a_c_function_with_other_parameters_is_never_called(parameters, compiler, c, score, monkeypatch):
+    monkeypatch.setenv("CC", require(compiler))
+    with pytest.raises(InputError, match=r"add_relu that takes \(float \*out, float \*x, float \*y, int64_t R"):
+        score(PROBLEM, SHAPE, with_parameters(c("abort();"), parameters))
+
+
+def test_a_c_function_may_spell_its_parameters_as_it_likes(c, score):
+    parameters = "real *restrict out, const real x[], real const *y, /* rows */ size_t R,\n double C, short _"
+    path = with_parameters(c(), parameters, before="typedef float real;\n#define threads 4\n")
+    assert score(PROBLEM, SHAPE, path).rung.status == "ok"
 
 
 def test_the_compilers_complaint_names_the_users_file_and_line(c, score):

@@ -25,7 +25,7 @@ def source(tmp_path, monkeypatch):
 def test_each_compiler_runs_on_torchs_openmp(source, monkeypatch, compiler):
     monkeypatch.setenv("CC", require(compiler))
     library = native.load(source)
-    assert (library.threaded, library.c.members(3)) == (True, 3)
+    assert (library.threaded, library.function("members")(3)) == (True, 3)
     if sys.platform == "linux":
         mapped = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
         assert len({path for path in mapped if Path(path).name.startswith(("libgomp", "libomp"))}) == 1
@@ -37,14 +37,14 @@ def test_without_openmp_it_runs_one_thread(source, tmp_path, monkeypatch):
     wrapper.chmod(0o755)
     monkeypatch.setenv("CC", str(wrapper))
     library = native.load(source)
-    assert (library.threaded, library.c.members(3)) == (False, 1)
+    assert (library.threaded, library.function("members")(3)) == (False, 1)
 
 
 def test_changed_source_is_built_again(source):
     require("cc")
     native.load(source)
     source.write_text(SOURCE.replace("return count", "return -count"))
-    assert native.load(source).c.members(1) == -1
+    assert native.load(source).function("members")(1) == -1
 
 
 def test_a_missing_compiler_is_named(source, monkeypatch):

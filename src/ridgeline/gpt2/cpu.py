@@ -24,20 +24,20 @@ class CpuKernels:
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
-        self._embedding = rungs.function("embedding/gather.c", "embedding", "ppppnnni")
-        self._embedding_backward = rungs.function("embedding/backward.c", "embedding_backward", "ppppnnni")
+        self._embedding = rungs.function("embedding/gather.c", "embedding")
+        self._embedding_backward = rungs.function("embedding/backward.c", "embedding_backward")
         self._layernorm = rungs.function(*layernorm.FUSED)
-        self._layernorm_backward = rungs.function("layernorm/backward.c", "layernorm_backward", "pppppppnnfi")
-        self._matmul = rungs.function("matmul/packed.c", "matmul_plus", "ppnnpnnpinnni")
-        self._bias_backward = rungs.function("bias/backward.c", "bias_backward", "ppnni")
-        self._attention = rungs.function("attention/flash.c", "self_attention", "pppnnnnnfi")
-        self._attention_backward = rungs.function("attention/backward.c", "attention_backward", "pppppnnnnfi")
+        self._layernorm_backward = rungs.function("layernorm/backward.c", "layernorm_backward")
+        self._matmul = rungs.function("matmul/packed.c", "matmul_plus")
+        self._bias_backward = rungs.function("bias/backward.c", "bias_backward")
+        self._attention = rungs.function("attention/flash.c", "self_attention")
+        self._attention_backward = rungs.function("attention/backward.c", "attention_backward")
         self._gelu = rungs.function(*gelu.FUSED)
-        self._gelu_backward = rungs.function("gelu/backward.c", "gelu_backward", "pppnii")
-        self._residual = rungs.function("residual/add.c", "residual", "pppni")
-        self._cross_entropy = rungs.function("cross_entropy/fused.c", "cross_entropy", "pppnnfi")
-        self._squared_norm = rungs.function("squared_norm/parts.c", "squared_norm", "ppni")
-        self._adamw = rungs.function("adamw/fused.c", "adamw", "ppppnffffffni")
+        self._gelu_backward = rungs.function("gelu/backward.c", "gelu_backward")
+        self._residual = rungs.function("residual/add.c", "residual")
+        self._cross_entropy = rungs.function("cross_entropy/fused.c", "cross_entropy")
+        self._squared_norm = rungs.function("squared_norm/parts.c", "squared_norm")
+        self._adamw = rungs.function("adamw/fused.c", "adamw")
 
     def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         """A large buffer asks for huge pages: a matmul's strided rows would each miss the TLB on small ones."""

@@ -39,12 +39,13 @@ class Gauges:
         library = probes.load(system)[-1]
         if not library.threaded and threads > 1:
             return
-        self._jobs["compute"] = partial(library.c.probe_fma, threads, probes.FMA_ROUNDS)
+        self._jobs["compute"] = partial(library.function("probe_fma"), threads, probes.FMA_ROUNDS)
         point = max((p for p in hardware.sweep if p.bytes <= LARGEST_BYTES), key=lambda p: p.bytes)
         if 4 * point.bytes < sysinfo.available_memory_bytes():
             share = point.bytes // threads
             self._buffer, address = probes.touched_buffer(library, point.bytes, threads)
-            self._jobs["memory"] = partial(library.c.probe_memory, threads, address, share, share, probes.UPDATE, 4, 1)
+            probe = library.function("probe_memory")
+            self._jobs["memory"] = partial(probe, threads, address, share, share, probes.UPDATE, 4, 1)
             self._best_bandwidth = point.update
 
     def read(self) -> None:

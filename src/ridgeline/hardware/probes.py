@@ -1,6 +1,5 @@
 """Drives the C probes: peak FMA rate, and bandwidth over a sweep of working sets."""
 
-import ctypes
 from functools import partial
 from pathlib import Path
 
@@ -21,22 +20,14 @@ def load(system: System) -> list[native.Library]:
     """One build for each vector width worth trying, narrowest first."""
     sets = system.instruction_sets
     widths = (32, 64) if "AVX-512" in sets else (32,) if "AVX2" in sets else (16,)
-    libraries = [native.load(SOURCE, [f"VECTOR_BYTES={width}"]) for width in widths]
-    int32, int64, pointer = ctypes.c_int, ctypes.c_int64, ctypes.c_void_p
-    for library in libraries:
-        library.c.probe_fma.argtypes = [int32, int64]
-        library.c.probe_memory.argtypes = [int32, pointer, int64, int64, int32, int32, int64]
-        library.c.probe_touch.argtypes = [int32, pointer, int64]
-        library.c.probe_fma.restype = library.c.probe_memory.restype = int64
-        library.c.probe_touch.restype = None
-    return libraries
+    return [native.load(SOURCE, [f"VECTOR_BYTES={width}"]) for width in widths]
 
 
 def touched_buffer(library: native.Library, nbytes: int, threads: int) -> tuple[object, int]:
     """What keeps the memory alive, and a page-aligned address in it."""
     buffer = np.empty(nbytes + PAGE, np.uint8)
     address = -(-buffer.ctypes.data // PAGE) * PAGE
-    library.c.probe_touch(threads, address, nbytes // threads)
+    library.function("probe_touch")(threads, address, nbytes // threads)
     return buffer, address
 
 
@@ -50,12 +41,12 @@ def measure(
 
     def trial(library: native.Library, size: int, kind: int, streams: int) -> Trial:
         share = size // threads
-        run = partial(library.c.probe_memory, threads, address, stride, share, kind, streams)
+        run = partial(library.function("probe_memory"), threads, address, stride, share, kind, streams)
         # Enough passes for a millisecond or so, next to which waking the threads is nothing.
         passes = max(1, (128 if share <= MIB else 32) * MIB // share)
         return Trial(partial(run, passes), prepare=partial(run, 1) if size < sizes[-1] else None)
 
-    fma = [Trial(partial(library.c.probe_fma, threads, FMA_ROUNDS)) for library in libraries]
+    fma = [Trial(partial(library.function("probe_fma"), threads, FMA_ROUNDS)) for library in libraries]
     events: dict[tuple[str, int], list[Trial]] = {}
     for size in sizes:
         events["fma", size] = fma  # sampled throughout, since the clock speed wanders

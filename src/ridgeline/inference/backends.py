@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from ridgeline import kernels
+from ridgeline import kernels, native
 from ridgeline.inference.packed_weight import PackedWeight
 from ridgeline.kernels import rungs
 from ridgeline.kernels.ops import gelu, layernorm, linear, rmsnorm
@@ -36,15 +36,15 @@ class Backend(Protocol):
     def plan(self, shape: torch.Size) -> Plan: ...
 
 
-def _bound(function: Callable[..., int], shape: tuple[int, ...], *arguments: object, status: bool = False) -> Plan:
+def _bound(function: native.Function, shape: tuple[int, ...], *arguments: object) -> Plan:
     """For a C function of the output, the input, the arguments and a thread count."""
-    threads, c_types = torch.get_num_threads, function.argtypes[2:-1]  # type: ignore[attr-defined]
+    threads, c_types = torch.get_num_threads, list(function.parameters.values())[2:-1]
     arguments = tuple(c_type(value) for c_type, value in zip(c_types, arguments, strict=True))  # once, not on each call
 
     def call(x: Tensor, at: int) -> Tensor:
         out = x.new_empty(*shape)
-        if function(out.data_ptr(), at, *arguments, threads()) and status:
-            rungs.check_status(1)
+        if status := function(out.data_ptr(), at, *arguments, threads()):
+            rungs.check_status(status)
         return out
 
     return call
@@ -65,7 +65,7 @@ class FrozenLinear:
         packed, (N, K) = self._packed, self._packed.shape
         pointers = map(_address, (packed._panels, packed._scales, self._bias))
         multiply = linear.function(packed.dtype, packed._panels.shape[-1])
-        return _bound(multiply, (*shape[:-1], N), *pointers, prod(shape[:-1]), K, N, status=True)
+        return _bound(multiply, (*shape[:-1], N), *pointers, prod(shape[:-1]), K, N)
 
 
 class InPlaceLinear:
@@ -78,7 +78,7 @@ class InPlaceLinear:
 
     def plan(self, shape: torch.Size) -> Plan:
         multiply, arguments = in_place.call(self._weight, self._bias, prod(shape[:-1]), streamed=self._streamed)
-        return _bound(multiply, (*shape[:-1], len(self._weight)), *arguments, status=True)
+        return _bound(multiply, (*shape[:-1], len(self._weight)), *arguments)
 
 
 class LayerNorm:

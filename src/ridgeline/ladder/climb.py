@@ -48,7 +48,8 @@ class Bench:
         return Local(Rung(name=contender.name, kind=kind, idea=contender.idea), contender, self.out, self.answer, own)
 
     def lesson(self, lesson: Lesson) -> Local:
-        run = contenders.c_call(rungs.library(lesson.source), self.problem, self.shape, self.given, self.out)
+        function = rungs.function(lesson.source, self.problem.symbol)
+        run = contenders.c_call(function, self.problem, self.shape, self.given, self.out)
         return self.enter(Contender(lesson.name, lesson.idea, run), "rung")
 
     def top_rungs(self) -> list[Local]:

@@ -21,12 +21,11 @@ class Contender(NamedTuple):
 
 
 def c_call(
-    library: native.Library, problem: Problem, shape: Shape, given: Sequence[Tensor], out: Tensor
+    function: native.Function, problem: Problem, shape: Shape, given: Sequence[Tensor], out: Tensor
 ) -> Callable[[], Tensor]:
-    """The one convention of the lower rungs and the user's: out, inputs, shape, threads."""
-    arrays = (out, *given)
-    function = rungs.bind(library, problem.symbol, "p" * len(arrays) + "n" * len(shape) + "i")
-    arguments = (*(t.data_ptr() for t in arrays), *shape, torch.get_num_threads())
+    """A lower rung or the user's, whose parameters are named after the arrays, the axes and `threads`."""
+    values = problem.named(shape, [*given, out]) | {"threads": torch.get_num_threads()}
+    arguments, arrays = rungs.arguments(function, values), (out, *given)
 
     def run() -> Tensor:
         function(*arguments)

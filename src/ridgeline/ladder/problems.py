@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ridgeline import units
 from ridgeline.errors import InputError
@@ -43,6 +43,10 @@ class Problem:
 
     def output(self, shape: Shape) -> Shape:
         return list(self.arrays(*shape).values())[-1]
+
+    def named(self, shape: Shape, arrays: Sequence[Any]) -> dict[str, Any]:
+        """The inputs, the output and the sizes, by the names that a rung's parameters have."""
+        return dict(zip([*self.arrays(*shape), *self.axes], [*arrays, *shape], strict=True))
 
     def elements(self, shape: Shape) -> int:
         return sum(map(math.prod, self.arrays(*shape).values()))

@@ -11,25 +11,15 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
 from ridgeline import store, sysinfo
+from ridgeline.native.library import BuildError, Library
 
 HEADERS = Path(__file__).parent
 # Never fast-math: linking with it turns on flush-to-zero for the whole process.
 FLAGS = ("-std=gnu11", "-O3", "-ffp-contract=fast", "-fPIC", "-shared", "-pthread")
-
-
-class BuildError(Exception):
-    """There is no compiler, or it can't build our C."""
-
-
-@dataclass(frozen=True)
-class Library:
-    c: ctypes.CDLL
-    threaded: bool  # False if it was built without OpenMP, and so runs one thread
 
 
 def _command() -> tuple[str, ...]:
@@ -103,8 +93,14 @@ def load(
     flags = (*FLAGS, host, *(f"-D{define}" for define in defines))
     build = partial(_build, source, (HEADERS, *include), folder or store.cache_dir("native"))
     with suppress(BuildError):
-        return Library(build((*flags, *_openmp_flags(compiler_name()))), threaded=True)
-    return Library(build(flags), threaded=False)
+        return Library(build((*flags, *_openmp_flags(compiler_name()))), _text(source), threaded=True)
+    return Library(build(flags), _text(source), threaded=False)
+
+
+def _text(source: Path) -> str:
+    text = source.read_text("utf-8", "replace")
+    headers = [path for path in source.parent.glob("*.h") if f'#include "{path.name}"' in text]
+    return "\n".join([text, *(path.read_text("utf-8", "replace") for path in headers)])
 
 
 def _build(source: Path, include: Sequence[Path], folder: Path, flags: Sequence[str]) -> ctypes.CDLL:

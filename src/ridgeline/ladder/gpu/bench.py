@@ -65,9 +65,8 @@ class Bench:
         self._answer = answers.Answer(self.problem, self.shape, self._values)
 
     def cuda(self, rung: Rung, recipe: Recipe) -> Entrant:
-        arrays = dict(zip(self.problem.arrays(*self.shape), [*self.given, self.out], strict=True))
-        sizes = dict(zip(self.problem.axes, self.shape, strict=True))
-        run = partial(self.launcher.run, recipe, **arrays, **sizes, **self.course.given)
+        values = self.problem.named(self.shape, [*self.given, self.out])
+        run = partial(self.launcher.run, recipe, **values, **self.course.given)
         return Entrant(rung, run, PRECISIONS[recipe.precision])
 
     def users_cuda(self, path: Path) -> Entrant:

@@ -13,7 +13,7 @@ def reference(x: Tensor, y: Tensor) -> Tensor:
 
 def _run(x: Tensor, y: Tensor, out: Tensor) -> None:
     x, y = checks.dense(x), checks.dense(y)
-    add = rungs.function("add_relu/streaming.c", "add_relu", "pppni")
+    add = rungs.function("add_relu/streaming.c", "add_relu")
     add(out.data_ptr(), x.data_ptr(), y.data_ptr(), x.numel(), torch.get_num_threads())
 
 

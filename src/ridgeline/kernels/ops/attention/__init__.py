@@ -28,7 +28,7 @@ def _run(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None, out
         return
     q, k, v = _rows_dense(q), _rows_dense(k), _rows_dense(v)
     strides = Strides(*q.stride()[:3], *k.stride()[:3], *v.stride()[:3])
-    attend = rungs.function("attention/flash.c", "attention", "pppppnnnnnnnifi")
+    attend = rungs.function("attention/flash.c", "attention")
     pointers = out.data_ptr(), q.data_ptr(), k.data_ptr(), v.data_ptr(), strides
     scale = D**-0.5 if scale is None else scale
     rungs.check_status(attend(*pointers, B, H, Hkv, Tq, Tk, D, Dv, causal, scale, torch.get_num_threads()))

@@ -7,7 +7,7 @@ from ridgeline.errors import InputError
 from ridgeline.kernels import checks, rungs
 from ridgeline.kernels.dispatch import Kernel
 
-FUSED = "gelu/fused.c", "gelu", "ppnii"
+FUSED = "gelu/fused.c", "gelu"
 
 
 def reference(x: Tensor, tanh: bool = False) -> Tensor:

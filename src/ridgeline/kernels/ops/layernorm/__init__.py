@@ -6,7 +6,7 @@ from torch import Tensor
 from ridgeline.kernels import checks, rungs
 from ridgeline.kernels.dispatch import Kernel
 
-FUSED = "layernorm/fused.c", "layernorm", "ppppnnfi"
+FUSED = "layernorm/fused.c", "layernorm"
 
 
 def reference(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float = 1e-5) -> Tensor:

@@ -1,11 +1,11 @@
 """A linear layer on packed weights."""
 
-from collections.abc import Callable
 from functools import cache
 
 import torch
 from torch import Tensor
 
+from ridgeline import native
 from ridgeline.errors import InputError
 from ridgeline.kernels import checks, rungs
 from ridgeline.kernels.dispatch import Kernel
@@ -21,10 +21,10 @@ def _packed_reference(x: Tensor, panels: Tensor, scales: Tensor | None, bias: Te
 
 
 @cache
-def function(dtype: torch.dtype, columns: int) -> Callable[..., int]:
+def function(dtype: torch.dtype, columns: int) -> native.Function:
     if columns != packing.panel_columns(dtype):
         raise InputError("linear: the weight was packed on another kind of CPU. Pack it again here.")
-    return rungs.function(packing.source(dtype), "linear", "pppppnnni")
+    return rungs.function(packing.source(dtype), "linear")
 
 
 def _run(x: Tensor, panels: Tensor, scales: Tensor | None, bias: Tensor | None, N: int, out: Tensor) -> None:

@@ -1,22 +1,19 @@
 """A linear layer on a weight as torch keeps it, for `accelerate`."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from ridgeline.kernels import checks, rungs
 from ridgeline.kernels.dispatch import Kernel
+from ridgeline.native import Function
 
-STREAMED = "linear/streamed.c", "linear", "pppnnpnnni"  # for few rows
-PACKED = "matmul/packed.c", "matmul_plus", "ppnnpnnpinnni"  # for many: a block of the weight at a time
+STREAMED = "linear/streamed.c", "linear"  # for few rows
+PACKED = "matmul/packed.c", "matmul_plus"  # for many: a block of the weight at a time
 # Streaming [in, out] keeps its sums in cache and not in registers, so packing overtakes it early.
 MAX_TRANSPOSED_ROWS = 16
 
 
-def call(
-    weight: Tensor, bias: Tensor | None, M: int, *, streamed: bool
-) -> tuple[Callable[..., int], tuple[object, ...]]:
+def call(weight: Tensor, bias: Tensor | None, M: int, *, streamed: bool) -> tuple[Function, tuple[object, ...]]:
     """The C function, and its arguments between the input's address and the thread count."""
     (N, K), (w_out, w_in), bias_at = weight.shape, weight.stride(), None if bias is None else bias.data_ptr()
     if streamed and (w_in == 1 or M <= MAX_TRANSPOSED_ROWS):

@@ -66,7 +66,7 @@ def stored_dtype(op: str, name: str, dtype: object) -> torch.dtype:
 
 
 def panel_columns(dtype: torch.dtype) -> int:
-    return rungs.function(source(dtype), "panel_columns", "")()
+    return int(rungs.function(source(dtype), "panel_columns")())
 
 
 def pack(weight: Tensor, dtype: torch.dtype | str = torch.float32) -> Packed:

@@ -8,7 +8,7 @@ from ridgeline.kernels import checks, rungs
 from ridgeline.kernels.dispatch import Kernel
 from ridgeline.kernels.shortcut import address, unobserved
 
-PACKED = "matmul/packed.c", "matmul", "ppnnpnnnnni"
+PACKED = "matmul/packed.c", "matmul"
 
 
 def reference(a: Tensor, b: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ def reference(x: Tensor, size: int) -> Tensor:
 
 def _run(x: Tensor, size: int, out: Tensor) -> None:
     x, (N, C, H, W) = checks.dense(x), x.shape
-    pool = rungs.function("maxpool/streaming.c", "maxpool", "ppnnnni")
+    pool = rungs.function("maxpool/streaming.c", "maxpool")
     pool(out.data_ptr(), x.data_ptr(), N * C, H, W, size, torch.get_num_threads())
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from ridgeline.kernels import checks, rungs
 from ridgeline.kernels.dispatch import Kernel
 
-FUSED = "rmsnorm/fused.c", "rmsnorm", "pppnnfi"
+FUSED = "rmsnorm/fused.c", "rmsnorm"
 
 
 def reference(x: Tensor, weight: Tensor, eps: float) -> Tensor:

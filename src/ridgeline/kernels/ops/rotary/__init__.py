@@ -7,7 +7,7 @@ from ridgeline.errors import InputError
 from ridgeline.kernels import checks, rungs
 from ridgeline.kernels.dispatch import Kernel
 
-FUSED = "rotary/fused.c", "rotary", "ppppnnnni"
+FUSED = "rotary/fused.c", "rotary"
 
 
 def reference(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ def reference(x: Tensor) -> Tensor:
 
 def _run(x: Tensor, out: Tensor) -> None:
     x, C = checks.dense(x), x.shape[-1]
-    normalise = rungs.function("softmax/vectorised.c", "softmax", "ppnni")
+    normalise = rungs.function("softmax/vectorised.c", "softmax")
     normalise(out.data_ptr(), x.data_ptr(), x.numel() // C, C, torch.get_num_threads())
 
 
