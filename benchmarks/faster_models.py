@@ -25,6 +25,7 @@ from harness import Scorecard, ratio_text
 import ridgeline
 from ridgeline import timing, units
 from ridgeline.ladder.peers import level_field
+from ridgeline.timing.comparison import speedups
 from ridgeline.workloads.inputs import InputMaker
 
 DECODERS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -56,8 +57,7 @@ def race(run, models, rounds=ROUNDS):
     """Each one's output, and its speed-ups over the first."""
     outputs = {name: (run(model), run(model))[1] for name, model in models.items()}
     times = timing.interleave({name: partial(run, model) for name, model in models.items()}, rounds=rounds)
-    eager = times["eager"].times_s
-    return outputs, times, {name: [a / b for a, b in zip(eager, times[name].times_s, strict=True)] for name in models}
+    return outputs, times, {name: speedups(times["eager"], times[name]) for name in models}
 
 
 def generate(card):

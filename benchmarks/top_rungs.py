@@ -13,11 +13,12 @@ from harness import Scorecard, ratio_text
 from ridgeline import sysinfo, timing, units
 from ridgeline.hardware import probes
 from ridgeline.hardware.machine import measure_cpu
-from ridgeline.ladder import peers, scoring
+from ridgeline.ladder import peers
 from ridgeline.ladder.climb import Bench
 from ridgeline.ladder.entries import BURST_S
 from ridgeline.ladder.problems import PROBLEMS
 from ridgeline.records import Samples
+from ridgeline.timing.comparison import speedups
 
 ROUNDS = 11
 OTHERS = (("attention", 1.7), ("gelu-tanh", 4), ("maxpool", 8), ("softmax", 1.1), ("layernorm", 1.1))
@@ -41,7 +42,7 @@ def race(op, shape, names=None, gauges=None, rounds=ROUNDS) -> dict[str, Samples
 
 
 def over(times, peer, ours="ours"):
-    return scoring.speedups(times[ours], times[peer])
+    return speedups(times[peer], times[ours])
 
 
 def matmul(card, threads):

@@ -25,6 +25,7 @@ from ridgeline.gpt2.ranks import Ranks
 from ridgeline.gpt2.run import Run
 from ridgeline.gpt2.trainer import BETAS, EPS, Trainer
 from ridgeline.ladder.peers import level_field
+from ridgeline.timing.comparison import speedups
 
 MODEL, THREADS = "openai-community/gpt2", 2
 QUIET = {"val_tokens": 0, "sample_tokens": 0}
@@ -117,7 +118,7 @@ def speed(card, *, B, T, rounds, target, share):
     name, shares = f"B={B}, T={T}", shares[2:]
     card.inform(name, ", ".join(f"{who} {units.seconds(each.median_s)}" for who, each in times.items()))
     best = min(("eager", "torch.compile"), key=lambda who: times[who].median_s)
-    ratios = [theirs / ours for theirs, ours in zip(times[best].times_s, times["ours"].times_s, strict=True)]
+    ratios = speedups(times[best], times["ours"])
     card.add(f"{name}, over {best} ({target})", ratio_text(ratios), statistics.median(ratios) >= target)
     reached = f"{statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})"
     if share:

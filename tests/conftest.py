@@ -10,8 +10,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-EXCLUSIVE = ("ladder/", "tuning/", "hardware/", "gpu/", "roofline/test_live", "inference/test_policies", "test_timing")
+EXCLUSIVE = ("ladder/", "tuning/", "hardware/", "gpu/", "roofline/test_live", "inference/test_policies")
 EXCLUSIVE += ("cli/test_ladder", "cli/test_machine", "cli/test_profile", "cli/test_tune", "lab/test_measuring")
+EXCLUSIVE += ("timing/test_stopwatch",)
 
 
 @pytest.hookimpl(tryfirst=True)

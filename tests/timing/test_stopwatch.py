@@ -48,6 +48,11 @@ def test_take_turns_keeps_the_times_that_it_is_told():
     assert timing.take_turns(timers, rounds=2) == {"a": Samples([1, 6]), "b": Samples([2, 4]), "c": Samples([3, 5])}
 
 
+def test_turns_end_after_the_round_that_settles_it():
+    found = timing.take_turns({"a": lambda: 1, "b": lambda: 2}, rounds=9, until=lambda t: sum(t["b"].times_s) > 5)
+    assert found == {"a": Samples([1] * 3), "b": Samples([2] * 3)}
+
+
 @pytest.fixture
 def settled(monkeypatch):
     calls = []

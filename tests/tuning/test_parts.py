@@ -48,7 +48,7 @@ def test_names_are_read_as_people_type_them():
 @pytest.mark.parametrize("rounds", [5, 6, 9, 17, 40])
 def test_the_interval_is_the_sign_tests(rounds):
     ratios = np.random.default_rng(rounds).lognormal(size=rounds)
-    found, expected = racing.summary(ratios.tolist()), scipy.stats.quantile_test(ratios).confidence_interval(0.95)
+    found, expected = racing.speedup(ratios.tolist()), scipy.stats.quantile_test(ratios).confidence_interval(0.95)
     assert [found.low, found.high] == [None if math.isnan(end) else end for end in expected]
 
 
@@ -64,7 +64,7 @@ def test_the_interval_is_the_sign_tests(rounds):
     ],
 )
 def test_verdicts(ratios, verdict):
-    assert racing.verdict(racing.summary(ratios)) == verdict
+    assert racing.verdict(racing.speedup(ratios)) == verdict
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ import numpy as np
 
 from ridgeline.arrays import Floats
 from ridgeline.cost.rows import INDEX, fold
-from ridgeline.diffing import noise
 from ridgeline.diffing.pairing import Pair
 from ridgeline.records import Change
 from ridgeline.records.diff import Status
+from ridgeline.timing.comparison import median_margin
 
 # Where its tensors happen to lie in memory moves a layer from one process to the next, which no sample shows.
 MIN_RELATIVE = 0.15
@@ -73,7 +73,8 @@ class Changes:
         excess_s = abs(new_s - expected_s)
         if excess_s <= max(MIN_OF_STEP[unit] * self._step_s, MIN_RELATIVE * min(expected_s, new_s)):
             return False
-        return excess_s > math.hypot(*(noise.margin(side.take(layers, axis=0).sum(axis=0)) for side in self._steady_s))
+        sums_s = (side.take(layers, axis=0).sum(axis=0).tolist() for side in self._steady_s)
+        return excess_s > math.hypot(*map(median_margin, sums_s))
 
     def _change(self, layers: Layers, module: str | None, unit: str) -> Change:
         old_s, new_s = (

@@ -12,7 +12,8 @@ from ridgeline.diffing.changes import Changes
 from ridgeline.diffing.pairing import KINDS, Pair, Side, is_gpu, pair
 from ridgeline.errors import InputError
 from ridgeline.records import Diff, Profile
-from ridgeline.records.diff import Basis, Measure, Run, Verdict
+from ridgeline.records.diff import Basis, Measure, Run
+from ridgeline.timing.comparison import Ratio, relative_median_margin
 
 OLD_NOISE = 0.5
 CROWDED = 0.2  # of a run's time, lost to other programs
@@ -39,7 +40,7 @@ def _estimate(layers: Pair, band: drift.Band, steady_margin: float, unseen: floa
         return _Estimate(expected_s, 1.0, steady_margin)
     # Where the bulk of the layers is no longer the yardstick, the steps' own noise counts, and what gauges can miss.
     unanchored = float(old.time_s[((believed != common) | (band.low == band.high))[layers.kind]].sum()) / total_s
-    raw_margin = math.hypot(unseen, *(noise.relative_margin(side.totals_s) for side in (old, new)))
+    raw_margin = math.hypot(unseen, *(relative_median_margin(side.totals_s.tolist()) for side in (old, new)))
     return _Estimate(expected_s, float(expected_s.sum()) / total_s, math.hypot(steady_margin, unanchored * raw_margin))
 
 
@@ -53,9 +54,7 @@ def _passes_share(layers: Pair, estimate: _Estimate) -> float:
 class _Typical(NamedTuple):
     """The step as it usually is, less drift."""
 
-    adjusted: float
-    low: float | None
-    high: float | None
+    adjusted: Ratio
     most_drift: float
     changes: Changes
 
@@ -66,7 +65,7 @@ def _steady(profile: Profile, side: Side, layers: Pair) -> tuple[Floats, float]:
     if noise.has_one_step(profile):
         return steady_s, noise.mean_margin(profile) or 0.0
     scale = np.divide(steady_s.sum(axis=0), sums_s, out=np.ones(len(sums_s)), where=sums_s > 0)
-    return steady_s, noise.relative_margin(side.totals_s * scale)
+    return steady_s, relative_median_margin((side.totals_s * scale).tolist())
 
 
 def _typical(old: Profile, new: Profile, layers: Pair) -> _Typical:
@@ -78,11 +77,11 @@ def _typical(old: Profile, new: Profile, layers: Pair) -> _Typical:
     allowed = _estimate(layers, loose, margin, float(drift.allowance(old, new).min() - 1))
 
     own = layers.new.step_s / layers.old.step_s
-    adjusted, low, high = own / allowed.drift, None, None
+    adjusted, low, high = own / allowed.drift, 0.0, math.inf
     if None not in map(noise.mean_margin, (old, new)):
-        low = adjusted / (1 + allowed.margin)
+        low = Ratio.of_runs(adjusted, allowed.margin).low
         if noise.has_one_step(new):
-            low = max(min(low, noise.lowest(adjusted, old_margin, new_margin)), adjusted / noise.MAX_CHANCE)
+            low = max(min(low, Ratio.of_means(adjusted, old_margin, new_margin).low), adjusted / noise.MAX_CHANCE)
         low /= noise.crowding(new)
         if not (old.timelines or new.timelines):
             # The profiler's allocations can leave a pass over memory with page faults for a whole run. That part
@@ -96,21 +95,11 @@ def _typical(old: Profile, new: Profile, layers: Pair) -> _Typical:
             if unevenness.is_uneven(old):  # the two may have profiled different calls of the same code
                 low = min(low, means_ratio / allowed.drift / drift.CPU_ALLOWANCE)
         doubt = DRIFT_DOUBT * max(0.0, shown.drift - 1)
-        high = max(own / each.drift * (1 + math.hypot(each.margin, doubt)) for each in (shown, allowed))
+        high = max(Ratio.of_runs(own / each.drift, each.margin, doubt).high for each in (shown, allowed))
         high *= noise.crowding(old)
     weights = layers.old.time_s if layers.old.time_s.any() else None
     most_drift = np.average(loose.high[layers.kind], weights=weights) if layers.keys else loose.high.max()
-    return _Typical(adjusted, low, high, float(most_drift), Changes(layers, allowed.expected_s, [old_s, new_s]))
-
-
-def _verdict(typical: _Typical, threshold: float) -> Verdict:
-    if typical.low is None or typical.high is None:
-        return "too noisy"
-    if noise.is_slower(typical.adjusted, typical.low, threshold):
-        return "slower"
-    if typical.adjusted < 1 / (1 + threshold) and typical.high < 1:
-        return "faster"
-    return "unchanged" if typical.high <= 1 + threshold else "too noisy"
+    return _Typical(Ratio(adjusted, low, high), float(most_drift), Changes(layers, allowed.expected_s, [old_s, new_s]))
 
 
 def compare(
@@ -121,14 +110,15 @@ def compare(
             raise InputError(f"{name} took no time, so there is nothing to compare.")
     layers = pair(old, new)
     typical, ratio = _typical(old, new, layers), new.samples.median_s / old.samples.median_s
-    mean = means.compare(old, new, threshold, typical=typical.adjusted, most_drift=typical.most_drift)
+    adjusted = typical.adjusted
+    mean = means.compare(old, new, threshold, typical=adjusted.value, most_drift=typical.most_drift)
     others: dict[Basis, Measure | None] = {"mean": mean, "work": work.compare(old, new, layers, threshold)}
     gauges = drift.gauged(old, new, statistics.median)
-    if typical.high is not None and not (mean and mean.slower):
+    if not (mean and mean.slower):
         # A mean that may have risen must not be called no change, even if it can't be called a slowdown.
         least = noise.least_mean_ratio(old.samples.undisturbed(), new.samples.undisturbed())
-        typical = typical._replace(high=max(typical.high, least / max([1.0, *gauges.values()])))
-    verdict = _verdict(typical, threshold)
+        adjusted = adjusted._replace(high=max(adjusted.high, least / max([1.0, *gauges.values()])))
+    verdict, (low, high) = adjusted.verdict(threshold), adjusted.interval
     if verdict == "slower" and not gauges and ratio <= 1 + threshold:
         verdict = "too noisy"  # nothing shows that it was the machine, and not most of the code, that got faster
     basis: Basis = "typical"
@@ -138,10 +128,10 @@ def compare(
         verdict=verdict,
         basis=basis,
         ratio=ratio,
-        drift=ratio / typical.adjusted,
-        adjusted_ratio=typical.adjusted,
-        low=typical.low,
-        high=typical.high,
+        drift=ratio / adjusted.value,
+        adjusted_ratio=adjusted.value,
+        low=low,
+        high=high,
         threshold=threshold,
         mean=mean,
         work=others["work"],

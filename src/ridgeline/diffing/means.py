@@ -7,6 +7,7 @@ from ridgeline.diffing import noise, unevenness
 from ridgeline.diffing.pairing import is_gpu
 from ridgeline.records import Profile
 from ridgeline.records.diff import Measure
+from ridgeline.timing.comparison import Ratio
 
 # A neighbour can slow a host for part of a run, which moves the mean more than the best step or the gauges.
 HOST_ALLOWANCE = 1.10
@@ -22,24 +23,25 @@ def compare(old: Profile, new: Profile, threshold: float, *, typical: float, mos
     old_s, new_s = (each.samples.undisturbed().mean_s for each in (old, new))
     ratio = new_s / old_s
     adjusted = ratio / most_drift / (1 if is_gpu(old) else HOST_ALLOWANCE)
-    signs = [(adjusted, noise.lowest(adjusted, old_margin, noise.mean_margin(new) or 0))]
+    signs = [Ratio.of_means(adjusted, old_margin, noise.mean_margin(new) or 0)]
     if new.timelines:
-        signs.append((adjusted, adjusted / noise.MAX_CHANCE))
+        signs.append(Ratio(adjusted, adjusted / noise.MAX_CHANCE))
     # Slow steps that stayed as they were weigh more once the others are faster, which is no slowdown.
-    signs += [(min(ratio, each * min(1, typical)), min(ratio, low * min(1, typical))) for each, low in _slow(old, new)]
-    signs = [(adjusted, low / noise.crowding(new)) for adjusted, low in signs]
-    adjusted, low = max(signs, key=lambda sign: (noise.is_slower(sign[0], sign[1], threshold), sign[1]))
-    return Measure.of(old_s, new_s, adjusted, low, noise.is_slower(adjusted, low, threshold))
+    for sign in _slow_steps(old, new):
+        signs.append(Ratio(min(ratio, sign.value * min(1, typical)), min(ratio, sign.low * min(1, typical))))
+    signs = [Ratio(sign.value, sign.low / noise.crowding(new)) for sign in signs]
+    clearest = max(signs, key=lambda sign: (sign.verdict(threshold) == "slower", sign.low))
+    return Measure.of(old_s, new_s, clearest.value, clearest.low, clearest.verdict(threshold) == "slower")
 
 
-def _slow(old: Profile, new: Profile) -> Iterator[tuple[float, float]]:
-    """By how much slow steps raise the new mean more than the old, and the least that this may be."""
+def _slow_steps(old: Profile, new: Profile) -> Iterator[Ratio]:
+    """By how much slow steps raise the new mean more than the old."""
     before, after = (unevenness.stalls(each.samples.undisturbed()) for each in (old, new))
     least = max(1, after.factor - STALL_ERRORS * math.hypot(before.error, after.error))
-    yield after.factor / before.factor / HOST_ALLOWANCE, least / before.factor / HOST_ALLOWANCE
+    yield Ratio(after.factor / before.factor / HOST_ALLOWANCE, least / before.factor / HOST_ALLOWANCE)
     if steps := unevenness.period(times_s := unevenness.in_a_row(new)):
         # The old run may have had the same slow steps, and too much noise to show their period.
         known = max(before.factor, unevenness.periodic_factor(unevenness.in_a_row(old), steps))
         factor = unevenness.periodic_factor(times_s, steps) / known
         margin = PERIODIC_MARGIN + SLICED_MARGIN * noise.disturbed_share(new)
-        yield factor, factor / (1 + math.hypot(margin, 2 * before.error / before.factor))
+        yield Ratio.of_runs(factor, margin, 2 * before.error / before.factor)

@@ -4,10 +4,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import fdtrc
 
 from ridgeline.arrays import Floats
 from ridgeline.records import Profile, Samples
+from ridgeline.timing.distributions import f_tail
 
 LONGEST_PERIOD, MIN_REPEATS = 64, 3
 UNEVEN = 1.1  # the mean over the usual step
@@ -41,7 +41,7 @@ def period(times_s: Floats) -> int | None:
     for each in range(2, min(LONGEST_PERIOD, len(logs) // MIN_REPEATS) + 1):
         table = _by_phase(logs, each)
         between, within = len(table) * table.mean(axis=0).var(ddof=1), table.var(axis=0, ddof=1).mean()
-        chances[each] = fdtrc(each - 1, table.size - each, between / (within + 1e-6))
+        chances[each] = f_tail(between / (within + 1e-6), each - 1, table.size - each)
     return min((each for each in chances if chances[each] < CHANCE), key=chances.__getitem__, default=None)
 
 

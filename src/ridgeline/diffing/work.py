@@ -3,15 +3,13 @@
 import itertools
 import math
 
-import numpy as np
-from scipy.special import bdtr
-
 from ridgeline.arrays import Floats, flags
 from ridgeline.diffing import drift, noise
 from ridgeline.diffing.pairing import IDLE, Pair, is_gpu
 from ridgeline.records import BETWEEN_OPS, Profile
 from ridgeline.records.diff import Measure
 from ridgeline.records.profile import WAITING_FAMILIES
+from ridgeline.timing.comparison import Ratio, mean_margin, robust_sigma
 
 
 def compare(old: Profile, new: Profile, layers: Pair, threshold: float) -> Measure | None:
@@ -24,42 +22,40 @@ def compare(old: Profile, new: Profile, layers: Pair, threshold: float) -> Measu
     before_s, after_s = (side.samples_s[is_work].sum(axis=0) for side in (layers.old, layers.new))
     if not (before_s.any() and after_s.any()):
         return None
-    margins = _margins(old, new, before_s, after_s)
-    if margins[0] is None or margins[1] is None:
+    old_margin, new_margin = _margins(old, new, before_s, after_s)
+    if old_margin is None or new_margin is None:
         return None
     old_s, new_s = float(before_s.mean()), float(after_s.mean())
     adjusted = new_s / old_s / drift.work_allowance(old, new)
-    low = noise.lowest(adjusted, math.hypot(drift.BETWEEN_PROCESSES, margins[0]), margins[1])
+    low = Ratio.of_means(adjusted, math.hypot(drift.BETWEEN_PROCESSES, old_margin), new_margin).low
     if is_gpu(old) or noise.has_one_step(old, new):
         # A step drifts as a whole, so every new one must show it against an old one.
         steps = zip(itertools.cycle(layers.old.samples_s[is_work].T), layers.new.samples_s[is_work].T)
-        agreed = min(itertools.starmap(_agreed, steps)) / drift.work_allowance(old, new)
-        low = max(low, min(adjusted, agreed) / (1 + drift.BETWEEN_PROCESSES))
+        least = min(itertools.starmap(_median_layer, steps)) / drift.work_allowance(old, new)
+        low = max(low, Ratio.of_runs(min(adjusted, least), drift.BETWEEN_PROCESSES).low)
     low /= noise.crowding(new)
     # More work that buys a faster step, as padding for a CUDA graph or overlapping two streams can, is no slowdown.
     gain_s = old.samples.mean_s - new.samples.mean_s
     is_paid_for = gain_s > max(threshold * old.samples.mean_s, new_s - old_s)
-    return Measure.of(old_s, new_s, adjusted, low, noise.is_slower(adjusted, low, threshold) and not is_paid_for)
+    is_slower = Ratio(adjusted, low).verdict(threshold) == "slower" and not is_paid_for
+    return Measure.of(old_s, new_s, adjusted, low, is_slower)
 
 
-def _agreed(before_s: Floats, after_s: Floats) -> float:
+def _median_layer(before_s: Floats, after_s: Floats) -> float:
     """The least that the median layer can have slowed by: a sign test, which a few wild calls don't move."""
     shared = (before_s > 0) & (after_s > 0)
-    ratios = np.sort(after_s[shared] / before_s[shared])
-    doubted = int((bdtr(np.arange(len(ratios)), len(ratios), 0.5) <= 0.025).sum())
-    return float(ratios[doubted - 1]) if doubted else 0.0
+    return Ratio.of_rounds((after_s[shared] / before_s[shared]).tolist()).low
 
 
 def _margins(old: Profile, new: Profile, before_s: Floats, after_s: Floats) -> tuple[float | None, float | None]:
     """Relative. A few slow steps or kernels are what is looked for in the new run, and so are no part of its noise."""
     if len(before_s) > 1:  # they show how much this workload's steps differ anyway, as with the length of their inputs
-        error_s = before_s.std(ddof=1) * math.sqrt(1 / len(before_s) + 1 / len(after_s))
-        before: float | None = noise.quantile(len(before_s)) * float(error_s / before_s.mean())
+        sigma = float(before_s.std(ddof=1) / before_s.mean()) * math.sqrt(1 + len(before_s) / len(after_s))
+        before: float | None = mean_margin(sigma, len(before_s))
     else:
         before = _by_calls(old, before_s)
     if len(after_s) > 1:
-        error_s = noise.robust_sigma(after_s) / math.sqrt(len(after_s))
-        return before, noise.quantile(len(after_s)) * float(error_s / after_s.mean())
+        return before, mean_margin(robust_sigma(after_s.tolist()) / float(after_s.mean()), len(after_s))
     # An op on a CPU can be interrupted at any time. A kernel is as steady as the old run's were.
     return before, _by_calls(old, before_s) if is_gpu(new) else _by_calls(new, after_s)
 

@@ -2,21 +2,28 @@
 
 from ridgeline import units
 from ridgeline.records.lab import Roof
+from ridgeline.timing.comparison import Ratio
 
-ALIKE = 1.15  # two timings that are closer than this can swap places from run to run
+ALIKE = 0.15  # two timings that are closer than this can swap places from run to run
 
 
 def times(ratio: float) -> str:
     return f"{units.figure(ratio)}x"
 
 
+def is_faster(gain: float) -> bool:
+    """`gain` is one speed over another. It has no interval, so the threshold stands in for the noise."""
+    return Ratio(gain, gain, gain).inverse().verdict(ALIKE) == "faster"
+
+
+def is_slower(gain: float) -> bool:
+    return Ratio(gain, gain, gain).inverse().verdict(ALIKE) == "slower"
+
+
 def compared(gain: float, other: str) -> str:
-    """`gain` is a speed over that of `other`."""
-    if gain >= ALIKE:
+    if is_faster(gain):
         return f"{times(gain)} as fast as {other}"
-    if gain > 1 / ALIKE:
-        return f"about as fast as {other}"
-    return f"{times(1 / gain)} slower than {other}"
+    return f"{times(1 / gain)} slower than {other}" if is_slower(gain) else f"about as fast as {other}"
 
 
 def portion(share: float | None) -> str:

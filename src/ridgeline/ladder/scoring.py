@@ -1,6 +1,5 @@
 """Sets measured rungs against the roof and against the fastest peer."""
 
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,8 +7,9 @@ from ridgeline import timing, units
 from ridgeline.capture.profiler import Capture
 from ridgeline.capture.runner import calls_of
 from ridgeline.cost.floors import Floor
-from ridgeline.records import Hardware, Rung, Samples, Work
+from ridgeline.records import Hardware, Rung, Work
 from ridgeline.roofline.attribution import score
+from ridgeline.timing.comparison import Ratio, speedups
 
 LOOSE = 1.5
 LEEWAY = 1.15  # a ceiling is itself measured, on a machine whose speed wanders
@@ -38,20 +38,13 @@ def rate(rung: Rung, least: Bill) -> None:
         rung.roof_share = rung.floor_s / rung.time_s
 
 
-def speedups(ours: Samples, theirs: Samples) -> list[float]:
-    """Round by round, so that drift cancels."""
-    if len(ours.times_s) != len(theirs.times_s):
-        return [theirs.median_s / ours.median_s]
-    return [peer_s / time_s for peer_s, time_s in zip(theirs.times_s, ours.times_s, strict=True)]
-
-
 def compare(rungs: Sequence[Rung]) -> str | None:
     """Fills in the speed-ups, and returns the name of the peer that they are over."""
     peers = [rung for rung in rungs if rung.kind == "peer" and rung.time_s]
     best = min(peers, key=lambda rung: rung.samples.median_s, default=None)
     for rung in rungs:
         if best and rung.time_s:
-            rung.speedup = statistics.median(speedups(rung.samples, best.samples))
+            rung.speedup = Ratio.of_rounds(speedups(best.samples, rung.samples)).value
     return best.name if best else None
 
 

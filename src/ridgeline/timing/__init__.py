@@ -1,4 +1,4 @@
-"""The one stopwatch."""
+"""The one stopwatch. `comparison` says what its timings show."""
 
 import math
 import time
@@ -86,12 +86,15 @@ def interleave(contenders: Mapping[K, Step], *, rounds: int) -> dict[K, Samples]
     return take_turns({name: partial(once, fn) for name, fn in contenders.items()}, rounds=rounds)
 
 
-def take_turns(timers: Mapping[K, Callable[[], float]], *, rounds: int) -> dict[K, Samples]:
-    """As `interleave`, for contenders that time themselves and return the seconds."""
-    names = list(timers)
-    times_s: dict[K, list[float]] = {name: [] for name in names}
+def take_turns(
+    timers: Mapping[K, Callable[[], float]], *, rounds: int, until: Callable[[dict[K, Samples]], bool] = lambda _: False
+) -> dict[K, Samples]:
+    """As `interleave`, for contenders that return their own seconds. `until` is asked after each round."""
+    names, found = list(timers), {name: Samples([]) for name in timers}
     for turn in range(rounds):
         first = turn % len(names)
         for name in names[first:] + names[:first]:
-            times_s[name].append(timers[name]())
-    return {name: Samples(times) for name, times in times_s.items()}
+            found[name].times_s.append(timers[name]())
+        if until(found):
+            break
+    return found

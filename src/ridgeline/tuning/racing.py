@@ -2,18 +2,21 @@
 
 import math
 import signal
-import statistics
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from ridgeline import timing
 from ridgeline.capture.runner import drain
+from ridgeline.records import Samples
 from ridgeline.records.tuning import Speedup, Verdict
+from ridgeline.timing.comparison import Ratio, speedups
 from ridgeline.tuning.variants import Variant
 
 WORTHWHILE = 1.03
+HOPELESS = 0.5  # a speed-up that needs no more rounds
 BURST_S = 0.04
 MIN_ROUNDS, MAX_ROUNDS = 6, 40
 
@@ -44,26 +47,16 @@ def time_limit(seconds: float) -> Iterator[None]:
         sys.unraisablehook = report
 
 
-def speedup(before_s: Sequence[float], after_s: Sequence[float]) -> Speedup:
-    return summary([a / b for a, b in zip(before_s, after_s, strict=True)])
-
-
-def summary(ratios: list[float]) -> Speedup:
-    """The interval is the sign test's, which assumes nothing about the noise."""
-    ranked, n = sorted(ratios), len(ratios)
-    trims = [k for k in range(n // 2) if sum(math.comb(n, i) for i in range(k + 1)) <= 0.025 * 2**n]
-    low, high = (ranked[trims[-1]], ranked[-1 - trims[-1]]) if trims else (None, None)
-    return Speedup(statistics.median(ratios), low, high, ratios)
+def speedup(ratios: list[float]) -> Speedup:
+    found = Ratio.of_rounds(ratios)
+    return Speedup(found.value, *found.interval, ratios)
 
 
 def verdict(found: Speedup) -> Verdict:
-    if found.low is None or found.high is None:
-        return "slower" if len(found.ratios) > 1 and max(found.ratios) < 0.5 else "too noisy"
-    if found.low > 1 and found.median >= WORTHWHILE:
-        return "faster"
-    if found.high < 1 and found.median <= 1 / WORTHWHILE:
+    if len(found.ratios) > 1 and max(found.ratios) < HOPELESS:
         return "slower"
-    return "no gain" if found.high < WORTHWHILE**2 else "too noisy"
+    said = Ratio.of_rounds(found.ratios).inverse().verdict(WORTHWHILE - 1, sought=WORTHWHILE**-2)
+    return "no gain" if said == "unchanged" else said
 
 
 def sample(variant: Variant, step_s: float) -> float:
@@ -77,19 +70,19 @@ def sample(variant: Variant, step_s: float) -> float:
         return timing.burst(call, budget_s=BURST_S) if step_s < 2 * BURST_S else timing.once(call)
 
 
-def race(variants: Sequence[Variant], step_s: float, *, enough_s: float, most_s: float) -> list[list[float]]:
+def race(variants: Sequence[Variant], step_s: float, *, enough_s: float, most_s: float) -> list[Samples]:
     """Each one's times. It stops early once the answer is sharp, and goes past `enough_s` only while there is none."""
-    start, times_s = timing.clock(), [list[float]() for _ in variants]
-    for done in range(1, MAX_ROUNDS + 1):
-        for at in range(len(variants)):
-            turn = (at + done) % len(variants)
-            times_s[turn].append(sample(variants[turn], step_s))
-        last = speedup(times_s[0], times_s[-1])
-        sharp = last.low and last.high and last.high < 1.1 * last.low and done >= 2 * MIN_ROUNDS
-        next_s = (timing.clock() - start) * (done + 1) / done
-        if verdict(last) == "slower" or (sharp and verdict(last) != "too noisy"):
-            break
-        hopeful = verdict(last) == "too noisy" and last.median >= WORTHWHILE
-        if next_s > min(most_s, math.inf if done < MIN_ROUNDS else enough_s * (3 if hopeful else 1)):
-            break
-    return times_s
+    start = timing.clock()
+
+    def is_over(times: dict[int, Samples]) -> bool:
+        last = speedup(speedups(times[0], times[len(variants) - 1]))
+        done, said = len(last.ratios), verdict(last)
+        is_sharp = last.low and last.high and last.high < 1.1 * last.low and done >= 2 * MIN_ROUNDS
+        if said == "slower" or (is_sharp and said != "too noisy"):
+            return True
+        is_hopeful = said == "too noisy" and last.median >= WORTHWHILE
+        allowed_s = math.inf if done < MIN_ROUNDS else enough_s * (3 if is_hopeful else 1)
+        return (timing.clock() - start) * (done + 1) / done > min(most_s, allowed_s)
+
+    timers = {at: partial(sample, variant, step_s) for at, variant in enumerate(variants)}
+    return list(timing.take_turns(timers, rounds=MAX_ROUNDS, until=is_over).values())

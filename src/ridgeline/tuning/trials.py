@@ -11,8 +11,9 @@ from ridgeline import timing, units
 from ridgeline.errors import UserCodeError, first_line
 from ridgeline.hardware import interference
 from ridgeline.progress import stage
-from ridgeline.records import Profile
+from ridgeline.records import Profile, Samples
 from ridgeline.records.tuning import Trial, Tuning
+from ridgeline.timing.comparison import speedups
 from ridgeline.tuning import candidates, racing
 from ridgeline.tuning.candidates import COMPILE, LOSSY, Candidate
 from ridgeline.tuning.checking import Checker
@@ -41,7 +42,7 @@ class _Session:
     def left_s(self) -> float:
         return self._deadline - timing.clock()
 
-    def _race(self, *variants: Variant) -> list[list[float]]:
+    def _race(self, *variants: Variant) -> list[Samples]:
         enough_s = self._race_s * (1 + len(variants)) / 2
         return racing.race([self._plain, *variants], self._step_s, enough_s=enough_s, most_s=self.left_s)
 
@@ -60,7 +61,7 @@ class _Session:
                 trial.setup_s = timing.once(lambda: self._warm_up(variant))
                 trial.error = self.checker.error(variant, lossy=lossy)
             stage(f"Trying {trial.name}, timing it")
-            trial.speedup = racing.speedup(*self._race(variant))
+            trial.speedup = racing.speedup(speedups(*self._race(variant)))
         except racing.OutOfTime:
             trial.verdict, trial.detail = "out of time", "raise --budget, or try it alone with --only"
         except Exception as error:
@@ -114,15 +115,15 @@ class _Session:
             return None, None
         stage("Timing the best again")
         try:
-            plain_s, *times_s = self._race(*(variant for _, variant in finalists))
+            plain, *times = self._race(*(variant for _, variant in finalists))
         except Exception as error:
             return None, f"Nothing is recommended, because timing the best again failed with {_cause(error)}"
-        if len(plain_s) < racing.MIN_ROUNDS:
+        if len(plain.times_s) < racing.MIN_ROUNDS:
             return self._ranked()[0][0], "The budget left no time to confirm the best, whose figure may flatter it."
-        ahead = racing.speedup(times_s[0], times_s[-1]).median >= racing.WORTHWHILE
-        trial, found = finalists[-ahead][0], racing.speedup(plain_s, times_s[-ahead])
+        ahead = racing.speedup(speedups(times[0], times[-1])).median >= racing.WORTHWHILE
+        trial, found = finalists[-ahead][0], racing.speedup(speedups(plain, times[-ahead]))
         if racing.verdict(found) == "too noisy" and found.median >= racing.WORTHWHILE and trial.speedup:
-            found = racing.summary([*trial.speedup.ratios, *found.ratios])
+            found = racing.speedup([*trial.speedup.ratios, *found.ratios])
         if racing.verdict(found) != "faster":
             return None, f"{trial.name} won at first, but was {found.median:.2f}x when timed again: not clearly faster."
         return replace(trial, speedup=found), None

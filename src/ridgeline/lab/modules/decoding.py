@@ -11,7 +11,7 @@ from ridgeline.forecast.decoder import Deployment
 from ridgeline.lab.modules import Findings
 from ridgeline.lab.setup import Setup
 from ridgeline.lab.syllabus import band
-from ridgeline.lab.wording import ALIKE, compared, portion, times
+from ridgeline.lab.wording import compared, is_faster, is_slower, portion, times
 from ridgeline.llm import huggingface
 from ridgeline.llm.huggingface import ACCELERATED, INT8, PLAIN
 from ridgeline.llm.plan import Plan
@@ -98,7 +98,7 @@ def _batching(one: Trial, many: Trial) -> str:
         f"{units.seconds(one.decode.time_s)} for one, and {units.seconds(many.decode.time_s)} for {many.batch}. So in "
         f"tokens a second, {many.batch} together are {compared(gain, 'one alone')}."
     )
-    if gain < ALIKE:
+    if not is_faster(gain):
         return (
             f"{text} The bytes promised a gain, so they were not the limit. There is {many.batch}x the arithmetic, and "
             "a library may switch to a kernel that suits so few rows badly."
@@ -108,7 +108,7 @@ def _batching(one: Trial, many: Trial) -> str:
             f"{text} One alone reaches only {portion(one.decode.bound_share)} of its roof. Most of its time is not "
             "memory's but other costs, such as Python starting each op, and a batch shares those too."
         )
-    if gain < many.batch / ALIKE:
+    if is_slower(gain / many.batch):
         return f"{text} That is short of {many.batch}x, because each sequence still needs its own arithmetic."
     return f"{text} The other sequences come almost free, while the arithmetic waits for the weights."
 
@@ -130,7 +130,7 @@ def _eight_bit(narrow: EightBit, gain: float, base: str, hardware: Hardware) -> 
     )
     if hardware.kind == "gpu":
         text += " Here PyTorch widens the weights again at every step, so they save room and no traffic."
-    elif gain >= ALIKE:
+    elif is_faster(gain):
         text += " The kernel reads the narrow weights as they are, so it waits for fewer bytes."
     else:
         text += " Fewer bytes save time only where memory is the limit, and here it wasn't."

@@ -18,7 +18,7 @@ from ridgeline.lab.modules import Findings
 from ridgeline.lab.setup import NO_GPU, Setup
 from ridgeline.lab.six_ops import Timed
 from ridgeline.lab.syllabus import OPS
-from ridgeline.lab.wording import ALIKE, compared, times
+from ridgeline.lab.wording import compared, is_faster, times
 from ridgeline.progress import stage
 from ridgeline.records import Hardware, Work
 from ridgeline.records.lab import Origin, Roof
@@ -84,7 +84,7 @@ def findings(
     if "fp16" in roofs:
         gains = _gains(roofs["fp32"], roofs["fp16"])
         best = max(gains, key=gains.__getitem__)
-        found.outcomes.append(OPS.index(best) if gains[best] >= ALIKE else None)
+        found.outcomes.append(OPS.index(best) if is_faster(gains[best]) else None)
         found.explanation += _in_fp16(roofs["fp32"], roofs["fp16"], best)
     else:
         found.missing.append(f"No fp16 peak is known for the {gpu.name}, so the question has no answer here.")
@@ -111,7 +111,7 @@ def _against_cpu(gpu: Roof, cpu: Roof) -> str:
         f"{_source(gpu)}, it runs the matmul {compared(gains['matmul'], 'your CPU')}, and the average pool "
         f"{compared(gains['average pool'], 'your CPU')}."
     )
-    if beyond := [op for op in ("matmul", "average pool") if gains[op] > ALIKE * max(peak, bandwidth)]:
+    if beyond := [op for op in ("matmul", "average pool") if is_faster(gains[op] / max(peak, bandwidth))]:
         text += (
             f" For the {units.listing(beyond, 'and the')}, that is more than either ceiling explains. The rest is that "
             "the CPU ran further below its own roof."
@@ -122,9 +122,9 @@ def _against_cpu(gpu: Roof, cpu: Roof) -> str:
 def _in_fp16(wide: Roof, narrow: Roof, best: str) -> Iterator[str]:
     peak, gains = narrow.peak_flops / wide.peak_flops, _gains(wide, narrow)
     text = f"fp16 halves the bytes, so an op that waits for memory can gain about 2x. Its peak is {times(peak)} fp32's"
-    if peak > 2 * ALIKE:
+    if is_faster(peak / 2):
         text += ", so a matrix product can gain more."
-    elif peak >= ALIKE:
+    elif is_faster(peak):
         text += ", so a matrix product can gain no more than that."
     else:
         text += ", so on this GPU a matrix product has nothing to gain."

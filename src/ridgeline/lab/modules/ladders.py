@@ -11,7 +11,7 @@ from ridgeline.hardware.library import using_threads
 from ridgeline.lab import rungs
 from ridgeline.lab.modules import Findings
 from ridgeline.lab.setup import Setup
-from ridgeline.lab.wording import ALIKE, compared, portion, times
+from ridgeline.lab.wording import compared, is_faster, is_slower, portion, times
 from ridgeline.llm.llama import usual_threads
 from ridgeline.progress import stage
 from ridgeline.records import Ladder
@@ -90,7 +90,7 @@ def _steps(gains: Mapping[str, float], threads: int) -> Iterator[str]:
         if name == "threaded" and threads == 1:
             yield f'"{name}" {change}. {ONE_CORE}'
         else:
-            yield text if gain >= ALIKE else f"{text} {if_no_gain}"
+            yield text if is_faster(gain) else f"{text} {if_no_gain}"
 
 
 def _libraries(matmul: Ladder) -> Iterator[str]:
@@ -106,7 +106,7 @@ def _libraries(matmul: Ladder) -> Iterator[str]:
     if framework := next((rung for rung in peers if rung.name == "PyTorch" and rung is not best), None):
         gain = rungs.gain(best, framework)
         text += f" PyTorch is {compared(gain, best.name)}: it only hands the work to a library"
-        text += "." if gain > 1 / ALIKE else ", and not to the one that suits this CPU best."
+        text += ", and not to the one that suits this CPU best." if is_slower(gain) else "."
     yield text
 
 
@@ -133,11 +133,11 @@ def _threads(matmul: float, maxpool: float, cores: int) -> tuple[int | None, str
     text = (
         f"On {cores} cores the matmul is {compared(matmul, 'on one')}, and the max pool {compared(maxpool, 'on one')}."
     )
-    if max(matmul, maxpool) < ALIKE:
+    if not is_faster(max(matmul, maxpool)):
         return None, f"{text} Neither gained, which usually means that other programs had the cores."
-    if matmul / maxpool > ALIKE:
+    if is_faster(matmul / maxpool):
         return 0, f"{text} Each core brings its own arithmetic, but all of them share one memory."
-    if maxpool / matmul > ALIKE:
+    if is_slower(matmul / maxpool):
         return 1, (
             f"{text} So one core alone can't keep this memory busy. The matmul may be too small to share among so "
             "many, or two of these cores may share their arithmetic units, as in many virtual machines."

@@ -5,7 +5,7 @@ from ridgeline.errors import InputError
 from ridgeline.lab.modules import Findings
 from ridgeline.lab.setup import Setup
 from ridgeline.lab.syllabus import band
-from ridgeline.lab.wording import ALIKE, compared, portion
+from ridgeline.lab.wording import compared, is_slower, portion
 from ridgeline.llm import llama, runners
 from ridgeline.llm.plan import Plan
 from ridgeline.records.lab import Table
@@ -80,6 +80,6 @@ def _threads(fewest: Trial, most: Trial) -> str:
     text = f"On {most.threads} threads prefill is {compared(prefill, before)}, and decode {compared(decode, before)}."
     if most.decode.bound_by == "memory" and (most.decode.bound_share or 0) > 0.7:
         return f"{text} Decode is near memory's limit, which the cores share, so more threads could add little."
-    if decode < prefill / ALIKE:
+    if is_slower(decode / prefill):
         return f"{text} A decode step is many short ops, and the threads wait for one another after each."
     return text

@@ -11,7 +11,7 @@ from ridgeline.hardware.ceilings import SPEEDUPS
 from ridgeline.lab.modules import Findings
 from ridgeline.lab.setup import Setup
 from ridgeline.lab.syllabus import band
-from ridgeline.lab.wording import ALIKE, compared, times
+from ridgeline.lab.wording import compared, is_faster, is_slower, times
 from ridgeline.progress import stage
 from ridgeline.records.lab import Table
 
@@ -48,11 +48,11 @@ def findings(rates: Mapping[str, float], flags: Sequence[str], error: Mapping[st
     helping = {dtype: [flag for flag in SPEEDUPS[dtype] if flag in flags] for dtype in speeds}
     rows = [["fp32", units.flop_rate(rates["fp32"]), "", "", ""]]
     for dtype, speed in speeds.items():
-        foretold = "yes" if bool(helping[dtype]) == (speed >= ALIKE) else "no"
+        foretold = "yes" if bool(helping[dtype]) == is_faster(speed) else "no"
         rows.append([dtype, units.flop_rate(rates[dtype]), times(speed), ", ".join(helping[dtype]) or "none", foretold])
     headers = ["type", "arithmetic", "against fp32", "flags for it", "as the flags say"]
     error_rows = [[name, f"{units.figure(100 * share)}%"] for name, share in error.items()]
-    bf16 = (speeds["bf16"] > 1 / ALIKE) + (speeds["bf16"] >= ALIKE) if "bf16" in speeds else None
+    bf16 = 1 + is_faster(speeds["bf16"]) - is_slower(speeds["bf16"]) if "bf16" in speeds else None
     return Findings(
         outcomes=[bf16, band(error[PER_TENSOR] / error[PER_CHANNEL])],
         explanation=[*(_speed(dtype, speeds[dtype], helping[dtype]) for dtype in speeds), *_errors(error)],
@@ -66,13 +66,13 @@ def findings(rates: Mapping[str, float], flags: Sequence[str], error: Mapping[st
 
 def _speed(dtype: str, speed: float, flags: Sequence[str]) -> str:
     text, has = f"{dtype} is {compared(speed, 'fp32')}", f"the CPU has instructions for it ({units.listing(flags)})"
-    if flags and speed >= ALIKE:
+    if flags and is_faster(speed):
         return f"{text}, and {has}."
     if flags:
         return f"{text}, although {has}. A flag says what the hardware can do, and not what PyTorch uses."
-    if speed >= ALIKE:
+    if is_faster(speed):
         return f"{text}, with no flag for it. Narrow numbers also take less room in caches and in vector instructions."
-    if speed > 1 / ALIKE:
+    if not is_slower(speed):
         return f"{text}. The CPU has no flag for it, so the numbers are widened and the arithmetic stays the same."
     return f"{text}. The CPU has no flag for it, so PyTorch falls back on slower code that widens each number."
 
