@@ -35,7 +35,7 @@ class Probe(NamedTuple):
 def _contents(item: Any, path: str, window: int | None, seen: set[int]) -> Iterator[tuple[str, Any, int | None]]:
     if isinstance(item, torch.Tensor):
         yield path, item, window
-    elif id(item) not in seen and not isinstance(item, torch.nn.Module | transformers.PreTrainedConfig | type):
+    elif id(item) not in seen and not isinstance(item, torch.nn.Module | transformers.PretrainedConfig | type):
         seen.add(id(item))
         parts: Any = enumerate(item) if isinstance(item, list | tuple) else getattr(item, "__dict__", {}).items()
         for key, part in item.items() if isinstance(item, Mapping) else parts:
