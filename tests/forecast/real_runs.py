@@ -71,7 +71,7 @@ class Counter(TorchDispatchMode):
 def tensors_in(item):
     if isinstance(item, torch.Tensor):
         return [item] if item.numel() > 1 else []  # the rest count tokens
-    if isinstance(item, transformers.PreTrainedConfig | type):
+    if isinstance(item, transformers.PretrainedConfig | type):
         return []
     parts = (
         item

@@ -82,7 +82,7 @@ def _arguments(default):
     arguments, names = {}, {field.name for field in dataclasses.fields(default)}
     for field in dataclasses.fields(default):
         name, value = field.name, vars(default).get(field.name)
-        if isinstance(value, transformers.PreTrainedConfig):
+        if isinstance(value, transformers.PretrainedConfig):
             arguments[name] = ({"model_type": value.model_type} if value.model_type else {}) | _arguments(value)
         elif name in SIZES and type(value) is int and type(field.default) is int and value > 0:
             arguments[name] = min(value, SIZES[name])
