@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from ridgeline.emulator.cuda import toolkit
+from ridgeline.errors import InputError
 from ridgeline.records import Hardware
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -36,6 +38,13 @@ def require(*names):
 def require_extra(module, extra):
     if not importlib.util.find_spec(module):
         missing(f"needs the {extra} extra: pip install '.[{extra}]'")
+
+
+def require_nvrtc():
+    try:
+        toolkit.versions()
+    except InputError as error:
+        missing(str(error))
 
 
 def shared(name):

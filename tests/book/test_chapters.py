@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import pytest
 import torch
-from support import require_extra
+from support import require_nvrtc
 
 import ridgeline
 from ridgeline.book import grading, recording, site
@@ -31,7 +31,7 @@ def words_and_decimals(recorded):
 
 @every_chapter
 def test_the_recording_is_what_the_code_does_now(chapter):
-    require_extra("cuda", "cuda")
+    require_nvrtc()
     words, decimals = words_and_decimals(recording.record(chapter))
     saved_words, saved_decimals = words_and_decimals(recording.saved(chapter))
     assert words == saved_words, "run scripts/record_book.py"
@@ -50,7 +50,7 @@ def test_the_question_can_be_answered_and_every_tone_is_explained(chapter):
 
 @every_chapter
 def test_the_starter_fails_for_its_reason_and_the_solution_passes(chapter, monkeypatch):
-    require_extra("cuda", "cuda")
+    require_nvrtc()
     monkeypatch.setattr(grading, "TRIALS", 1)
 
     def passes(file):
@@ -80,7 +80,7 @@ def test_the_sums_and_the_attention_agree_with_torch():
 
 
 def test_three_greedy_blocks_fit_where_sixteen_could():
-    require_extra("cuda", "cuda")
+    require_nvrtc()
     practice, folder = recording.experiment(CHAPTERS[6]).PRACTICE, recording.folder(CHAPTERS[6])
     args = practice.case(np.random.default_rng(0)).args
     for file, blocks in ("practice.cu", 3), ("solution.cu", 16):
@@ -89,7 +89,7 @@ def test_three_greedy_blocks_fit_where_sixteen_could():
 
 
 def test_the_set_up_appendix_runs(cli, tmp_path):
-    require_extra("cuda", "cuda")
+    require_nvrtc()
     text = Path(site.__file__).with_name("setup.md").read_text()
     (tmp_path / "scale.cu").write_text((recording.folder(CHAPTERS[1]) / "kernel.cu").read_text())
     [command] = re.findall(r"^ridgeline (emulate .*)", text, re.MULTILINE)

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from support import require_extra
+from support import require_nvrtc
 
 from ridgeline.book import recording, site
 from ridgeline.report.lessons import CHAPTERS
@@ -123,7 +123,7 @@ def test_each_part_of_the_map_leads_to_its_chapter(page, built):
 
 
 def test_a_chapter_by_keyboard_with_a_graded_edit_and_a_reload(page, served):
-    require_extra("cuda", "cuda")
+    require_nvrtc()
     keys = page.keyboard
     page.goto(served.address(CHAPTERS[1].page))
     assert served.token not in page.evaluate("location.href")

@@ -9,7 +9,7 @@ from importlib import metadata
 from urllib.parse import urlsplit
 
 import pytest
-from support import require_extra
+from support import require_nvrtc
 
 from ridgeline.book import grading, recording, server, site
 from ridgeline.emulator.cuda import toolkit
@@ -94,7 +94,7 @@ def test_size_is_limited_and_kernels_take_turns(post, served):
 def test_time_and_steps_are_limited(monkeypatch):
     monkeypatch.setattr(grading, "TIMEOUT_S", 0)
     assert "It was stopped" in grading.grade(1, SOLUTION).checks[0].text
-    require_extra("cuda", "cuda")
+    require_nvrtc()
     monkeypatch.setattr(grading, "MAX_STEPS", 200)
     endless = "__global__ void k(volatile float* y, const float* x, int n) { while (n) y[0] = 1; }"
     assert any("step-limit" in check.text and not check.passed for check in grading.grade_here(1, endless).checks)
@@ -123,7 +123,7 @@ def test_a_kernel_reads_no_file(line, tmp_path):
 
 
 def test_ordinary_directives_compile_and_mistakes_are_shown():
-    require_extra("cuda", "cuda")
+    require_nvrtc()
     usual = "#include <math.h>\n#define TWICE(x) \\\n (2 * (x))\n// include every element\n"
     assert all(check.passed for check in grading.grade_here(1, usual + SOLUTION).checks)
     grade = grading.grade_here(1, SOLUTION.replace("x[i] *", "z[i] *"))

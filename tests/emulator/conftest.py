@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import require_extra
+from support import require_nvrtc
 
 import ridgeline
 
@@ -8,7 +8,7 @@ import ridgeline
 @pytest.fixture(scope="session")
 def emulate():
     """Runs the kernel `k`, and fails on a hazard unless the test expects one."""
-    require_extra("cuda", "cuda")
+    require_nvrtc()
 
     def run(source, *args, grid=1, block=32, clean=True, **options):
         found = ridgeline.emulate(source, "k", grid=grid, block=block, args=args, **options)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from gpt2.twins import assert_close, batch_of, logits_and_loss, step, trainer_of, twin_of
 from gpu_kernels.cases import AWKWARD, bench_for
-from support import require_extra
+from support import require_extra, require_nvrtc
 
 from ridgeline.gpt2.cuda import CudaKernels
 from ridgeline.gpt2.trainer import Trainer
@@ -29,7 +29,7 @@ __global__ void k(volatile float* out, const float* x, const float* y, int R, in
 
 @pytest.fixture(autouse=True)
 def _nvrtc():
-    require_extra("cuda", "cuda")
+    require_nvrtc()
 
 
 @pytest.mark.parametrize("op", COURSES)

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from support import require_extra
+from support import require_nvrtc
 from typer.testing import CliRunner
 
 from ridgeline.cli import app
@@ -13,7 +13,7 @@ from .stand_in import StandIn
 
 @pytest.fixture(autouse=True)
 def _nvrtc(monkeypatch):
-    require_extra("cuda", "cuda")
+    require_nvrtc()
     monkeypatch.setattr("sys.path", list(sys.path))  # a user's Python adds its folder
 
 

@@ -5,6 +5,7 @@ The driver gets only what a real one would: a cubin, an entry's name, and the ad
 
 import ctypes
 import itertools
+from ctypes import POINTER, c_char_p, c_int, c_uint, c_void_p
 from types import SimpleNamespace
 
 import msgspec
@@ -14,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from ridgeline.emulator import kernel, launching
 from ridgeline.emulator.cuda import compiling
-from ridgeline.hardware import catalogue, events
+from ridgeline.hardware import catalogue, events, nvidia_driver
 from ridgeline.kernels.gpu import tritons
 from ridgeline.ladder.gpu import timed
 
@@ -22,26 +23,50 @@ ARCH = "sm_90"
 GAP_MS = 0.25  # between any two events
 FAULT = "CUDA error: an illegal memory access was encountered\nFor debugging consider CUDA_LAUNCH_BLOCKING=1"
 
+# From cuda.h.
+SUCCESS, INVALID_VALUE, ILLEGAL_ADDRESS, MAX_DYNAMIC_SHARED_SIZE_BYTES = 0, 1, 700, 8
+ERRORS = {INVALID_VALUE: b"CUDA_ERROR_INVALID_VALUE", ILLEGAL_ADDRESS: b"CUDA_ERROR_ILLEGAL_ADDRESS"}
+SIGNATURES = {
+    "cuDriverGetVersion": [POINTER(c_int)],
+    "cuGetErrorName": [c_int, POINTER(c_char_p)],
+    "cuModuleLoadData": [POINTER(c_void_p), c_void_p],
+    "cuModuleGetFunction": [POINTER(c_void_p), c_void_p, c_char_p],
+    "cuFuncSetAttribute": [c_void_p, c_int, c_int],
+    "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p],
+}
+STREAM = 2**40  # handles don't fit in an int
+
+
+def through_c(method, types):
+    """Called as a library's function is, with no declared types. The method gets what C would, and may raise."""
+
+    def call(*args):
+        received = []
+        receiver = ctypes.CFUNCTYPE(None, *types)(lambda *values: received.extend(values))
+        ctypes.cast(receiver, ctypes.CDLL(None)._FuncPtr)(*args)
+        return method(*received)
+
+    return call
+
 
 class StandIn(TorchFunctionMode):
     def __init__(self, monkeypatch):
         super().__init__()
-        from cuda.bindings import driver
-
         self.launches, self.state = [], "running"  # or crashed, or hung
-        self._driver, self._ptx, self._functions, self._storages = driver, {}, [None], {}
+        self._built, self._modules, self._functions, self._storages = None, {}, {}, {}
         self._shared_bytes, self._ticks = {}, itertools.count()
         self._compile_kernel = compiling.compile_kernel
         monkeypatch.setattr(compiling, "compile_kernel", self._compile)
-        for name in ("cuModuleLoadData", "cuModuleGetFunction", "cuFuncSetAttribute", "cuLaunchKernel"):
-            monkeypatch.setattr(driver, name, getattr(self, name))
+        self.version = 13000 if torch.version.cuda is None else 1000 * int(torch.version.cuda[:2]) + 40
+        driver = {name: through_c(getattr(self, name), types) for name, types in SIGNATURES.items()}
+        monkeypatch.setattr(nvidia_driver, "library", lambda: SimpleNamespace(**driver))
         facts = {"is_available": True, "device_count": 1, "get_device_capability": (9, 0), "get_device_name": "GTX"}
-        facts |= {"mem_get_info": (2**33, 2**33), "current_stream": SimpleNamespace(cuda_stream=0)}
+        facts |= {"mem_get_info": (2**33, 2**33), "current_stream": SimpleNamespace(cuda_stream=STREAM)}
         facts |= dict.fromkeys(("set_device", "synchronize", "_sleep"))
         for name, value in facts.items():
             monkeypatch.setattr(torch.cuda, name, lambda *args, value=value: value)
         monkeypatch.setattr(torch.cuda, "Event", lambda enable_timing: Event(self))
-        monkeypatch.setattr(torch.version, "cuda", "13.0")
+        monkeypatch.setattr(torch.version, "cuda", f"{self.version // 1000}.0")
         hardware = msgspec.structs.replace(catalogue.matches("H100 SXM")[0], capacity_bytes={"L2": 1024})
         monkeypatch.setattr("ridgeline.hardware.gpu.measure_gpu", lambda device: hardware)
         monkeypatch.setattr(tritons, "is_installed", lambda: False)  # it has a driver of its own
@@ -60,32 +85,44 @@ class StandIn(TorchFunctionMode):
 
     def _compile(self, *args):
         compiled = self._compile_kernel(*args)
-        self._ptx[compiled.built.cubin] = compiled.built.ptx
+        self._built = compiled.built
         return compiled
 
-    def _done(self, *results):
-        statuses = self._driver.CUresult
-        return statuses.CUDA_ERROR_ILLEGAL_ADDRESS if self.state == "crashed" else statuses.CUDA_SUCCESS, *results
+    def _done(self):
+        return ILLEGAL_ADDRESS if self.state == "crashed" else SUCCESS
 
-    def cuModuleLoadData(self, image):
+    def cuDriverGetVersion(self, version):
+        version[0] = self.version
+        return SUCCESS
+
+    def cuGetErrorName(self, status, name):
+        name[0] = ERRORS[status]
+        return SUCCESS
+
+    def cuModuleLoadData(self, module, image):
         assert self.state != "hung", "loading would wait for ever"
-        assert image.startswith(b"\x7fELF") and f".target {ARCH}" in self._ptx[image]
-        return self._done(self._ptx[image])
+        cubin, ptx = self._built.cubin, self._built.ptx
+        assert ctypes.string_at(image, len(cubin)) == cubin and cubin.startswith(b"\x7fELF")
+        assert f".target {ARCH}" in ptx and f"release {min(self.version // 1000, 13)}." in ptx
+        module[0] = STREAM + len(self._modules) + 1
+        self._modules[module[0]] = ptx
+        return self._done()
 
-    def cuModuleGetFunction(self, module, name):
-        self._functions.append(kernel.load(module, name.decode()))
-        return self._done(self._driver.CUfunction(len(self._functions) - 1))
+    def cuModuleGetFunction(self, function, module, name):
+        function[0] = 2 * STREAM + len(self._functions)
+        self._functions[function[0]] = kernel.load(self._modules[module], name.decode())
+        return self._done()
 
     def cuFuncSetAttribute(self, function, attribute, value):
-        assert attribute.name == "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"
-        self._shared_bytes[int(function)] = value
+        assert attribute == MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self._shared_bytes[function] = value
         return self._done()
 
     def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared_bytes, stream, addresses, extra):
-        assert isinstance(stream, self._driver.CUstream) and extra == 0
-        if shared_bytes > min(227 * 1024, self._shared_bytes.get(int(function), 48 * 1024)):
-            return (self._driver.CUresult.CUDA_ERROR_INVALID_VALUE,)
-        result, loaded = self._done(), self._functions[int(function)]  # a launch's own fault shows only later
+        assert stream == STREAM and extra is None
+        if shared_bytes > min(227 * 1024, self._shared_bytes.get(function, 48 * 1024)):
+            return INVALID_VALUE
+        result, loaded = self._done(), self._functions[function]  # a launch's own fault shows only later
         pointers = (ctypes.c_void_p * len(loaded.parameters)).from_address(addresses)
         args = [self._decoded(*pair) for pair in zip(loaded.parameters, pointers, strict=True)]
         if self.state == "running":

@@ -9,7 +9,9 @@ import torch
 from support import require_extra
 
 from ridgeline.emulator.cuda import toolkit
+from ridgeline.hardware import nvidia_driver
 from ridgeline.kernels.gpu import tritons
+from ridgeline.lab.setup import no_gpu_note
 from ridgeline.ladder import problems, starter
 from ridgeline.ladder.gpu import timed
 from ridgeline.ladder.gpu.courses import COURSES
@@ -205,3 +207,30 @@ def test_an_unsuitable_gpu_or_shape_is_refused(gpu, command, monkeypatch):
     assert "Turing GPU or later" in command(ADD, status=2).text
     monkeypatch.setattr(torch.version, "cuda", None)
     assert "need an NVIDIA GPU" in command(ADD.replace("cuda", "cuda:0"), status=2).text
+
+
+@pytest.mark.parametrize("device_count", [0, 1])  # torch counts through NVML, which works with any driver
+def test_a_driver_that_is_too_old_is_named_with_both_versions(gpu, command, monkeypatch, device_count):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: device_count)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    gpu.version = 12040
+    said = [command(ADD).text, no_gpu_note("T4")]
+    said += [command(f"{name} --device cuda:0", status=2).text for name in ("machine", "profile", "ladder add-relu")]
+    for text in said:
+        assert "driver is too old (it runs CUDA 12.4, and torch was built for 13.0" in text
+        assert "no GPU" not in text and "no CUDA GPU" not in text
+
+
+def test_a_driver_of_the_same_major_version_is_new_enough(gpu, monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", "12.8")
+    gpu.version = 12020
+    assert nvidia_driver.too_old() is None
+
+
+def test_a_driver_for_cuda_12_without_its_nvrtc_says_what_to_install(gpu, command, monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", "12.4")
+    monkeypatch.setitem(toolkit.NVRTC, 12, "absent-nvrtc")
+    monkeypatch.setattr(toolkit, "versions", toolkit.versions.__wrapped__)
+    gpu.version = 12040
+    assert "Update it, or run: pip install absent-nvrtc" in command(ADD, status=2).text

@@ -9,7 +9,7 @@ import torch
 
 from ridgeline import sysinfo
 from ridgeline.errors import InputError
-from ridgeline.hardware import catalogue, library
+from ridgeline.hardware import catalogue, library, nvidia_driver
 from ridgeline.hardware.datasheet import L2_BYTES_A_CLOCK
 from ridgeline.hardware.machine import cached_survey, with_caveats
 from ridgeline.hardware.survey import MIB, Survey
@@ -52,6 +52,8 @@ def check_device(device: str) -> str:
         raise InputError(f"Unknown device {device!r}. Choose cpu, cuda, cuda:N or mps.")
     if device == "mps" and not torch.backends.mps.is_available():
         raise InputError("torch finds no MPS device here: that needs Apple silicon. Use --device cpu.")
+    if device.startswith("cuda") and (too_old := nvidia_driver.too_old()):
+        raise InputError(f"{too_old}. Until then, use --device cpu.")
     if device.startswith("cuda") and int(match[1] or 0) >= (found := torch.cuda.device_count()):
         cause = f"finds {found} CUDA devices" if torch.backends.cuda.is_built() else "was built without CUDA"
         raise InputError(f"There is no {device} here: torch {cause}. Use --device cpu.")

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 
 from ridgeline import store, sysinfo, units
-from ridgeline.hardware import choice
+from ridgeline.hardware import choice, nvidia_driver
 from ridgeline.hardware.gpu import measure_gpu
 from ridgeline.hardware.machine import measure_cpu
 from ridgeline.lab.syllabus import USUAL_GPU, Module
@@ -15,10 +15,13 @@ from ridgeline.ladder import problems
 from ridgeline.ladder.climb import climb
 from ridgeline.records import Hardware, Ladder
 
-NO_GPU = (
-    "PyTorch finds no CUDA GPU here, so the figures for the {} are forecasts. To measure a GPU, run this module's "
-    "notebook (in the repository's notebooks folder) on Colab, and bring its results back with --merge."
-)
+
+def no_gpu_note(forecast_gpu: str) -> str:
+    return (
+        f"{nvidia_driver.too_old() or 'PyTorch finds no CUDA GPU here'}, so the figures for the {forecast_gpu} are "
+        "forecasts. To measure a GPU, run this module's notebook (in the repository's notebooks folder) on Colab, and "
+        "bring its results back with --merge."
+    )
 
 
 @dataclass

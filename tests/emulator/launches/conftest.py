@@ -1,7 +1,7 @@
 import pytest
-from support import require_extra
+from support import require_nvrtc
 
 
 @pytest.fixture(autouse=True)
 def _nvrtc():
-    require_extra("cuda", "cuda")
+    require_nvrtc()

@@ -51,13 +51,15 @@ class Compiled(NamedTuple):
     notes: list[str]
 
 
-def compile_kernel(sources: Sources, kernel: str | None, arch: str, defines: Sequence[str] = ()) -> Compiled:
-    """With no name, the file's only kernel."""
+def compile_kernel(
+    sources: Sources, kernel: str | None, arch: str, defines: Sequence[str] = (), cuda: int = toolkit.NEWEST
+) -> Compiled:
+    """With no name, the file's only kernel. `cuda` is NVRTC's major version."""
     if wrong := [each for each in defines if not isinstance(each, str) or not DEFINE.fullmatch(each)]:
         raise InputError(f"{wrong[0]!r:.60} isn't a macro definition. Write NAME or NAME=VALUE.")
     choice = naming.choose(sources, kernel)
-    job = _Job(sources, choice, arch, defines)
-    key = store.digest(job.texts(job.never), job.options, toolkit.versions())
+    job = _Job(sources, choice, arch, defines, cuda)
+    key = store.digest(job.texts(job.never), job.options, toolkit.versions(cuda))
     cached = store.read_cached(path := store.cache_dir("cuda") / f"{key}.json", Cached)
     if not cached or cached.checksum != store.digest(cached.built):
         stage(f"Compiling, {choice.name}")
@@ -89,8 +91,8 @@ def _first_return(kernel: Placed) -> tuple[str, int]:
 class _Job:
     """Decides what to leave out. Leaving something out may cause an error, but must never change what a name means."""
 
-    def __init__(self, sources: Sources, choice: naming.Choice, arch: str, defines: Sequence[str]) -> None:
-        self.sources, self.choice = sources, choice
+    def __init__(self, sources: Sources, choice: naming.Choice, arch: str, defines: Sequence[str], cuda: int) -> None:
+        self.sources, self.choice, self.cuda = sources, choice, cuda
         # NVRTC's own header would see a -D, and it has plain names such as T. So it sees only those meant for it.
         early = [each for each in defines if each.startswith(("_", "NDEBUG", "CUDA_"))]
         late = [(each if "=" in each else f"{each}=1").replace("=", " ", 1) for each in defines if each not in early]
@@ -143,7 +145,7 @@ class _Job:
     def _attempt(self, dropped: set[Placed], unused: Set[Placed]) -> toolkit.Output:
         """Drops the host code and the unused code that errors point into, until only the kernel's errors are left."""
         for _ in range(ATTEMPTS):
-            output = toolkit.compile_program(MAIN, self.texts(dropped), self.choice.name, self.options)
+            output = toolkit.compile_program(MAIN, self.texts(dropped), self.choice.name, self.options, self.cuda)
             errors = [] if output.ptx else failures.ERROR.findall(output.log)
             blamed = [(self._blamed(alias, int(line), dropped), reason) for alias, line, reason in errors]
             broken = {e: reason for e, reason in reversed(blamed) if e and (e in unused or self._is_spare(e))}

@@ -1,7 +1,9 @@
-"""NVRTC and its headers, from the `cuda` extra."""
+"""NVRTC and its headers, from the `cuda` extra. A driver for CUDA 12 needs NVRTC 12, which its torch brings."""
 
+import ctypes
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -10,7 +12,10 @@ from typing import Any, NamedTuple
 from ridgeline.errors import InputError, first_line
 
 ABSENT = "Compiling CUDA needs NVRTC, which needs no GPU. In a clone of Ridgeline, run: pip install '.[cuda]'"
-HEADERS = {"nvidia-cuda-runtime": "cuda_fp16.h", "nvidia-cuda-crt": "crt", "nvidia-cuda-cccl": "cub"}
+HEADERS = ("nvidia-cuda-runtime", "nvidia-cuda-crt", "nvidia-cuda-cccl")
+NVRTC = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc"}  # by CUDA's major version
+NEWEST = max(NVRTC)
+LIBRARY = re.compile(r"(lib)?nvrtc(-builtins)?(\.so[.\d]+|64[_\d]+\.dll)")
 
 
 class Output(NamedTuple):
@@ -21,10 +26,15 @@ class Output(NamedTuple):
 
 
 @cache
-def versions() -> tuple[str, ...]:
+def versions(major: int = NEWEST) -> tuple[str, ...]:
     try:
-        return tuple(metadata.version(name) for name in ("cuda-bindings", "nvidia-cuda-nvrtc", *HEADERS))
-    except metadata.PackageNotFoundError:
+        return tuple(metadata.version(name) for name in (*HEADERS, NVRTC[major]))
+    except metadata.PackageNotFoundError as error:
+        if major != NEWEST and error.name == NVRTC[major]:
+            raise InputError(
+                f"The NVIDIA driver runs CUDA {major}, which is too old for the code of NVRTC {NEWEST}. "
+                f"Update it, or run: pip install {NVRTC[major]}"
+            ) from None
         raise InputError(ABSENT) from None
 
 
@@ -40,32 +50,43 @@ def has_header(name: str) -> bool:
     return any(os.path.isfile(folder / name) for folder in include_folders())  # noqa: PTH113
 
 
-def compile_program(main: str, files: Mapping[str, str], kernel: str, options: Sequence[str]) -> Output:
-    """`files` has `main`'s text, and those of the headers that are held in memory."""
-    folders = include_folders()
+@cache
+def _nvrtc(major: int) -> ctypes.CDLL:
+    """Loaded by path, so that one process can hold both. NVRTC 13.0 can't find its built-ins, so they come first."""
+    files = [file for file in metadata.files(NVRTC[major]) or () if LIBRARY.fullmatch(file.name)]
     try:
-        from cuda.bindings import nvrtc
+        return [ctypes.CDLL(str(file.locate())) for file in sorted(files, key=lambda f: "builtins" not in f.name)][-1]
+    except (OSError, IndexError) as error:
+        raise InputError(f"NVRTC doesn't load ({first_line(error)}). Install {NVRTC[major]} again.") from None
 
-        headers = {name.encode(): text.encode() for name, text in files.items() if name != main}
-        texts, names = list(headers.values()), list(headers)
-        _, program = nvrtc.nvrtcCreateProgram(files[main].encode(), main.encode(), len(headers), texts, names)
-    except (ImportError, RuntimeError, OSError) as error:
-        raise InputError(f"NVRTC doesn't load ({first_line(error)}). {ABSENT}") from None
 
-    def fetched(size_of: Any, get: Any) -> bytes:
-        buffer = bytearray(size_of(program)[1])
-        get(program, buffer)
-        return bytes(buffer)
+def _strings(texts: Iterable[str]) -> tuple[int, Any]:
+    encoded = [text.encode(errors="surrogateescape") for text in texts]
+    return len(encoded), (ctypes.c_char_p * len(encoded))(*encoded)
+
+
+def compile_program(main: str, files: Mapping[str, str], kernel: str, options: Sequence[str], major: int) -> Output:
+    """`files` has `main`'s text, and those of the headers that are held in memory."""
+    nvrtc, program, entry = _nvrtc(major), ctypes.c_void_p(), ctypes.c_char_p()
+    headers = {name: text for name, text in files.items() if name != main}
+    nvrtc.nvrtcCreateProgram(
+        ctypes.byref(program), files[main].encode(), main.encode(), *_strings(headers.values()), _strings(headers)[1]
+    )
+
+    def fetched(what: str) -> bytes:
+        size = ctypes.c_size_t()
+        nvrtc[f"nvrtcGet{what}Size"](program, ctypes.byref(size))
+        nvrtc[f"nvrtcGet{what}"](program, buffer := ctypes.create_string_buffer(size.value))
+        return buffer.raw
 
     try:
         nvrtc.nvrtcAddNameExpression(program, kernel.encode())
-        flags = [option.encode(errors="surrogateescape") for option in (*options, *(f"-I{f}" for f in folders))]
-        [status] = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
-        log = fetched(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).rstrip(b"\0").decode(errors="replace")
-        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            return Output(log or status.name)
-        ptx = fetched(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).rstrip(b"\0").decode(errors="replace")
-        entry = nvrtc.nvrtcGetLoweredName(program, kernel.encode())[1].decode()
-        return Output(log, ptx, fetched(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), entry)
+        status = nvrtc.nvrtcCompileProgram(program, *_strings([*options, *(f"-I{f}" for f in include_folders())]))
+        log = fetched("ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status:
+            return Output(log or f"NVRTC's error {status}")
+        nvrtc.nvrtcGetLoweredName(program, kernel.encode(), ctypes.byref(entry))
+        ptx = fetched("PTX").rstrip(b"\0").decode(errors="replace")
+        return Output(log, ptx, fetched("CUBIN"), (entry.value or b"").decode())
     finally:
-        nvrtc.nvrtcDestroyProgram(program)
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))

@@ -43,7 +43,7 @@ def _rung(module: str) -> Any:
 def compiled(module: str, shape: Sequence[int], arch: str) -> Any:
     """Told, as Triton's own launcher would tell it, which arguments are multiples of 16."""
     rung = _rung(module)
-    from triton.backends.compiler import GPUTarget
+    from triton.backends import compiler as backend
     from triton.compiler import ASTSource, compile
 
     plan: Plan = rung.plan(*shape)
@@ -51,8 +51,11 @@ def compiled(module: str, shape: Sequence[int], arch: str) -> Any:
     signature = {name: kinds.get(name, "*fp32") for name in rung.kernel.arg_names}
     variables = [(at, name) for at, name in enumerate(signature) if name not in plan.constants]
     hints = {(at,): ALIGNED for at, name in variables if plan.sizes.get(name, 0) % 16 == 0}  # as every pointer is
+    if hasattr(backend, "AttrsDescriptor"):  # Triton 3.2, which comes with torch 2.6
+        signature = {name: signature[name] for _, name in variables}
+        hints = backend.AttrsDescriptor.from_hints({at: 16 for (at,) in hints})
     source = ASTSource(rung.kernel, signature, dict(plan.constants), hints)
-    return compile(source, GPUTarget("cuda", int(arch.removeprefix("sm_")), WARP), plan.options)
+    return compile(source, backend.GPUTarget("cuda", int(arch.removeprefix("sm_")), WARP), plan.options)
 
 
 def prepared(launcher: Launcher, module: str, shape: Sequence[int], arrays: Sequence[Tensor]) -> Callable[[], object]:

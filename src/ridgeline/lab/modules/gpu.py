@@ -15,7 +15,7 @@ from ridgeline.forecast.tracing import predict_on
 from ridgeline.hardware import events, library
 from ridgeline.lab import six_ops
 from ridgeline.lab.modules import Findings
-from ridgeline.lab.setup import NO_GPU, Setup
+from ridgeline.lab.setup import Setup, no_gpu_note
 from ridgeline.lab.six_ops import Timed
 from ridgeline.lab.syllabus import OPS
 from ridgeline.lab.wording import compared, is_faster, times
@@ -79,7 +79,7 @@ def findings(
         explanation=[_against_cpu(roofs["fp32"], cpu_roof)],
         tables=[*tables, six_ops.table("Your CPU in fp32, on smaller inputs", "measured", on_cpu)],
         roofs=[cpu_roof, *roofs.values()],
-        missing=[] if origin == "measured" else [f"{NO_GPU.format(gpu.name)} {UNCHECKED}"],
+        missing=[] if origin == "measured" else [f"{no_gpu_note(gpu.name)} {UNCHECKED}"],
     )
     if "fp16" in roofs:
         gains = _gains(roofs["fp32"], roofs["fp16"])

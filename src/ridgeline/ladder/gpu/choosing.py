@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 from ridgeline.emulator.cuda import toolkit
+from ridgeline.hardware import nvidia_driver
 from ridgeline.hardware.gpu import check_device
 from ridgeline.ladder import problems
 from ridgeline.ladder.gpu import counted, courses, timed
@@ -30,4 +31,6 @@ def _why_emulated(device: str, emulate: bool) -> str | None:
         return "--emulate was given"
     if device != "cuda" or (torch.version.cuda and torch.cuda.is_available()):
         return None
-    return "There is no GPU here" if torch.version.cuda else "There is no GPU here (torch was built without CUDA)"
+    if not torch.version.cuda:
+        return "There is no GPU here (torch was built without CUDA)"
+    return nvidia_driver.too_old() or "There is no GPU here"
