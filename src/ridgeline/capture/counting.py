@@ -13,10 +13,10 @@ from ridgeline.capture.events import in_bulk
 from ridgeline.capture.profiler import Capture
 from ridgeline.capture.runner import check_callable
 from ridgeline.cost.calls import Call, find_calls
+from ridgeline.cost.device_work import launching
 from ridgeline.errors import warn
 from ridgeline.records import Op, Work
 from ridgeline.records.profile import short_name
-from ridgeline.roofline.device import launching
 from ridgeline.timing import Step
 
 OTHER_THREADS = "(ops on other threads)"

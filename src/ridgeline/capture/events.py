@@ -1,6 +1,5 @@
 """Converts the profiler's live event tree into our own records."""
 
-import gc
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +11,7 @@ import torch
 from torch._C._profiler import RecordScope, _EventType, _TensorMetadata
 from torch.autograd import DeviceType
 
+from ridgeline import garbage
 from ridgeline.capture.arguments import LiveArgs
 from ridgeline.capture.hints import SIGHTING, TICKET, Hints
 from ridgeline.errors import InputError
@@ -38,18 +38,14 @@ def _schema(name: str, overload: str) -> tuple[int | None, bool]:
 
 @contextmanager
 def in_bulk() -> Iterator[None]:
-    """For work on all of a capture's events. They form no cycles, and looking for some takes longer than the work."""
-    was_on = gc.isenabled()
-    gc.disable()
+    """For work on all of a capture's events."""
     try:
-        yield
+        with garbage.uncollected():
+            yield
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, MemoryError) or "bad_alloc" in str(error):
             raise InputError(TOO_MANY) from None
         raise
-    finally:
-        if was_on:
-            gc.enable()
 
 
 class Node(NamedTuple):

@@ -12,6 +12,7 @@ from ridgeline.errors import InputError
 from ridgeline.records import Diff
 from ridgeline.report.diff import text as diff_text
 from ridgeline.roofline import loading
+from ridgeline.traces import files
 
 KIND = "diff"
 THRESHOLD = 0.05
@@ -48,7 +49,7 @@ def command(
         outputs = [path.expanduser() for path in output or ()]
         session.check_outputs(outputs, _check_destination, inputs=[old, new], own=KIND)
         with session.working():
-            names = loading.title(Path(old)), loading.title(Path(new))
+            names = files.title(Path(old)), files.title(Path(new))
             diff = compare(loading.load(old), loading.load(new), threshold, names, memory_threshold)
         if fail_memory_above and memory_threshold is not None and (not diff.memory or diff.memory.threshold is None):
             raise InputError(

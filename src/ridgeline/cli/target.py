@@ -11,7 +11,7 @@ import typer
 
 from ridgeline import sysinfo
 from ridgeline.progress import stage
-from ridgeline.roofline import loading
+from ridgeline.traces import files
 from ridgeline.workloads import configs, targets
 from ridgeline.workloads.options import Options, Workload, parse_dtype, parse_mode
 
@@ -40,9 +40,9 @@ def parsed(options: Options) -> Options:
 def is_saved(target: str) -> bool:
     path = Path(target).expanduser()
     if os.path.isdir(path):  # noqa: PTH112  # never raises
-        names = [file.name for file in loading.candidates(path)]
+        names = [file.name for file in files.candidates(path)]
         return bool(names) and "config.json" not in names
-    return target.lower().endswith(loading.SAVED_SUFFIXES) and not configs.is_config(target)
+    return target.lower().endswith(files.SAVED_SUFFIXES) and not configs.is_config(target)
 
 
 @contextmanager

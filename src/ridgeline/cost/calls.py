@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from ridgeline.cost.forwarding import PYTHON_DISPATCH, is_operator
 from ridgeline.cost.registry import BY_PARTS
 from ridgeline.cost.rules import attention, masked, sparse
 from ridgeline.cost.traffic import FREE
-from ridgeline.records import BETWEEN_OPS, Op, Phase, Tensor
+from ridgeline.records import BETWEEN_OPS, Kernel, Op, Phase, Tensor
 
 COMPILED_KERNELS = "(compiled kernels)"
 CONTRACTIONS = ("matmul", "convolution", "attention", "recurrent")
@@ -23,7 +23,6 @@ MATH_ATTENTION = "aten::_scaled_dot_product_attention_math"
 COMPILED_GRAPH = "## Call CompiledFxGraph"
 FUSED_KERNEL = re.compile(r"(?:graph_\d+_)?((?:cpp|triton)_\w*?)(?:_\d+)?")
 SCRIPTED_KERNEL = re.compile(r"(fused_\w+?)(?:_\d+)?")  # of TorchScript's fuser
-TF32_KERNEL = re.compile(r"[tx]f32|s1688|s16816|tensorop|fmha_cutlass|_S_MX_", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -41,6 +40,9 @@ class Call:
 
     def events(self) -> list[Op]:
         return [*self.own, *(event for op in self.whole for event in op.walk())]
+
+    def kernels(self) -> list[Kernel]:
+        return [kernel for event in self.events() for kernel in event.kernels]
 
     @property
     def host_s(self) -> float:
@@ -69,13 +71,6 @@ def find_calls(step: Op, owners: Mapping[int, str] | None = None) -> list[Call]:
     walk = _Walk(owners or {})
     walk.visit(step, Place())
     return walk.calls
-
-
-def on_tensor_cores(call: Call, kernels: Iterable[str]) -> Call:
-    """An fp32 contraction is scored as tf32 only where a kernel's name shows that it ran so."""
-    if call.cost and call.cost.matmul_flops and call.cost.dtype == "fp32" and any(map(TF32_KERNEL.search, kernels)):
-        return replace(call, cost=replace(call.cost, dtype="tf32"))
-    return call
 
 
 def shows_contraction(op: Op) -> bool:

@@ -7,42 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from ridgeline import units
-from ridgeline.cost import Cost
-from ridgeline.cost.calls import COMPILED_KERNELS, Call, on_tensor_cores
+from ridgeline.cost.calls import Call
+from ridgeline.cost.device_work import launching
 from ridgeline.records import BETWEEN_OPS, Kernel, Op
-from ridgeline.records.profile import DIRECT, REPLAYED, TRANSFER
 from ridgeline.roofline.attribution import TimedStep
 from ridgeline.roofline.evidence import WORTH_SAYING
 
-LEAVES_THE_DEVICE = ("Memcpy HtoD", "Memcpy DtoH", "Memcpy PtoP")
-
-
-def _kernels(call: Call) -> list[Kernel]:
-    return [kernel for event in call.events() for kernel in event.kernels]
-
 
 def _all_kernels(calls: Sequence[Call]) -> list[Kernel]:
-    return [kernel for call in calls for kernel in _kernels(call)]
-
-
-def _by_name(call: Call, kernel: Kernel) -> Call:
-    op = Op(kernel.name, kernel.start_s, kernel.start_s + kernel.time_s, None, kernels=[kernel])
-    return Call(kernel.name, call.module, call.phase, REPLAYED if kernel.replayed else DIRECT, None, op, whole=[op])
-
-
-def launching(calls: Sequence[Call]) -> Iterator[tuple[Call, list[Kernel]]]:
-    """The calls that gave the device work, as it ran them. A kernel that no op launched is a call of its own."""
-    for call in calls:
-        if not (kernels := _kernels(call)):
-            continue
-        if call.name in (BETWEEN_OPS, COMPILED_KERNELS):
-            yield from ((_by_name(call, kernel), [kernel]) for kernel in kernels)
-        elif call.cost and call.family == "copy" and any(k.name.startswith(LEAVES_THE_DEVICE) for k in kernels):
-            # A copy that also converts may send either dtype.
-            sent = min(sum(t.nbytes for t in side) for side in (call.cost.reads, call.cost.writes))
-            yield replace(call, family=TRANSFER, cost=Cost(bytes=sent)), kernels
-        else:
-            yield on_tensor_cores(call, (kernel.name for kernel in kernels)), kernels
+    return [kernel for call in calls for kernel in call.kernels()]
 
 
 def shares_s(kernels: Sequence[Kernel] | Sequence[Op]) -> list[float]:
@@ -85,7 +58,7 @@ def caveats(calls: Sequence[Call], wall_s: float) -> Iterator[str]:
             "so one of them can come out under its floor."
         )
     # A tiny op on the host is dispatch, like any other.
-    on_host = [c for c in calls if c.cost and c.cost.bytes + c.cost.flops > 2**20 and not _kernels(c)]
+    on_host = [c for c in calls if c.cost and c.cost.bytes + c.cost.flops > 2**20 and not c.kernels()]
     if (host_s := sum(call.host_s for call in on_host)) > WORTH_SAYING * wall_s:
         yield (
             f"{units.plural(len(on_host), 'large op')} ran on the CPU for {units.seconds(host_s)}, most of all "

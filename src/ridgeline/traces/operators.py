@@ -14,9 +14,9 @@ from ridgeline.cost.calls import (
     FUSED_KERNEL,
     Call,
     is_autocast,
-    on_tensor_cores,
     shows_contraction,
 )
+from ridgeline.cost.device_work import on_tensor_cores
 from ridgeline.cost.forwarding import forwards_in_trace, is_operator, is_skipped_in_trace, tangent_start
 from ridgeline.cost.traffic import FREE
 from ridgeline.records import BETWEEN_OPS, Kernel, Op, Sparse, Tensor

@@ -1,11 +1,93 @@
-"""Compares the ranks of one job."""
+"""What is kept of each rank's trace, and how the ranks of one job compare."""
 
+import re
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from ridgeline.records import Straggler, Timeline
+import msgspec
+import numpy as np
+
+from ridgeline.cost.rows import LayerKey, Scored
+from ridgeline.errors import InputError, warn
+from ridgeline.records import Hardware, Samples, Straggler, Timeline
+from ridgeline.records.timeline import Scatter
+from ridgeline.traces import ledger, omissions, scatter, scoring, table, timeline, tree
+from ridgeline.traces.reader import Reader
 
 WORTH_NAMING = 0.02  # of the trace's length
+RANK_IN_NAME = re.compile(r"rank[-_]?(\d{1,9})", re.IGNORECASE)
+
+
+@dataclass
+class Rank:
+    """All that is kept of one file, so that a job's traces need not fit in memory together."""
+
+    name: str  # of its file, within the folder or archive
+    number: int | None
+    world_size: int | None
+    hardware: Hardware | None
+    scored: list[Scored]
+    samples: dict[LayerKey, Samples]
+    timelines: list[Timeline]
+    scatter: Scatter
+    kernel_s: float
+    peak_memory_bytes: int | None
+    notes: list[str]
+
+
+def analyse(reader: Reader, name: str, asked: Hardware | None) -> Rank:
+    events = table.tabulate(reader)
+    for caveat in events.caveats:
+        warn(f"{name}: {caveat}")
+    calls = ledger.build(tree.build(events))
+    hardware, choice = omissions.choose_hardware(events, asked)
+    steps = timeline.host_steps(calls)
+    scored, samples = scoring.score(calls, steps, hardware)
+    job = events.header.distributed
+    rank = job.rank if job and job.rank is not None and job.rank >= 0 else None
+    return Rank(
+        name=name,
+        number=rank,
+        world_size=job.world_size if job else None,
+        hardware=hardware,
+        scored=scored,
+        samples=samples,
+        timelines=timeline.timelines(calls, steps, rank),
+        scatter=scatter.measure(calls, steps),
+        kernel_s=float(events.gpu.length[events.is_kernel()].sum()) * timeline.US,
+        peak_memory_bytes=events.peak_memory_bytes,
+        notes=[*events.caveats, *choice, *omissions.notes(calls, scored, has_steps=bool(steps.names))],
+    )
+
+
+def number(found: Sequence[Rank], source: str) -> list[str]:
+    """Gives a number to each rank whose trace has none, and refuses two traces of one rank."""
+    unnumbered = [rank for rank in found if rank.number is None]
+    for rank in unnumbered:
+        matches = filter(None, map(RANK_IN_NAME.search, reversed(rank.name.split("/"))))
+        rank.number = int(match[1]) if (match := next(matches, None)) else found.index(rank)
+        rank.timelines = [msgspec.structs.replace(each, rank=rank.number) for each in rank.timelines]
+    seen: dict[int | None, Rank] = {}
+    for rank in found:
+        if (other := seen.setdefault(rank.number, rank)) is not rank:
+            raise InputError(
+                f"{other.name} and {rank.name} in {source} are both rank {rank.number}. "
+                "Give one file, or a folder or archive with one trace for each rank."
+            )
+    return ["Some traces have no rank, so they are numbered by their file names."] if unnumbered else []
+
+
+def mean_samples(found: Sequence[Rank]) -> dict[LayerKey, Samples]:
+    if len(found) == 1:
+        return found[0].samples
+    count = min((len(samples.times_s) for rank in found for samples in rank.samples.values()), default=0)
+    totals: dict[LayerKey, np.ndarray] = defaultdict(lambda: np.zeros(count))
+    for rank in found:
+        for key, samples in rank.samples.items():
+            totals[key] += samples.times_s[:count]
+    return {key: Samples((total / len(found)).round(9).tolist()) for key, total in totals.items()}
 
 
 def step_times(timelines: Sequence[Timeline]) -> list[float]:
@@ -21,21 +103,21 @@ def straggler(timelines: Sequence[Timeline]) -> Straggler | None:
 
     That needs no common clock. Where the collectives don't tell, it is the rank with the most to compute.
     """
-    if len({timeline.rank for timeline in timelines}) < 2:
+    if len({each.rank for each in timelines}) < 2:
         return None
-    fewest = min(len(timeline.steps or ()) for timeline in timelines)
+    fewest = min(len(each.steps or ()) for each in timelines)
 
-    def share(timeline: Timeline) -> float:
+    def share(each: Timeline) -> float:
         """Of its trace, so that a rank which recorded more steps is judged on as many as the others."""
-        return fewest / len(timeline.steps) if fewest and timeline.steps else 1.0
+        return fewest / len(each.steps) if fewest and each.steps else 1.0
 
-    margin_s = WORTH_NAMING * max(timeline.total.wall_s * share(timeline) for timeline in timelines)
+    margin_s = WORTH_NAMING * max(each.total.wall_s * share(each) for each in timelines)
     measures: dict[str, Callable[[Timeline], float]] = {
-        "collectives": lambda timeline: -timeline.collective_s * share(timeline),
-        "work": lambda timeline: (timeline.total.compute_s + timeline.total.copy_s) * share(timeline),
+        "collectives": lambda each: -each.collective_s * share(each),
+        "work": lambda each: (each.total.compute_s + each.total.copy_s) * share(each),
     }
     for sign, lateness_s in measures.items():
-        if sign == "collectives" and not all(timeline.collectives for timeline in timelines):
+        if sign == "collectives" and not all(each.collectives for each in timelines):
             continue
         *others, last = sorted(timelines, key=lateness_s)
         lag_s = lateness_s(last) - statistics.median(map(lateness_s, others))
