@@ -1,19 +1,11 @@
 """The options that say how a target runs, and building it under them."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ridgeline import sysinfo
-from ridgeline.progress import stage
-from ridgeline.traces import files
-from ridgeline.workloads import configs, targets
-from ridgeline.workloads.options import Options, Workload, parse_dtype, parse_mode
+from ridgeline.workloads.options import Options, parse_dtype, parse_mode
 
 LARGEST = 2**31 - 1
 
@@ -35,32 +27,3 @@ TrustRemoteCode = Annotated[
 def parsed(options: Options) -> Options:
     dtype = None if options.dtype is None else parse_dtype(options.dtype)
     return replace(options, dtype=dtype, mode=None if options.mode is None else parse_mode(options.mode))
-
-
-def is_saved(target: str) -> bool:
-    path = Path(target).expanduser()
-    if os.path.isdir(path):  # noqa: PTH112  # never raises
-        names = [file.name for file in files.candidates(path)]
-        return bool(names) and "config.json" not in names
-    return target.lower().endswith(files.SAVED_SUFFIXES) and not configs.is_config(target)
-
-
-@contextmanager
-def built(target: str | None, options: Options, threads: int | None) -> Iterator[Workload]:
-    stage("Importing torch")
-    import torch
-
-    from ridgeline.hardware.gpu import check_device
-    from ridgeline.workloads import memory
-
-    if options.device is not None:
-        options = replace(options, device=check_device(options.device))
-    if options.device and options.device.startswith("cuda:"):
-        torch.cuda.set_device(options.device)
-    # torch counts the host's cores even inside a container that may use only a few.
-    default = torch.get_num_threads()
-    threads = threads or (default if "OMP_NUM_THREADS" in os.environ else min(default, sysinfo.usable_cores()))
-    if threads != default:
-        torch.set_num_threads(threads)
-    with memory.guarded(limit=not torch.cuda.is_available()):
-        yield targets.build(target, options)
