@@ -59,7 +59,7 @@ def command(
 ) -> None:
     """Forecast a workload's time and memory on hardware that you don't have. No weights are loaded."""
     with session.handling_errors():
-        options = run.parsed(Options(batch, seq, dtype, None, mode, trust_remote_code=trust_remote_code))
+        options = Options(batch, seq, dtype, None, mode, trust_remote_code=trust_remote_code).parsed()
         launching = predicting.parse_launch(launch)
         how = Deployment("fp32", _format("--weights", weights), _format("--kv", kv), tp)
         outputs = [path.expanduser().absolute() for path in output or ()]
@@ -69,7 +69,7 @@ def command(
             raise InputError('Name the hardware, as in --hardware "H100 SXM" L4. `ridgeline hardware` lists the names.')
         with session.working():
             devices = _devices(names)
-            if target and run.is_saved(target):
+            if target and loading.is_saved(target):
                 if options != Options() or how != Deployment("fp32"):
                     raise InputError(f"{target} has already run, so options for running or serving it don't apply.")
                 step = Step.of_profile(loading.load(target))

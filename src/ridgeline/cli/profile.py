@@ -14,6 +14,7 @@ from ridgeline.records import Profile
 from ridgeline.records.profile import KIND, check_destination
 from ridgeline.report.profile import text as profile_text
 from ridgeline.roofline import loading
+from ridgeline.workloads import running
 from ridgeline.workloads.options import Options
 
 
@@ -43,12 +44,12 @@ def command(
 ) -> None:
     """Set every op of a workload against the hardware's limit, and say what could be won back."""
     with session.handling_errors():
-        options = run.parsed(Options(batch, seq, dtype, device, mode, compile, trust_remote_code))
+        options = Options(batch, seq, dtype, device, mode, compile, trust_remote_code).parsed()
         # Absolute, because the user's script may change directory.
         outputs = {path.expanduser().absolute(): path for path in output or ()}
         session.check_outputs(outputs, check_destination, inputs=[target or "", hardware or ""], own=KIND)
         with session.working():
-            if target and run.is_saved(target):
+            if target and loading.is_saved(target):
                 if options != Options() or threads:
                     raise InputError(f"{target} has already run, so options for running it don't apply.")
                 result = loading.load(target, hardware=hardware)
@@ -67,7 +68,7 @@ def command(
 
 def _run(target: str | None, options: Options, threads: int | None, hardware: str | None) -> Profile:
     choice.elsewhere(hardware)  # a mistake shows now, not after the model has loaded
-    with run.built(target, options, threads) as workload:
+    with running.built(target, options, threads) as workload:
         from ridgeline.roofline.live import profile_with
 
         settings = workload.settings | ({"compile": "inductor"} if options.compile else {})

@@ -83,13 +83,13 @@ def fit(
 ) -> None:
     """Learn a small policy that loses the least time, draw its map, and export it."""
     from ridgeline.cli import route_files as files
-    from ridgeline.routing import fitting
+    from ridgeline.routing import fitting, inputs
 
     with session.handling_errors():
-        inputs = [path.expanduser() for path in csv]
-        paths = files.destinations(output, files.CODE + files.PICTURES, inputs)
+        read = [path.expanduser() for path in csv]
+        paths = files.destinations(output, files.CODE + files.PICTURES, read)
         with session.working():
-            timings = files.timings(inputs, sizes)
+            timings = inputs.timings(read, sizes)
             stage("Fitting and cross-validating")
             policy = fitting.fit_and_score(timings)
         session.print_json(policy, files.POLICY) if json else _show(policy, timings)
@@ -119,6 +119,7 @@ def estimate(
 ) -> None:
     """Give a policy for a chip that nobody measured, or a table of them for every chip."""
     from ridgeline.cli import route_files as files
+    from ridgeline.routing import inputs
     from ridgeline.routing.chips import find, nearest
 
     with session.handling_errors():
@@ -126,16 +127,18 @@ def estimate(
             raise InputError("--plan and --calibrate are for one chip. Name it with --target.")
         if plan and (calibrate or json):
             raise InputError("--plan only lists points, as CSV. Time them, then give that file to --calibrate.")
-        named, calibrate = [files.Named.parse(text) for text in measured], calibrate and calibrate.expanduser()
-        table, inputs = files.chip_table(chips, named[0].path)
-        inputs += [each.path for each in named] + ([calibrate] if calibrate else [])
+        named, calibrate = [inputs.Named.parse(text) for text in measured], calibrate and calibrate.expanduser()
+        table, read = inputs.chip_table(chips, named[0].path)
+        read += [each.path for each in named] + ([calibrate] if calibrate else [])
         suffixes = (".csv",) if plan else files.CODE + (files.PICTURES if target else (".csv",))
-        paths = files.destinations(output, suffixes, inputs, kind=files.POLICY if target else files.TABLE)
+        paths = files.destinations(output, suffixes, read, kind=files.POLICY if target else files.TABLE)
         with session.working():
-            anchors = files.anchors(named, table, sizes, backend or (), one_factor=one_factor)
+            anchors = inputs.anchors(named, table, sizes, backend or (), one_factor=one_factor)
             chip = find(target, [*table, *anchors]) if target else None
             anchor = anchors[nearest(chip, list(anchors))] if chip else None
-            real = files.timings([calibrate], sizes, anchor.timings, to_compare=False) if anchor and calibrate else None
+            real = (
+                inputs.timings([calibrate], sizes, anchor.timings, to_compare=False) if anchor and calibrate else None
+            )
         if not (anchor and chip):
             _every_chip(anchors, table, paths, json)
         elif plan:
@@ -197,21 +200,20 @@ def study(
     json: session.JsonFlag = False,
 ) -> None:
     """Report regret: cross-validated, on simulated weaker devices, and on a second real one."""
-    from ridgeline.cli import route_files as files
     from ridgeline.report import routing as routing_text
-    from ridgeline.routing import slowing, studying
+    from ridgeline.routing import inputs, slowing, studying
 
     with session.handling_errors():
         with session.working():
-            named = [files.Named.parse(text) for text in measured]
-            table, _ = files.chip_table(chips, named[0].path)
+            named = [inputs.Named.parse(text) for text in measured]
+            table, _ = inputs.chip_table(chips, named[0].path)
             if len(devices := {chip for each in named if (chip := each.device(table))}) > 1:
                 raise InputError("These files come from different chips. Give the second one to --against.")
-            timings = files.timings([each.path for each in named], sizes)
+            timings = inputs.timings([each.path for each in named], sizes)
             device, second = next(iter(devices), None), None
             if against:
-                other, device = files.Named.parse(against), device or named[0].known_device(table)
-                second = other.known_device(table), files.timings([other.path], sizes, timings)
+                other, device = inputs.Named.parse(against), device or named[0].known_device(table)
+                second = other.known_device(table), inputs.timings([other.path], sizes, timings)
             kinds = slowing.kinds_of(timings.backends, backend or ())
-            found = studying.study(timings, kinds, device, table, second, files.default(default, timings))
+            found = studying.study(timings, kinds, device, table, second, inputs.default(default, timings))
         session.print_json(found) if json else session.console().print(routing_text.study(found))

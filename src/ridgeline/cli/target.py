@@ -1,11 +1,8 @@
-"""The options that say how a target runs, and building it under them."""
+"""The options that say how a target runs."""
 
-from dataclasses import replace
 from typing import Annotated
 
 import typer
-
-from ridgeline.workloads.options import Options, parse_dtype, parse_mode
 
 LARGEST = 2**31 - 1
 
@@ -22,8 +19,3 @@ Threads = Annotated[
 TrustRemoteCode = Annotated[
     bool, typer.Option("--trust-remote-code", help="Let a Hugging Face model run its own Python.")
 ]
-
-
-def parsed(options: Options) -> Options:
-    dtype = None if options.dtype is None else parse_dtype(options.dtype)
-    return replace(options, dtype=dtype, mode=None if options.mode is None else parse_mode(options.mode))

@@ -9,7 +9,9 @@ from ridgeline.cli import session
 from ridgeline.cli import target as run
 from ridgeline.errors import InputError
 from ridgeline.report import tuning as tuning_text
+from ridgeline.roofline import loading
 from ridgeline.tuning import candidates
+from ridgeline.workloads import running
 from ridgeline.workloads.options import Options
 
 
@@ -41,15 +43,15 @@ def command(
 ) -> None:
     """Try the fixes that a workload's profile suggests, and print the Python for those that work here."""
     with session.handling_errors():
-        options = run.parsed(Options(batch, seq, dtype, device, mode, trust_remote_code=trust_remote_code))
+        options = Options(batch, seq, dtype, device, mode, trust_remote_code=trust_remote_code).parsed()
         names = candidates.parse_names(only)
         if not 0 < budget <= 1e6:
             raise InputError(f"--budget takes a number of seconds above 0, not {budget:g}.")
         if not 0 <= tolerance <= 1e6:
             raise InputError(f"--tolerance takes a share from 0 up, such as 0.01, not {tolerance:g}.")
-        if target and run.is_saved(target):
+        if target and loading.is_saved(target):
             raise InputError(f"{target} has already run, and tune must run things. Give a model or file.py:function.")
-        with session.working(), run.built(target, options, threads) as workload:
+        with session.working(), running.built(target, options, threads) as workload:
             from ridgeline.roofline.live import profile
             from ridgeline.tuning.trials import tune
 

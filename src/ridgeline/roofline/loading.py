@@ -12,6 +12,7 @@ from ridgeline.hardware import choice
 from ridgeline.records import Profile, Samples
 from ridgeline.roofline.assemble import assemble
 from ridgeline.traces import files, ranks, scatter
+from ridgeline.workloads import configs
 
 
 class _Header(msgspec.Struct):
@@ -84,3 +85,12 @@ def _saved_profile(data: bytes, path: Path) -> Profile:
         return msgspec.json.decode(data, type=Profile)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise InputError(f"{path} isn't a readable profile or trace: {first_line(error)}") from None
+
+
+def is_saved(target: str) -> bool:
+    """Whether it names something that `load` reads, and not a model to run."""
+    path = Path(target).expanduser()
+    if os.path.isdir(path):  # noqa: PTH112  # never raises
+        names = [file.name for file in files.candidates(path)]
+        return bool(names) and "config.json" not in names
+    return target.lower().endswith(files.SAVED_SUFFIXES) and not configs.is_config(target)

@@ -1,6 +1,6 @@
 """What the user asked for, and what a target turns into."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ridgeline.errors import InputError
@@ -27,6 +27,11 @@ class Options:
     compile: bool = False
     trust_remote_code: bool = False
     weightless: bool = False  # on fake tensors
+
+    def parsed(self) -> "Options":
+        """With the dtype and the mode, as they were typed, checked and given their usual names."""
+        dtype = None if self.dtype is None else parse_dtype(self.dtype)
+        return replace(self, dtype=dtype, mode=None if self.mode is None else parse_mode(self.mode))
 
 
 @dataclass
