@@ -1,3 +1,5 @@
+import struct
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -48,3 +50,16 @@ def test_utf8_is_never_taken_for_anything_else(text, legacy):
     for encoding in "utf-8", "utf-8-sig", "utf-16":
         data = text.encode(encoding)
         assert data.decode(store.encoding_of(data, legacy=legacy)) == text
+
+
+def test_an_array_of_tokens_is_not_taken_for_utf16():
+    assert store.encoding_of(struct.pack("<6H", 198, 5962, 22307, 25, 198, 8421)) is None
+
+
+def test_an_old_chardet_is_named_only_for_a_legacy_code_page(tmp_path, monkeypatch):
+    monkeypatch.setattr("chardet.__version__", "5.2.0")
+    (tmp_path / "f").write_text("café,1", encoding="utf-16")
+    assert store.read_text_bytes(tmp_path / "f", 100, legacy=True) == "café,1".encode()
+    (tmp_path / "f").write_text("café,1", encoding="cp1252")
+    with pytest.raises(InputError, match=r"needs chardet 7\.8, not 5\.2\.0"):
+        store.read_text_bytes(tmp_path / "f", 100, legacy=True)

@@ -1,6 +1,8 @@
 """Files: atomic writes, bounded reads, format versions and the cache."""
 
+import codecs
 import hashlib
+import json
 import os
 import re
 import secrets
@@ -19,7 +21,6 @@ from ridgeline.errors import InputError, warn
 
 FORMAT = 1
 SCRATCH = ".ridgeline-{}.tmp"
-UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 WORD = re.compile(rb"[@-\xff]+")
 T = TypeVar("T")
 
@@ -74,22 +75,27 @@ def write(path: Path, data: bytes) -> None:
 
 
 def encoding_of(data: bytes, *, legacy: bool = False) -> str | None:
-    """None if it isn't text. A legacy code page can only be guessed, so it is for files that people type."""
+    """None if it isn't text. Without `legacy`, which is for files that people type, `data` may be a file's start."""
+    with suppress(UnicodeError):
+        text = codecs.getincrementaldecoder(encoding := json.detect_encoding(data))().decode(data, final=legacy)
+        is_unmarked = encoding.endswith(("-le", "-be"))  # with no byte order mark, an array of tokens decodes too
+        if "".join(text[:4096].split()).isprintable() if is_unmarked else "\0" not in text:
+            return encoding
+    return _code_page(data) if legacy and b"\0" not in data else None
+
+
+def _code_page(data: bytes) -> str | None:
     import chardet
 
+    if [int(part) for part in chardet.__version__.split(".")[:2]] < [7, 8]:  # older ones garble short names
+        raise InputError(
+            f"A file isn't Unicode, and finding its code page needs chardet 7.8, not {chardet.__version__}. "
+            "Save it as UTF-8, or run: pip install --upgrade chardet"
+        )
     # Digits and ASCII words read alike in every code page, and would drown the few names that tell them apart.
-    # UTF-16 and binary files, which hold NULs, have no such words.
-    words = dict.fromkeys(() if data.isascii() or b"\0" in data else WORD.findall(data))
-    found = chardet.detect(
-        data if b"\0" in data else b" ".join(word for word in words if not word.isascii()),
-        max_bytes=len(data) + 1,
-        encoding_era=chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC,
-        include_encodings=None if legacy else ("ascii", *UNICODE),
-        exclude_encodings=("utf-7", "hz"),  # plain ASCII can pass for these
-        no_match_encoding="cp1252" if legacy else None,
-        prefer_superset=True,
-    )["encoding"]
-    return "utf-8" if found == "ascii" else found  # `data` may be only a file's start
+    words = b" ".join(word for word in dict.fromkeys(WORD.findall(data)) if not word.isascii())
+    eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
+    return chardet.detect(words, encoding_era=eras, no_match_encoding="cp1252", prefer_superset=True)["encoding"]
 
 
 def read_text_bytes(path: Path, limit_bytes: int, *, legacy: bool = False, way_out: str = "Save it as UTF-8.") -> bytes:
@@ -110,7 +116,7 @@ def read_text_bytes(path: Path, limit_bytes: int, *, legacy: bool = False, way_o
         text = data.decode(encoding)
     except UnicodeError:
         raise not_text from None
-    if not (text.isascii() or encoding.lower() in UNICODE):
+    if not encoding.startswith("utf"):
         warn(f"{path.name} isn't Unicode, and was read as {encoding}. If a name looks wrong, save it as UTF-8.")
     return text.encode()
 
