@@ -24,6 +24,8 @@ from ridgeline.workloads import huggingface
 from ridgeline.workloads.options import Options
 
 NAME = "me/tiny"
+IS_OLD_CLIENT = huggingface_hub.__version__.startswith("0.")  # as with transformers 4
+close_session = huggingface_hub.utils.reset_sessions if IS_OLD_CLIENT else huggingface_hub.close_session
 CAUSES = {
     "offline": "offline mode is on",
     "hang up": "the connection failed",
@@ -95,16 +97,22 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(**vars(time) | {"sleep": float}))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.chdir(tmp_path)
-        huggingface_hub.close_session()
+        if IS_OLD_CLIENT:  # it binds the address at import
+            template = constants.HUGGINGFACE_CO_URL_TEMPLATE
+            monkeypatch.setattr(huggingface_hub.file_download, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        assert huggingface_hub.hf_hub_url(NAME, hub.CONFIG).startswith(address)
+        close_session()
 
         def fail(fault):
             server.fault = fault
             monkeypatch.setattr(constants, "HF_HUB_OFFLINE", fault == "offline")
+            close_session()
 
         server.fail = fail
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
+        close_session()
 
 
 @pytest.fixture

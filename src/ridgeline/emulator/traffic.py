@@ -47,7 +47,7 @@ def passes(offsets: Array, size: int) -> Passes:
     distinct = _firsts(words)
     banks = np.bitwise_or.reduce(distinct.astype(np.uint32) << (words & width - 1).astype(np.uint32), axis=1)
     least = int(np.count_nonzero(banks))
-    if np.bitwise_count(banks).sum() == np.count_nonzero(distinct):
+    if np.count_nonzero(np.unpackbits(banks.view(np.uint8))) == np.count_nonzero(distinct):
         return Passes(least, 0)
     cells = (np.arange(len(words))[:, None] * width + (words & width - 1))[distinct]
     taken = int(np.bincount(cells, minlength=words.size).reshape(-1, width).max(axis=1).sum())

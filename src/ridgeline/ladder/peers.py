@@ -63,7 +63,7 @@ def _softmax(out: Array, x: Array) -> Array:
 
 def _layernorm(out: Array, x: Array, weight: Array, bias: Array) -> Array:
     np.subtract(x, x.mean(-1, keepdims=True), out=out)
-    out *= 1 / np.sqrt(np.vecdot(out, out)[:, None] / x.shape[-1] + 1e-5)
+    out *= 1 / np.sqrt((out[:, None] @ out[..., None])[:, 0] / x.shape[-1] + 1e-5)
     out *= weight
     return np.add(out, bias, out=out)
 

@@ -69,11 +69,16 @@ def _permute(op: Op) -> Run:
     return op.apply(permute, *[op.type(("b32",))] * 3)
 
 
+def _population(a: Array) -> Array:
+    flags = np.unpackbits(np.ascontiguousarray(a).view(np.uint8))
+    return np.asarray(flags.reshape(len(a), -1).sum(axis=1, dtype=np.uint32))
+
+
 def _length(a: Array) -> Array:
     """Up to the highest bit that is set."""
     for shift in (1, 2, 4, 8, 16, 32):
         a = a | a >> shift
-    return np.asarray(np.bitwise_count(a).astype(np.uint32))
+    return _population(a)
 
 
 def _reversed(a: Array) -> Array:
@@ -81,7 +86,7 @@ def _reversed(a: Array) -> Array:
 
 
 COUNTS: dict[str, Callable[[Array], Array]] = {
-    "popc": lambda a: np.bitwise_count(a).astype(np.uint32),
+    "popc": _population,
     "clz": lambda a: 8 * a.itemsize - _length(a),
     "brev": _reversed,
 }
