@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from ridgeline.gpt2.cpu import HUGE_PAGE, CpuKernels
+from ridgeline.gpt2.cpu import CpuKernels
 from ridgeline.gpt2.kernel_set import KernelSet
+from ridgeline.kernels.huge_pages import HUGE_PAGE
 
 from .twins import batch_of, kernels, step, trainer_of
 
@@ -13,7 +14,7 @@ VIEWS = {"alias", "as_strided", "detach", "lift_fresh", "numpy_T", "permute", "r
 
 
 def signatures(cls):
-    return {name: inspect.signature(value) for name, value in vars(cls).items() if not name.startswith("_")}
+    return {name: inspect.signature(getattr(cls, name)) for name in dir(cls) if not name.startswith("_")}
 
 
 def test_the_cpu_set_is_the_whole_interface_and_no_more():

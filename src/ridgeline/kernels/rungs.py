@@ -39,6 +39,6 @@ def arguments(function: native.Function, given: Mapping[str, Any]) -> list[Any]:
         raise TypeError(f"Nothing fills the C's parameter {name}. The arguments are {', '.join(given)}.") from None
 
 
-def check_status(status: int) -> None:
+def check_status(status: int | None) -> None:
     if status:
         raise MemoryError("There is no memory left for the kernel's working buffers.")

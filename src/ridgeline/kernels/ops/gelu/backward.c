@@ -31,6 +31,6 @@ static void erf_sweep(const void *job, int64_t i, int64_t end) { sweep(false, *(
 static void tanh_sweep(const void *job, int64_t i, int64_t end) { sweep(true, *(const struct job *)job, i, end); }
 
 // dx may be dy.
-void gelu_backward(float *dx, const float *dy, const float *x, int64_t count, int tanh_form, int threads) {
-    run_rows(threads, count, 1, tanh_form ? tanh_sweep : erf_sweep, &(struct job){dx, dy, x});
+void gelu_backward(float *dx, const float *dy, const float *x, int64_t count, int approximate, int threads) {
+    run_rows(threads, count, 1, approximate ? tanh_sweep : erf_sweep, &(struct job){dx, dy, x});
 }

@@ -34,6 +34,6 @@ INLINE void sweep(const bool tanh_form, const struct job job, int64_t i, int64_t
 static void erf_sweep(const void *job, int64_t i, int64_t end) { sweep(false, *(const struct job *)job, i, end); }
 static void tanh_sweep(const void *job, int64_t i, int64_t end) { sweep(true, *(const struct job *)job, i, end); }
 
-void gelu(float *y, const float *x, int64_t count, int tanh_form, int threads) {
-    run_rows(threads, count, 1, tanh_form ? tanh_sweep : erf_sweep, &(struct job){y, x});
+void gelu(float *y, const float *x, int64_t count, int approximate, int threads) {
+    run_rows(threads, count, 1, approximate ? tanh_sweep : erf_sweep, &(struct job){y, x});
 }

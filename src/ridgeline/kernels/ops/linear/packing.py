@@ -1,7 +1,5 @@
 """Lays a linear layer's weights out once, in the order in which the kernel reads them."""
 
-import mmap
-from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -9,10 +7,9 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from ridgeline.errors import InputError
-from ridgeline.kernels import checks, rungs
+from ridgeline.kernels import checks, huge_pages, rungs
 
 FORMATS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.int8: "int8"}
-HUGE_PAGE = 2 * 2**20
 BATCH_FLOATS = 2**18  # rows are converted this many weights at a time, so that no second copy is ever whole
 
 
@@ -105,12 +102,5 @@ def _quantise(rows: Tensor, scales: Tensor) -> Tensor:
 
 
 def _allocate(like: Tensor, shape: tuple[int, int, int], dtype: torch.dtype) -> Tensor:
-    """On huge pages where Linux has them. With small ones a stream stalls on the page tables every 4 KB."""
-    nbytes = shape[0] * shape[1] * shape[2] * dtype.itemsize
-    if nbytes < HUGE_PAGE or type(like) is not Tensor or not hasattr(mmap, "MADV_HUGEPAGE"):
-        return like.new_empty(shape, dtype=dtype)
-    memory = mmap.mmap(-1, nbytes + HUGE_PAGE, flags=mmap.MAP_PRIVATE)  # what isn't touched costs nothing
-    start = -torch.frombuffer(memory, dtype=torch.uint8).data_ptr() % HUGE_PAGE
-    with suppress(OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE, start, nbytes // HUGE_PAGE * HUGE_PAGE)
-    return torch.frombuffer(memory, dtype=dtype, count=nbytes // dtype.itemsize, offset=start).view(shape)
+    large = huge_pages.zeros(shape, dtype) if type(like) is Tensor else None
+    return like.new_empty(shape, dtype=dtype) if large is None else large
