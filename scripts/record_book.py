@@ -6,7 +6,7 @@ import msgspec
 
 from ridgeline import store
 from ridgeline.book import recording
-from ridgeline.report.lessons import CHAPTERS
+from ridgeline.records.chapters import CHAPTERS
 
 
 def main() -> None:

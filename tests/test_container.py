@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import require
 
-from ridgeline.report.lessons import PORT
+from ridgeline.records.chapters import PORT
 
 ROOT = Path(__file__).parents[1]
 CONFIGS = {"cpu": ROOT / ".devcontainer/devcontainer.json", "gpu": ROOT / ".devcontainer/gpu/devcontainer.json"}

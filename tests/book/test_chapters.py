@@ -10,7 +10,7 @@ from support import require_nvrtc
 
 import ridgeline
 from ridgeline.book import grading, recording, site
-from ridgeline.report.lessons import CHAPTERS
+from ridgeline.records.chapters import CHAPTERS
 
 every_chapter = pytest.mark.parametrize("chapter", CHAPTERS.values(), ids=lambda chapter: chapter.slug)
 DECIMAL = re.compile(r"(-?\d+\.\d+)")

@@ -4,7 +4,7 @@ import pytest
 from support import require_nvrtc
 
 from ridgeline.book import recording, site
-from ridgeline.report.lessons import CHAPTERS
+from ridgeline.records.chapters import CHAPTERS
 
 PHONE = 360
 # Steps to the end in one call, since there are 250 steps, and says what each one showed.

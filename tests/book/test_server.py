@@ -14,7 +14,7 @@ from support import require_nvrtc
 from ridgeline.book import grading, recording, server, site
 from ridgeline.emulator.cuda import toolkit
 from ridgeline.errors import InputError
-from ridgeline.report.lessons import CHAPTERS
+from ridgeline.records.chapters import CHAPTERS
 
 SOLUTION = (recording.folder(CHAPTERS[1]) / "solution.cu").read_text()
 GOOD = json.dumps({"chapter": 1, "source": SOLUTION})

@@ -14,7 +14,7 @@ from ridgeline.book.bench import hazards
 from ridgeline.emulator.launching import emulate
 from ridgeline.emulator.numbers import Array
 from ridgeline.errors import InputError
-from ridgeline.report.lessons import CHAPTERS
+from ridgeline.records.chapters import CHAPTERS
 
 MAX_BYTES, TIMEOUT_S, MAX_STEPS, MAX_MEMORY = 16 * 1024, 30, 50_000, 4 * 2**30
 TRIALS, TOLERANCE = 2, 1e-4

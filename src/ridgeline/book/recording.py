@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from ridgeline.book.scenes import Recording
-from ridgeline.report.lessons import Chapter
+from ridgeline.records.chapters import Chapter
 
 FILE = "recorded.json"
 

@@ -13,7 +13,7 @@ import msgspec
 
 from ridgeline.book import grading
 from ridgeline.errors import InputError
-from ridgeline.report.lessons import CHAPTERS, PORT
+from ridgeline.records.chapters import CHAPTERS, PORT
 
 LOOPBACK = "127.0.0.1"
 MAX_BODY_BYTES = 8 * grading.MAX_BYTES  # JSON may spell a byte in six

@@ -21,7 +21,7 @@ from ridgeline.book.scenes import Recording
 from ridgeline.emulator.occupancy import ARCHS, REGISTERS
 from ridgeline.errors import InputError
 from ridgeline.hardware import choice
-from ridgeline.report.lessons import CHAPTERS, Chapter
+from ridgeline.records.chapters import CHAPTERS, Chapter
 
 GENERATOR = re.compile(b'<meta name="generator" content="Ridgeline book">')
 SECTION = re.compile(r"^<!-- (\w+) -->$", re.MULTILINE)

@@ -9,7 +9,7 @@ import typer
 
 from ridgeline.cli import session
 from ridgeline.errors import InputError
-from ridgeline.report.lessons import CHAPTERS, PORT
+from ridgeline.records.chapters import CHAPTERS, PORT
 
 
 def command(

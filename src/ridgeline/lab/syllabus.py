@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ridgeline import units
 from ridgeline.errors import InputError
-from ridgeline.report.lessons import CHAPTERS
+from ridgeline.records.chapters import CHAPTERS
 
 
 class Question(NamedTuple):
