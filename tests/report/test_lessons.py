@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -5,21 +6,30 @@ import torch
 from rich.console import Console
 from support import paper_profile
 
-from ridgeline.cost.calls import CONTRACTIONS
+import ridgeline
 from ridgeline.records import Finding
+from ridgeline.records.chapters import CHAPTERS
 from ridgeline.report import lessons
 from ridgeline.report.profile import text as profile_text
-from ridgeline.roofline import findings
+from ridgeline.roofline.findings.registry import KINDS
 
 
 def test_every_kind_of_finding_with_a_floor_has_a_lesson():
-    source = "".join(path.read_text() for path in Path(findings.__file__).parent.glob("*.py"))
-    kinds = set(re.findall(r'kind="([\w-]+)"', source))
-    kinds |= {f"slow-{family}" for family in CONTRACTIONS}
-    kinds |= {f"starved-{cause}" for cause in re.findall(r'yield finding\(\s*"(\w+)"', source)}
-    found = [Finding(kind=kind, title="", detail="", advice="", at_stake_s=0) for kind in kinds]
+    found = [Finding(kind=kind, title="", detail="", advice="", at_stake_s=0) for kind in KINDS]
     unexplained = {each.kind for each in found if not lessons.explaining(each)}
-    assert unexplained == {"uncosted"} and len(kinds) > 20
+    assert unexplained == {"uncosted", "graph-kernel", "unlinked-kernel", "direct-kernel"} and len(KINDS) > 20
+
+
+def test_a_stored_finding_of_an_unknown_kind_is_shown_without_a_lesson(tmp_path):
+    stored = json.loads((Path(__file__).parents[1] / "fixtures/profile-1.json").read_text())
+    stored["findings"] = [stored["findings"][0] | {"kind": "retired", "title": "A cause from another release"}]
+    (tmp_path / "old.json").write_text(json.dumps(stored))
+    profile = ridgeline.load(tmp_path / "old.json")
+    profile.save(tmp_path / "report.html")
+    console = Console(width=400, record=True)
+    console.print(profile_text.render(profile, 5))
+    for shown in ((tmp_path / "report.html").read_text(), console.export_text()):
+        assert "A cause from another release" in shown and "Why:" not in shown
 
 
 def test_a_report_links_a_finding_to_its_lesson(tmp_path):
@@ -28,7 +38,7 @@ def test_a_report_links_a_finding_to_its_lesson(tmp_path):
     profile.save(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert 'href="#lesson-9">Why: chapter 9' in page
-    assert re.search(rf'id="lesson-9">\s*<a href="{lessons.CHAPTERS[9].address}"', page)
+    assert re.search(rf'id="lesson-9">\s*<a href="{CHAPTERS[9].address}"', page)
 
     console = Console(width=400, record=True)
     console.print(profile_text.render(profile, 5))

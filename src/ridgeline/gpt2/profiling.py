@@ -22,6 +22,7 @@ from ridgeline.roofline.assemble import Observed, assemble
 from ridgeline.roofline.attribution import TimedStep, attribute
 from ridgeline.roofline.evidence import Evidence
 from ridgeline.roofline.findings import find
+from ridgeline.roofline.findings.shortfalls import own_kernels
 
 LAST_STEPS = 25
 OPTIMIZING = ("squared_norm", "adamw")
@@ -51,7 +52,7 @@ def _described(value: Any) -> Arg:
 
 def _findings(evidence: Evidence) -> list[Finding]:
     """The other kinds advise on torch, which isn't running."""
-    ours = [each for each in find(evidence) if each.kind == "own-kernels"]
+    ours = [each for each in find(evidence) if each.kind == own_kernels.name]
     return ours if evidence.on_cpu else [msgspec.structs.replace(each, advice=ON_A_GPU) for each in ours]
 
 

@@ -17,10 +17,6 @@ def plain(text: str) -> str:
     return CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
-def advises(profile: Profile) -> bool:
-    return any(finding.kind != "own-kernels" for finding in profile.findings)
-
-
 def subtitle(profile: Profile) -> str:
     named = ("batch", "seq", "compile")
     parts = [f"{key} {value}" if key in named else str(value) for key, value in profile.settings.items()]

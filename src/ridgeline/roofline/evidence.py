@@ -1,15 +1,18 @@
 """What the findings are drawn from, and the phrases that they share."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ridgeline import units
 from ridgeline.cost.rows import RowKey, Scored
-from ridgeline.records import Finding, Hardware, Row, Straggler, Timeline
+from ridgeline.records import Hardware, MatmulRate, Row, Straggler, Timeline
 
 WORTH_SAYING = 0.02  # of the step's time
+MAX_OF_A_KIND = 3
+LONG_GAP_S = 200e-6  # far more than dispatching one op takes
+K = TypeVar("K")
 
 
 class Usage(NamedTuple):
@@ -19,6 +22,43 @@ class Usage(NamedTuple):
     cores_busy: float
     system_s: float  # a step, summed over threads
     page_faults: float | None  # a step
+
+
+class Rows(dict[int, Row]):
+    """Some rows by their place in the profile, which has the most recoverable first, and their totals."""
+
+    def __init__(self, rows: Mapping[int, Row]) -> None:
+        super().__init__(rows)
+        self.calls = sum(row.calls for row in rows.values())
+        self.flops = sum(row.flops or 0 for row in rows.values())
+        self.bytes = sum(row.bytes or 0 for row in rows.values())
+        self.time_s = sum(row.time_s for row in rows.values())
+        self.floor_s = sum(row.floor_s or 0 for row in rows.values())
+        self.recoverable_s = sum(row.recoverable_s or 0 for row in rows.values())
+
+    @property
+    def top(self) -> Row:
+        return next(iter(self.values()))
+
+    @property
+    def longest(self) -> Row:
+        return max(self.values(), key=lambda row: row.time_s)
+
+    @property
+    def against_floor(self) -> str:
+        return f"{units.seconds(self.time_s)} against a floor of {units.seconds(self.floor_s)}"
+
+    @property
+    def places(self) -> str:
+        """The modules that hold most of their time."""
+        modules = self.by(lambda row: row.module or row.label)
+        return units.listing(sorted(modules, key=lambda name: modules[name].time_s, reverse=True), most=2)
+
+    def by(self, key: Callable[[Row], K]) -> dict[K, "Rows"]:
+        groups: dict[K, dict[int, Row]] = defaultdict(dict)
+        for i, row in self.items():
+            groups[key(row)][i] = row
+        return {name: Rows(group) for name, group in groups.items()}
 
 
 @dataclass
@@ -48,26 +88,19 @@ class Evidence:
     def period(self) -> str:
         return "in the trace" if self.timelines else "a step"
 
-    def select(self, test: Callable[[Row], object]) -> list[int]:
-        """Rows that took time, that pass the test and that no finding has explained yet, most recoverable first."""
-        return [i for i, row in enumerate(self.rows) if row.time_s and i not in self.explained and test(row)]
+    @property
+    def matmul_rates(self) -> Mapping[str, MatmulRate]:
+        return self.hardware.matmul if self.hardware else {}
 
-    def total(self, rows: Iterable[int], name: str) -> float:
-        return float(sum(getattr(self.rows[i], name) or 0 for i in rows))
+    def share(self, time_s: float) -> str:
+        return units.percent(time_s / self.wall_s)
 
-    def worth_saying(self, time_s: float) -> bool:
-        return time_s > WORTH_SAYING * self.wall_s
+    def select(self, test: Callable[[Row], object]) -> Rows:
+        """Rows that took time, that pass the test and that no finding has explained yet."""
+        return Rows({i: row for i, row in enumerate(self.rows) if row.time_s and i not in self.explained and test(row)})
 
-    def claim(self, finding: Finding) -> Finding:
-        self.explained.update(finding.rows)
-        return finding
-
-    def places(self, rows: Sequence[int], most: int = 2) -> str:
-        """The modules that hold most of these rows' time."""
-        times_s = Counter[str]()
-        for i in rows:
-            times_s[self.rows[i].module or self.rows[i].label] += self.rows[i].time_s  # type: ignore[assignment]
-        return units.listing([name for name, _ in times_s.most_common()], most=most)
+    def rows_of(self, calls: Iterable[Scored]) -> Rows:
+        return Rows({i: self.rows[i] for i in sorted({self.positions[item.key.row] for item in calls})})
 
 
 def describe(row: Row) -> str:

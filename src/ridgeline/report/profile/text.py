@@ -55,7 +55,7 @@ def _parts(profile: Profile, top: int) -> Iterator[RenderableType]:
                 body.append(f"\nWhy: ridgeline book {chapter.number}", "dim")
             findings.add_row(units.seconds(finding.at_stake_s), body)
         yield findings
-        if text.advises(profile):
+        if lessons.suggest_fixes(profile.findings):
             yield Text(text.UNTRIED, "dim")
     yield from map(terminal.note, profile.notes)
 

@@ -1,43 +1,27 @@
 """Findings: what is slow, how far from the limit, and what to try.
 
-Detectors run from the most specific cause to the least, and a row is explained by one of them only.
+Detectors run from the most specific cause to the least, and each selects from the rows that are still unexplained.
 """
 
 from ridgeline.records import Finding
-from ridgeline.roofline.evidence import Evidence
-from ridgeline.roofline.findings import arithmetic, gpu, host, kernels, passes
+from ridgeline.roofline.evidence import WORTH_SAYING, Evidence
+from ridgeline.roofline.findings import arithmetic, gpu, overhead, passes, shortfalls, system
+from ridgeline.roofline.findings.registry import KINDS, Cause, Kind
 
-DETECTORS = (
-    gpu.starved,
-    gpu.waits_for_host,
-    gpu.straggler,
-    gpu.exposed_communication,
-    gpu.transfers,
-    gpu.nameless_kernels,
-    gpu.fp32_off_tensor_cores,
-    arithmetic.emulated_dtype,
-    arithmetic.unfused_attention,
-    arithmetic.streamed_weights,
-    passes.unfused_optimizer,
-    passes.fusable_chains,
-    passes.foldable_batch_norm,
-    passes.copies,
-    gpu.tiny_kernels,
-    host.tiny_ops,
-    host.uncosted,
-    kernels.top_rungs,
-    arithmetic.slow_contractions,
-    passes.slow_passes,
-    host.page_faults,
-    host.idle_cores,
-)
+ORDER = [module.__name__ for module in (gpu, arithmetic, passes, overhead, shortfalls, system)]  # and each from its top
 
 
 def find(evidence: Evidence) -> list[Finding]:
-    findings = [
-        evidence.claim(finding)
-        for detect in DETECTORS
-        for finding in detect(evidence)
-        if evidence.worth_saying(finding.at_stake_s)
-    ]
-    return sorted(findings, key=lambda finding: finding.at_stake_s, reverse=True)
+    kinds = sorted(KINDS.values(), key=lambda kind: ORDER.index(kind.detect.__module__))
+    findings = (_claim(evidence, kind, cause) for kind in kinds for cause in kind.detect(evidence))
+    return sorted(filter(None, findings), key=lambda finding: finding.at_stake_s, reverse=True)
+
+
+def _claim(evidence: Evidence, kind: Kind, cause: Cause) -> Finding | None:
+    """Every finding is made here, so this is the place for a rule that holds for all kinds."""
+    title, detail, advice, rows, at_stake_s = cause
+    at_stake_s = rows.recoverable_s if at_stake_s is None else at_stake_s
+    if at_stake_s <= WORTH_SAYING * evidence.wall_s:
+        return None
+    evidence.explained.update(rows)
+    return Finding(kind=kind.name, title=title, detail=detail, advice=advice, at_stake_s=at_stake_s, rows=list(rows))

@@ -1,0 +1,42 @@
+"""A kind of finding is one decorated function: it detects the cause, words the advice and names the chapter."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from ridgeline.records.chapters import CHAPTERS, Chapter
+from ridgeline.roofline.evidence import Evidence, Rows
+
+NO_FLOOR = "no floor"  # in place of a chapter: work that isn't costed is nothing to learn from
+
+
+class Cause(NamedTuple):
+    """What a detector saw. It becomes a finding if enough time is at stake."""
+
+    title: str
+    detail: str
+    advice: str
+    rows: Rows = Rows({})
+    at_stake_s: float | None = None  # by default, what its rows take above their floors
+
+
+Detector = Callable[[Evidence], Iterable[Cause]]
+
+
+class Kind(NamedTuple):
+    name: str
+    detect: Detector
+    chapter: Chapter | None
+    suggests_fix: bool
+
+
+KINDS: dict[str, Kind] = {}
+
+
+def kind(name: str, *, chapter: str, suggests_fix: bool = True) -> Callable[[Detector], Kind]:
+    """`chapter` is a slug, as in `records.chapters`."""
+    chapters = {each.slug: each for each in CHAPTERS.values()} | {NO_FLOOR: None}
+    if chapter not in chapters:
+        raise ValueError(f"The finding {name!r} names no chapter of the book. Choose from {', '.join(chapters)}.")
+    if name in KINDS:
+        raise ValueError(f"There is a kind of finding named {name!r} already.")
+    return lambda detect: KINDS.setdefault(name, Kind(name, detect, chapters[chapter], suggests_fix))
