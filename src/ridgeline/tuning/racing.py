@@ -49,7 +49,8 @@ def time_limit(seconds: float) -> Iterator[None]:
 
 def speedup(ratios: list[float]) -> Speedup:
     found = Ratio.of_rounds(ratios)
-    return Speedup(found.value, *found.interval, ratios)
+    low, high = found.interval
+    return Speedup(found.value, low, high, ratios)
 
 
 def verdict(found: Speedup) -> Verdict:
