@@ -182,7 +182,7 @@ def test_a_real_gpu_is_timed_in_each_type_that_it_has_instructions_for(monkeypat
         return 1e-3
 
     monkeypatch.setattr(gpu, "DEVICE", "cpu")
-    monkeypatch.setattr(gpu.events, "ColdTimer", lambda device, l2_bytes: cold)
+    monkeypatch.setattr(gpu, "ColdTimer", lambda device, l2_bytes: cold)
     monkeypatch.setattr(six_ops, "on_cpu", lambda runs, hardware: made_up.six())
     monkeypatch.setattr(Setup, "has_gpu", True)
     setup = Setup()

@@ -1,14 +1,13 @@
 """Converts an op's arguments, as torch's profiler holds them, into our own records."""
 
-import ctypes
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import torch
-from torch._C._profiler import _TensorMetadata
-from torch._subclasses.fake_tensor import FakeTensor
 
+from ridgeline.capture.internals import tensors
+from ridgeline.capture.internals.profiling import TensorMetadata, address
 from ridgeline.records import Arg, Sparse, Tensor
 from ridgeline.records.ops import ITEM_BYTES, LazyArgs
 
@@ -27,27 +26,22 @@ def dtype_name(dtype: torch.dtype) -> str:
 def describe(tensor: torch.Tensor) -> Tensor:
     """As the profiler would have recorded it."""
     strided = tensor.layout == torch.strided
-    real = strided and not isinstance(tensor, FakeTensor) and torch._C._has_storage(tensor)
+    real = strided and not isinstance(tensor, tensors.FakeTensor) and tensors.has_storage(tensor)
     storage = tensor.untyped_storage().data_ptr() if real else None
     strides = tensor.stride() if strided else None
     dtype = dtype_name(tensor.dtype)
-    return Tensor(tuple(tensor.shape), dtype, strides or None, storage or None, tensor._cdata, tensor.device.type)
-
-
-def _address(found: int | None) -> int | None:
-    """For a null pointer, torch hands over a reference to None that it never took. Python 3.11 aborts after enough."""
-    if found is None:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(None))
-    return found
+    return Tensor(
+        tuple(tensor.shape), dtype, strides or None, storage or None, tensors.identity(tensor), tensor.device.type
+    )
 
 
 def _argument(value: Any, concrete: Any = None) -> Arg:
-    if isinstance(value, _TensorMetadata):
-        identity, layout = _address(value.impl_ptr), value.layout
-        if layout not in (torch.strided, torch._mkldnn):  # type: ignore[attr-defined]
+    if isinstance(value, TensorMetadata):
+        identity, layout = address(value.impl_ptr), value.layout
+        if layout not in (torch.strided, tensors.ONEDNN_LAYOUT):
             return Sparse(tuple(value.sizes), dtype_name(value.dtype), identity)
         # A oneDNN tensor hides its buffer, but has it to itself.
-        storage = _address(value.storage_data_ptr) if layout == torch.strided else identity
+        storage = address(value.storage_data_ptr) if layout == torch.strided else identity
         strides = tuple(value.strides) or None
         return Tensor(tuple(value.sizes), dtype_name(value.dtype), strides, storage, identity, value.device.type)
     if isinstance(value, list):

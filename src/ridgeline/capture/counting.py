@@ -1,15 +1,14 @@
 """`ridgeline.count`: the work of a call, with no timing and no need for real data."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from collections.abc import Iterable
+from contextlib import nullcontext
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ridgeline.capture import modes
 from ridgeline.capture.events import in_bulk
+from ridgeline.capture.internals.dispatcher import TorchDispatchMode
+from ridgeline.capture.internals.tensors import uncached_fake_ops
 from ridgeline.capture.profiler import Capture
 from ridgeline.capture.runner import check_callable
 from ridgeline.cost.calls import Call, find_calls
@@ -22,28 +21,13 @@ from ridgeline.timing import Step
 OTHER_THREADS = "(ops on other threads)"
 
 
-class _Forgetful(dict[Any, Any]):
-    def get(self, key: object, default: Any = None) -> Any:
-        return default if torch.is_inference_mode_enabled() else super().get(key, default)
-
-
-@contextmanager
-def _uncached_fake_ops() -> Iterator[None]:
-    """Under `inference_mode` a fake conv2d or einsum shows its parts only when it misses torch's cache."""
-    cache, FakeTensorMode.cache = FakeTensorMode.cache, _Forgetful()
-    try:
-        yield
-    finally:
-        FakeTensorMode.cache = cache
-
-
 def calls_in(fn: Step, known: Iterable[torch.nn.Module] = (), watcher: TorchDispatchMode | None = None) -> list[Call]:
     """Of one call of `fn`, with compiled code run eagerly. `watcher` sees each op, and leaves no mark on the calls."""
     return captured_calls(Capture(known, all_threads=True), fn, watcher)
 
 
 def captured_calls(capture: Capture, fn: Step, watcher: TorchDispatchMode | None) -> list[Call]:
-    with torch.compiler.set_stance("force_eager"), _uncached_fake_ops(), capture.running(), capture.step():  # noqa: SIM117
+    with torch.compiler.set_stance("force_eager"), uncached_fake_ops(), capture.running(), capture.step():  # noqa: SIM117
         with watcher or nullcontext():
             fn()
     step = capture.steps()[0]

@@ -4,16 +4,16 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, NamedTuple
 
 import torch
-from torch._C._profiler import RecordScope, _EventType, _TensorMetadata
 from torch.autograd import DeviceType
 
 from ridgeline import garbage
 from ridgeline.capture.arguments import LiveArgs
 from ridgeline.capture.hints import SIGHTING, TICKET, Hints
+from ridgeline.capture.internals import profiling
+from ridgeline.capture.internals.profiling import ALLOCATION, TORCH_OP, operator_facts
 from ridgeline.errors import InputError
 from ridgeline.records import Allocation, Kernel, Op, Sparse, Tensor
 
@@ -22,18 +22,6 @@ TOO_MANY = (
     "The step runs too many ops for their records to fit in memory: each takes up to 50 KB, however small. "
     "Give Ridgeline a shorter step, such as one iteration of a loop or fewer generated tokens."
 )
-TORCH_OP, ALLOCATION = _EventType.TorchOp, _EventType.Allocation
-
-
-@cache
-def _schema(name: str, overload: str) -> tuple[int | None, bool]:
-    """How many arguments an op takes, and whether it does nothing but call others."""
-    try:
-        arity = len(torch._C._get_schema(name, overload).arguments)
-        full_name = f"{name}.{overload}" if overload else name
-        return arity, bool(torch._C._dispatch_has_kernel_for_dispatch_key(full_name, "CompositeImplicitAutograd"))
-    except RuntimeError:  # it isn't an operator
-        return None, False
 
 
 @contextmanager
@@ -101,7 +89,7 @@ class Events:
         while events:
             event = events.pop()
             if event.tag == TORCH_OP and not event.start_time_ns <= event.end_time_ns < stopped_ns:
-                if event.extra_fields.scope == RecordScope.USER_SCOPE:
+                if event.extra_fields.scope == profiling.USER_SCOPE:
                     in_scopes = True
                 else:
                     in_ops.add(self.native_ids.get(event.start_tid))
@@ -142,10 +130,8 @@ class Events:
             op.sequence = next((below.sequence for below in op.walk() if below.sequence), None)
         elif self._hints:
             fields, flat = event.extra_fields, self._flat.get((event.correlation_id, op.name))
-            is_function = fields.scope == RecordScope.FUNCTION
-            arity, composite = (
-                _schema(op.name, event.overload_name) if is_function and "::" in op.name else (None, False)
-            )
+            is_function = fields.scope == profiling.FUNCTION
+            arity, composite = operator_facts(op.name, event) if is_function and "::" in op.name else (None, False)
             op.args = LiveArgs(fields, flat, arity, self._sightings[seen:] or ())
             op.composite = composite or not is_function
             op.module = modules.get(op.name)
@@ -160,7 +146,7 @@ def _as_given(events: Iterable[Any]) -> list[Node]:
 
 def _of_torch(events: Iterable[Any]) -> Iterator[Any]:
     for event in events:
-        if event.tag in (_EventType.TorchOp, _EventType.Allocation):
+        if event.tag in (TORCH_OP, ALLOCATION):
             yield event
         yield from _of_torch(event.children)
 
@@ -177,7 +163,7 @@ def by_thread_and_time(roots: Iterable[Any]) -> list[Node]:
         node, stack = Node(event, []), stacks[event.start_tid]
         while stack and stack[-1].event.end_time_ns <= event.start_time_ns:
             stack.pop()
-        if event.tag == _EventType.TorchOp:
+        if event.tag == TORCH_OP:
             (stack[-1].children if stack else outermost).append(node)
             stack.append(node)
         elif holders := stack or outermost:  # autograd's thread frees tensors between its ops too
@@ -186,6 +172,6 @@ def by_thread_and_time(roots: Iterable[Any]) -> list[Node]:
 
 
 def _uses_mps(event: Any) -> bool:
-    inputs = event.extra_fields.inputs if event.tag == _EventType.TorchOp else ()
-    here = any(isinstance(value, _TensorMetadata) and value.device.type == "mps" for value in inputs)
+    inputs = event.extra_fields.inputs if event.tag == TORCH_OP else ()
+    here = any(isinstance(value, profiling.TensorMetadata) and value.device.type == "mps" for value in inputs)
     return here or any(map(_uses_mps, event.children))

@@ -6,7 +6,6 @@ the step's time.
 
 import itertools
 import math
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,21 +14,18 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-import torch.nested._internal.ops
-import torch.nn.attention.varlen  # registers its ops
-from torch._C import _functorch
-from torch._C._profiler import _RecordFunctionFast
-from torch._higher_order_ops.flex_attention import FlexAttentionHOP
 from torch.nn.attention import bias, flex_attention
-from torch.utils import checkpoint
-from torch.utils._python_dispatch import _disable_current_modes
 
 from ridgeline.capture import torchscript
 from ridgeline.capture.arguments import describe
-from ridgeline.capture.uncompiled import never_compiled
+from ridgeline.capture.internals import profiling, tensors
+from ridgeline.capture.internals.compiler import never_compiled
+from ridgeline.capture.internals.dispatcher import intercepted, unrecorded, without_modes
+from ridgeline.capture.internals.profiling import Mark
 from ridgeline.cost import forwarding
 from ridgeline.cost.rules import masked
 from ridgeline.cost.rules.attention import pairs as pairs_of
+from ridgeline.hardware.library import operator
 from ridgeline.records import Arg, Sparse, Tensor
 
 TICKET = "#hint"
@@ -47,13 +43,13 @@ class Hints:
         self._tickets = itertools.count()
         self._pending: dict[str, Resolve] = {}
 
-    def mark(self, name: str, resolve: Resolve) -> _RecordFunctionFast:
+    def mark(self, name: str, resolve: Resolve) -> Mark:
         self._pending[ticket := f"{name}{TICKET}{next(self._tickets)}"] = resolve
-        return _RecordFunctionFast(ticket)
+        return Mark(ticket)
 
     def arguments(self, ticket: str) -> list[Arg] | None:
         """None if they depend on values that aren't there, as in fake and meta tensors."""
-        with _disable_current_modes(), suppress(RuntimeError, AssertionError, KeyError):
+        with without_modes(), suppress(RuntimeError, AssertionError, KeyError):
             return self._pending.pop(ticket)()
         return None
 
@@ -63,7 +59,7 @@ class Hints:
             for owner, name, replacement in _patches():
                 undo.enter_context(patch.object(owner, name, replacement))
             undo.enter_context(torchscript.visible())
-            undo.enter_context(_without_sharding_rehearsals())
+            undo.enter_context(profiling.without_sharding_rehearsals())
             if detailed:
                 undo.enter_context(_peeking())
             _active.append(self)
@@ -74,19 +70,10 @@ class Hints:
 _active: list[Hints] = []
 
 
-@contextmanager
-def _unrecorded() -> Iterator[None]:
-    torch.autograd._enable_record_function(False)
-    try:
-        yield
-    finally:
-        torch.autograd._enable_record_function(True)
-
-
 def _hinted(original: Callable[..., Any], name: str, hint: Callable[..., Resolve | None]) -> Callable[..., Any]:
     @never_compiled
-    def mark(args: Any, kwargs: Any) -> _RecordFunctionFast | None:
-        with _unrecorded():
+    def mark(args: Any, kwargs: Any) -> Mark | None:
+        with unrecorded():
             resolve = hint(*args, **kwargs) if _active else None
         return resolve and _active[-1].mark(name, resolve)
 
@@ -103,7 +90,7 @@ def _hinted(original: Callable[..., Any], name: str, hint: Callable[..., Resolve
 def _marked(original: Callable[..., Any], name: str) -> Callable[..., Any]:
     @never_compiled
     def marked(*args: Any, **kwargs: Any) -> Any:
-        with _RecordFunctionFast(name):
+        with Mark(name):
             return original(*args, **kwargs)
 
     return marked
@@ -111,41 +98,34 @@ def _marked(original: Callable[..., Any], name: str) -> Callable[..., Any]:
 
 def _new_bias(cls: type[torch.Tensor], *_: Any, **__: Any) -> torch.Tensor:
     """torch can't make one under a dispatch mode. Its own data is never used."""
-    with _disable_current_modes(), _unrecorded():
+    with without_modes(), unrecorded():
         return torch.Tensor.__new__(cls, 0)
 
 
 @cache
 def _patches() -> list[tuple[Any, str, Any]]:
     """The same objects each time, so that compiled code which calls them isn't compiled again and again."""
-    nested, jagged = torch.nested._internal.ops, "jagged_scaled_dot_product_attention"
-    stop, kept = checkpoint._StopRecomputationError, checkpoint._VersionWrapper
-    return [
-        (bias.CausalBias, "_dispatch", staticmethod(_hinted(bias.CausalBias._dispatch, masked.BIASED, _causal_bias))),
-        (bias.CausalBias, "__new__", staticmethod(_new_bias)),
-        (FlexAttentionHOP, "__call__", _hinted(FlexAttentionHOP.__call__, masked.FLEX, _flex)),
-        (nested, jagged, _hinted(getattr(nested, jagged), masked.JAGGED, _jagged)),
-        (stop, "__init__", _marked(stop.__init__, forwarding.STOPPED)),
-        (kept, "get_val", _marked(kept.get_val, forwarding.REUSED)),
-    ]
+    wrappers: dict[profiling.Site, Callable[[Any], Any]] = {
+        profiling.CAUSAL_BIAS: lambda found: staticmethod(_hinted(found, masked.BIASED, _causal_bias)),
+        profiling.Site(bias.CausalBias, "__new__"): lambda _: staticmethod(_new_bias),
+        profiling.FLEX_ATTENTION: lambda found: _hinted(found, masked.FLEX, _flex),
+        profiling.JAGGED_ATTENTION: lambda found: _hinted(found, masked.JAGGED, _jagged),
+        profiling.RECOMPUTATION_STOPS: lambda found: _marked(found, forwarding.STOPPED),
+        profiling.RESULT_IS_REUSED: lambda found: _marked(found, forwarding.REUSED),
+    }
+    return [(*site, wrap(getattr(*site))) for site, wrap in wrappers.items()]
 
 
-def _operands(*tensors: torch.Tensor) -> tuple[list[Tensor], int] | None:
+def _operands(*given: torch.Tensor) -> tuple[list[Tensor], int] | None:
     """With the axes that `vmap` hides in front, and how many samples those make. None for a subclass's tensors."""
-    found, batches = [], {}
-    for tensor in tensors:
-        shape, own = tuple(tensor.shape), []
-        while _functorch.is_functorch_wrapped_tensor(tensor):
-            inner = _functorch.get_unwrapped(tensor)
-            if _functorch.is_batchedtensor(tensor):
-                own.append(inner.shape[_functorch.maybe_get_bdim(tensor)])
-                batches[_functorch.maybe_get_level(tensor)] = own[-1]
-            tensor = inner
+    found, batches = [], dict[int, int]()
+    for wrapped in given:
+        tensor, own = tensors.unwrapped(wrapped)
+        batches |= own
         if hasattr(tensor, "__tensor_flatten__"):
             return None
-        found.append(
-            describe(tensor)._replace(shape=(math.prod(own), *shape), strides=None) if own else describe(tensor)
-        )
+        shape = math.prod(own.values()), *wrapped.shape
+        found.append(describe(tensor)._replace(shape=shape, strides=None) if own else describe(tensor))
     return found, math.prod(batches.values())
 
 
@@ -189,9 +169,9 @@ def _flex(op: Any, query: Any, key: Any, value: Any, score_mod: Any, block_mask:
 def _jagged(
     query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: Any = 0, is_causal: Any = False, **_: Any
 ) -> Any:
-    if not all(t.is_nested and t.dim() == 4 and t._ragged_idx == 2 for t in (query, key, value)):
+    if not all(t.is_nested and t.dim() == 4 and tensors.jagged_parts(t)[0] == 2 for t in (query, key, value)):
         return None  # torch refuses it, or calls dense attention
-    packed = [describe(t._values) for t in (query, key, value)]  # [H, all tokens, D]
+    packed = [describe(tensors.jagged_parts(t)[1]) for t in (query, key, value)]  # [H, all tokens, D]
     bounds = [(t.lengths(), t.offsets()) for t in (query, key)]
 
     def resolve() -> list[Arg]:
@@ -204,7 +184,7 @@ def _jagged(
 
 def _sparse(tensor: torch.Tensor) -> Resolve | None:
     if tensor.layout == torch.sparse_coo:
-        indices, values = [tensor._indices()], tensor._values()
+        indices, values = [tensors.coo_indices(tensor)], tensors.coo_values(tensor)
     elif tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
         indices, values = [tensor.crow_indices(), tensor.col_indices()], tensor.values()
     elif tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
@@ -225,43 +205,22 @@ def _offsets(*args: Any) -> Resolve:
 
 @contextmanager
 def _peeking() -> Iterator[None]:
-    """Every call passes the dispatcher's BackendSelect key, on every thread, and these ops have no kernel there."""
     inside = threading.local()
-    below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 
-    @never_compiled
-    def peek(op: Any, hint: Callable[..., Resolve | None], keys: Any, *args: Any, **kwargs: Any) -> Any:
+    def peek(hint: Callable[..., Resolve | None], *args: Any) -> None:
         if _active and not getattr(inside, "a_peek", False):
             inside.a_peek = True
             try:
-                with _unrecorded(), torch.no_grad():
-                    resolve = hint(*args, *kwargs.values())
+                with unrecorded(), torch.no_grad():
+                    resolve = hint(*args)
             finally:
                 inside.a_peek = False
             if resolve:
                 with _active[-1].mark(SIGHTING, resolve):
                     pass
-        return op.redispatch(keys & below, *args, **kwargs)
 
-    libraries = []
-    try:
-        for name, hint in (dict.fromkeys(SPARSE_PARTS, _sparse) | dict.fromkeys(masked.PACKED, _offsets)).items():
-            namespace, _, short = name.partition("::")
-            if packet := getattr(getattr(torch.ops, namespace), short, None):
-                libraries.append(library := torch.library.Library(namespace, "IMPL"))
-                library.impl(short, partial(peek, packet.default, hint), "BackendSelect", with_keyset=True)
-        yield
-    finally:
-        for library in libraries:
-            library._destroy()
-
-
-@contextmanager
-def _without_sharding_rehearsals() -> Iterator[None]:
-    """The first time that DTensor meets an op, it runs it on fake tensors of the global shape."""
-    module, name = sys.modules.get("torch.distributed.tensor._sharding_prop"), "_propagate_tensor_meta_non_cached"
     with ExitStack() as undo:
-        if module:
-            rehearse = getattr(module.ShardingPropagator, name)
-            undo.enter_context(patch.object(module.ShardingPropagator, name, _unrecorded()(rehearse)))
+        for name, hint in (dict.fromkeys(SPARSE_PARTS, _sparse) | dict.fromkeys(masked.PACKED, _offsets)).items():
+            if op := operator(name):
+                undo.enter_context(intercepted(op.default, partial(peek, hint)))
         yield

@@ -13,12 +13,13 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch._dynamo
 from torch import nn
-from torch._C._profiler import _RecordFunctionFast
 from torch.nn.modules import module as hooks
 
-from ridgeline.capture.uncompiled import never_compiled
+from ridgeline.capture.internals.compiler import around_compiles, never_compiled
+from ridgeline.capture.internals.module_tables import ORIGINAL
+from ridgeline.capture.internals.profiling import Mark
+from ridgeline.capture.internals.tensors import identity
 
 MARKER = "ridgeline.module#"
 
@@ -27,14 +28,14 @@ class ModuleMarks:
     def __init__(self, known: Iterable[nn.Module] = ()) -> None:
         self._known = list(known)
         self._seen: dict[int, nn.Module] = {}
-        self._open: dict[int, list[_RecordFunctionFast]] = {}  # by thread
+        self._open: dict[int, list[Mark]] = {}  # by thread
         self.outermost: dict[int, tuple[nn.Module, bool]] = {}  # and whether gradients were being recorded
         self._handles: list[torch.utils.hooks.RemovableHandle] = []
 
     @never_compiled
     def _enter(self, module: nn.Module, args: object) -> None:
         self._seen[id(module)] = module
-        mark = _RecordFunctionFast(f"{MARKER}{id(module)}")
+        mark = Mark(f"{MARKER}{id(module)}")
         if not (marks := self._open.setdefault(threading.get_ident(), [])):
             self.outermost[id(module)] = module, torch.is_grad_enabled()
         marks.append(mark)
@@ -58,14 +59,10 @@ class ModuleMarks:
 
     @contextmanager
     def marking(self) -> Iterator[None]:
-        compiles = torch._dynamo.callback_handler
         with ExitStack() as undo, warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=r"Using `torch.compile\(module\)` when there are global")
             # A graph compiled with the hooks in place would depend on them, and be compiled again later.
-            compiles.register_start_callback(self._remove)
-            undo.callback(compiles.remove_start_callback, self._remove)
-            compiles.register_end_callback(self._install)
-            undo.callback(compiles.remove_end_callback, self._install)
+            undo.enter_context(around_compiles(self._remove, self._install))
             undo.callback(self._remove)
             self._install()
             try:
@@ -82,7 +79,7 @@ class ModuleMarks:
 
     def parameters(self) -> set[int]:
         """The identities of the parameters of every module that ran."""
-        return {parameter._cdata for module in self._seen.values() for parameter in module.parameters(recurse=False)}
+        return {identity(each) for module in self._seen.values() for each in module.parameters(recurse=False)}
 
     def owners(self) -> dict[int, str]:
         """Storage -> the module whose parameter it holds."""
@@ -112,14 +109,14 @@ class ModuleMarks:
                 title = f"{kind}.{numbered[kind]}"
                 numbered[kind] += 1
             for path, module in root.named_modules():
-                parts = [part for part in path.split(".") if part not in ("", "_orig_mod")]
+                parts = [part for part in path.split(".") if part not in ("", ORIGINAL)]
                 name = ".".join(parts if parts and len(models) == 1 else [title, *parts])
                 named.setdefault(id(module), (module, name))
         return list(named.values())
 
 
 def _kind(module: nn.Module) -> str:
-    return type(getattr(module, "_orig_mod", module)).__name__
+    return type(getattr(module, ORIGINAL, module)).__name__
 
 
 def reachable_modules(fn: Any) -> list[nn.Module]:

@@ -1,24 +1,21 @@
 """Runs code under torch's profiler. One path serves live, fake and meta tensors."""
 
-import ctypes
 import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cache, cached_property
-from pathlib import Path
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import nn
-from torch._C._profiler import _ExperimentalConfig, _RecordFunctionFast
 
 from ridgeline import units
 from ridgeline.capture import cupti, threads
 from ridgeline.capture.events import Events, in_bulk
 from ridgeline.capture.hints import Hints
+from ridgeline.capture.internals import profiling
 from ridgeline.capture.modules import ModuleMarks
 from ridgeline.errors import InputError
 from ridgeline.records import Op
@@ -37,13 +34,8 @@ STARTED = "Any ops of the threads that the block started are left out. Start the
 
 
 def refuse_nesting() -> None:
-    if torch.autograd._profiler_enabled() or torch.autograd.profiler._is_profiler_enabled:
+    if profiling.is_on():
         raise InputError(NESTED)
-
-
-def _refusing_profilers() -> AbstractContextManager[object]:
-    """torch doesn't refuse a second session while the first covers all threads, and crashes as they end."""
-    return patch.object(torch.autograd.profiler.profile, "_prepare_trace", side_effect=InputError(NESTED))
 
 
 @contextmanager
@@ -58,19 +50,10 @@ def _quiet_kineto() -> Iterator[None]:
             del os.environ["KINETO_LOG_LEVEL"]
 
 
-@cache
-def _log_level() -> ctypes.c_int:
-    """torch's C++ log level, which Python has no call to set."""
-    for library in (Path(torch.__file__).parent / "lib").glob("*c10.*"):
-        with suppress(OSError, ValueError):
-            return ctypes.c_int.in_dll(ctypes.CDLL(str(library)), "FLAGS_caffe2_log_level")
-    return ctypes.c_int()
-
-
 @contextmanager
 def _quiet_allocator() -> Iterator[None]:
     """It warns whenever the code frees a tensor that is older than the profiler, which is normal."""
-    level = _log_level()
+    level = profiling.log_level()
     before, level.value = level.value, max(level.value, LOG_ERRORS)
     try:
         yield
@@ -113,9 +96,7 @@ class Capture:
             profile_memory=self._detailed and not self.all_threads,
             use_kineto=True,
             use_device="cuda" if self._cuda else None,
-            experimental_config=_ExperimentalConfig(
-                profile_all_threads=self.all_threads, capture_overload_names=self._detailed
-            ),
+            experimental_config=profiling.config(all_threads=self.all_threads, overloads=self._detailed),
         )
         with _quiet_kineto(), cupti.switched_on() if self._cuda else nullcontext():
             profiler.__enter__()
@@ -125,7 +106,8 @@ class Capture:
                 self.threads.watching(),
                 self._hints.giving(detailed=self._detailed),
                 self._marks.marking() if self._detailed else nullcontext(),
-                _refusing_profilers(),
+                # torch allows a second session while the first covers all threads, and crashes as they end.
+                profiling.refusing_sessions(InputError(NESTED)),
             ):
                 yield
         finally:
@@ -141,17 +123,17 @@ class Capture:
                     stopped_ns = time.time_ns()
                 profiler.__exit__(None, None, None)
         except RuntimeError:
-            if torch.autograd.profiler._is_profiler_enabled:  # or else an inner profiler had ended the session
+            if profiling.is_started():  # or else an inner profiler had ended the session
                 raise
         finally:
-            torch.autograd.profiler._run_on_profiler_stop()
+            profiling.note_stopped()
         self._results = profiler.kineto_results
         if stopped_ns and self._results is not None:
             self.threads.note_open(*self._events.left_open(stopped_ns))
 
     @staticmethod
-    def step() -> _RecordFunctionFast:
-        return _RecordFunctionFast(STEP)
+    def step() -> profiling.Mark:
+        return profiling.Mark(STEP)
 
     @cached_property
     def _events(self) -> Events:

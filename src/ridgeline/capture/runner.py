@@ -5,10 +5,11 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ridgeline import timing
 from ridgeline.capture.events import in_bulk
+from ridgeline.capture.internals.cuda import has_context
+from ridgeline.capture.internals.dispatcher import TorchDispatchMode
 from ridgeline.capture.modules import reachable_modules
 from ridgeline.capture.profiler import Capture, refuse_nesting
 from ridgeline.cost.calls import Call, find_calls
@@ -30,7 +31,7 @@ def drain() -> None:
     if torch.cuda.is_initialized():
         for index in range(torch.cuda.device_count()):
             # Waiting for any other would make a context on it.
-            if torch._C._cuda_hasPrimaryContext(index):  # type: ignore[attr-defined]
+            if has_context(index):
                 synchronize(f"cuda:{index}")
     elif torch.backends.mps.is_available():
         synchronize("mps")

@@ -14,6 +14,7 @@ import psutil
 import torch
 
 from ridgeline import timing
+from ridgeline.capture.internals import profiling
 from ridgeline.records import Op
 
 PATIENCE_S = 5.0
@@ -94,7 +95,7 @@ class Threads:
     def stop_recording(self) -> bool:
         """torch doesn't wait for other threads before it frees their queues. Returns whether there are any."""
         if alive := others():
-            torch._C._autograd._toggle_collection_dynamic(False, {torch.profiler.ProfilerActivity.CPU})
+            profiling.stop_recording_ops()
             _let_run(alive)
             self._positions = {thread: _position(thread) for thread in alive}
         return bool(alive)
@@ -110,7 +111,7 @@ def _end_scopes() -> None:
     """A thread can wait in one for ever, as in a DataLoader. No session is on now, and a second end does nothing."""
     for found in gc.get_objects():
         if issubclass(type(found), torch.autograd.profiler.record_function) and found.record is not None:
-            torch.ops.profiler._record_function_exit._RecordFunction(found.record)
+            profiling.end_scope(found)
 
 
 def only_helps(ops: Sequence[Op], elsewhere: Iterable[Op]) -> bool:

@@ -11,9 +11,9 @@ from unittest.mock import patch
 from weakref import WeakKeyDictionary
 
 import torch
-from torch._C._profiler import _RecordFunctionFast
 
-from ridgeline.capture.uncompiled import never_compiled
+from ridgeline.capture.internals.compiler import ScriptMethod, function_from_graph, never_compiled, rewrite_graph
+from ridgeline.capture.internals.profiling import Mark
 
 CONVOLUTION = "prim::mkldnn_convolution"
 UNSEEN = "prim::MKLDNN"  # activations and norms with no twin in the dispatcher, which can only be named
@@ -36,12 +36,12 @@ def _twin(method: Any) -> tuple[Any, list[str]]:
     if CONVOLUTION not in kinds:
         return None, unseen
     graph = method.graph.copy()
-    torch._C._jit_pass_custom_pattern_based_rewrite_graph(
+    rewrite_graph(
         PATTERN.format(CONVOLUTION, "%stride, %padding"),
         PATTERN.format("aten::mkldnn_convolution", "%padding, %stride"),
         graph,
     )
-    return torch._C._create_function_from_graph(method.name, graph), unseen
+    return function_from_graph(method.name, graph), unseen
 
 
 _twins: WeakKeyDictionary[Any, tuple[Any, list[str]]] = WeakKeyDictionary()
@@ -49,7 +49,7 @@ _twins: WeakKeyDictionary[Any, tuple[Any, list[str]]] = WeakKeyDictionary()
 
 @contextmanager
 def visible() -> Iterator[None]:
-    original = torch._C.ScriptMethod.__call__
+    original = ScriptMethod.__call__
 
     @never_compiled
     def call(method: Any, *args: Any, **kwargs: Any) -> Any:
@@ -57,7 +57,7 @@ def visible() -> Iterator[None]:
             _twins[method] = _twin(method)
         twin, unseen = _twins[method]
         for name in unseen:
-            with _RecordFunctionFast(name):
+            with Mark(name):
                 pass
         if twin is None:
             return original(method, *args, **kwargs)
@@ -65,5 +65,5 @@ def visible() -> Iterator[None]:
         with torch.no_grad():  # the instruction skips autograd too
             return twin(method.owner, *args, *rest)
 
-    with patch.object(torch._C.ScriptMethod, "__call__", call):
+    with patch.object(ScriptMethod, "__call__", call):
         yield

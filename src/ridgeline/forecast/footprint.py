@@ -4,8 +4,9 @@ import weakref
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+
+from ridgeline.capture.internals.dispatcher import TorchDispatchMode, tree_leaves
+from ridgeline.capture.internals.tensors import has_storage
 
 
 class Footprint(TorchDispatchMode):
@@ -28,7 +29,7 @@ class Footprint(TorchDispatchMode):
     def _watch(self, tensors: object) -> int:
         total = 0
         for tensor in tree_leaves(tensors):
-            if type(tensor).__name__ not in ("Tensor", "Parameter", "FakeTensor") or not torch._C._has_storage(tensor):
+            if type(tensor).__name__ not in ("Tensor", "Parameter", "FakeTensor") or not has_storage(tensor):
                 continue
             storage = tensor.untyped_storage()
             if (key := id(storage)) not in self._watched:

@@ -7,9 +7,6 @@ import torch
 
 from ridgeline import timing
 
-EVICTIONS = 4  # times L2's size, since it doesn't evict strictly by age
-MIN_EVICTED_BYTES = 2**26  # for a GPU that doesn't give its L2's size
-LEAD_CYCLES = 2_000_000  # about a millisecond, in which the host queues the whole call
 POLL_S = 0.001
 
 
@@ -43,17 +40,3 @@ def has_crashed() -> bool:
     except RuntimeError:
         return True
     return False
-
-
-class ColdTimer:
-    """Times a call whose data isn't in L2."""
-
-    def __init__(self, device: str, l2_bytes: int) -> None:
-        self._other_data = torch.zeros(max(EVICTIONS * l2_bytes, MIN_EVICTED_BYTES) // 4, device=device)
-
-    def __call__(self, fn: timing.Step) -> float:
-        self._other_data.sum()  # read, not written: dirty lines would be flushed on the call's time
-        torch.cuda._sleep(LEAD_CYCLES)
-        start = mark()
-        fn()
-        return between(start, mark())

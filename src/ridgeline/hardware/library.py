@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -21,6 +22,12 @@ DTYPES = {
     "fp64": torch.float64,
 }
 QUEUED = 4  # calls that a GPU is given at once, so that launching and waiting are a small part of their time
+
+
+def operator(name: str) -> Any:
+    """By its name in torch's dispatcher, such as "aten::mm". None if this version or build lacks it."""
+    namespace, _, short = name.partition("::")
+    return getattr(getattr(torch.ops, namespace), short, None)
 
 
 def synchronize(device: str) -> None:
@@ -78,10 +85,10 @@ def _matmul(dtype: str, n: int, device: str) -> Callable[[], int]:
         return _finished(partial(torch.nn.functional.linear, a.to_mkldnn(), b.to_mkldnn()), 2 * n**3, device)
     if dtype == "fp8":
         scale = torch.ones((), dtype=torch.float32, device=device)
-        scaled = partial(torch._scaled_mm, a, b.T, scale, scale, out_dtype=torch.bfloat16, use_fast_accum=True)
-        return _finished(scaled, 2 * n**3, device)
+        scaled = partial(operator("aten::_scaled_mm").default, a, b.T, scale, scale)
+        return _finished(partial(scaled, out_dtype=torch.bfloat16, use_fast_accum=True), 2 * n**3, device)
     out = torch.empty(n, n, device=device, dtype=torch.int32 if dtype == "int8" else a.dtype)
-    multiply = torch._int_mm if dtype == "int8" else torch.mm
+    multiply = operator("aten::_int_mm").out if dtype == "int8" else torch.mm
     return _finished(lambda: multiply(a, b.T, out=out), 2 * n**3, device)
 
 

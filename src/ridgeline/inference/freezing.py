@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ridgeline.capture.internals.module_tables import buffers_of, parameters_of
 from ridgeline.errors import InputError
 from ridgeline.inference import loans
 from ridgeline.inference.packed_weight import PackedWeight, packed_parameter
@@ -21,7 +22,7 @@ def read_directly(model: nn.Module) -> Iterator[nn.Module]:
 
 
 def _tensors(module: nn.Module) -> Iterator[Tensor]:
-    values = *module._parameters.values(), *module._buffers.values(), *vars(module).values()
+    values = *parameters_of(module).values(), *buffers_of(module).values(), *vars(module).values()
     return (value for value in values if isinstance(value, Tensor))
 
 
@@ -47,7 +48,7 @@ def copies(
 
 def give_memory(layer: nn.Module, state: dict[str, Any], prefix: str, _: object) -> None:
     """A state dict's hook. Savers such as safetensors read a tensor's bytes at its address."""
-    for name, parameter in layer._parameters.items():
+    for name, parameter in parameters_of(layer).items():
         if (entry := state.get(prefix + name)) is not parameter and isinstance(entry, PackedWeight):
             loans.settle(entry._as_stored())
             state[prefix + name] = entry.with_memory()

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from ridgeline import kernels
+from ridgeline.capture.internals import tensors
+from ridgeline.capture.internals.dispatcher import without_functorch, without_python_dispatch
 from ridgeline.errors import InputError
 from ridgeline.kernels import Packed
 
@@ -36,16 +38,16 @@ class Loan:
 
     def __init__(self, packed: Packed, transposed: bool) -> None:
         self._transposed, self._matrix = transposed, unpacked(packed, transposed).clone()  # no view, and no padding
-        self._matrix._lazy_clone()
+        tensors.mark_copy_on_write(self._matrix)
 
     def _untouched(self) -> bool:
-        return bool(torch._C._is_cow_tensor(self._matrix))  # type: ignore[attr-defined]
+        return bool(tensors.is_copy_on_write(self._matrix))
 
     def show(self, packed: Packed) -> None:
         untouched = self._untouched()
         self._matrix.copy_(unpacked(packed, self._transposed))
         if untouched:  # otherwise someone may still hold the pointer
-            self._matrix._lazy_clone()
+            tensors.mark_copy_on_write(self._matrix)
 
     def take_writes(self, packed: Packed) -> None:
         if self._untouched():
@@ -57,7 +59,7 @@ class Loan:
 
     def has_tensors(self) -> bool:
         """Besides its own, and Python's object for the storage."""
-        return torch._C._storage_Use_Count(self._matrix.untyped_storage()._cdata) > 2
+        return tensors.storage_users(self._matrix) > 2
 
     def let_go(self) -> bool:
         """Whether that freed the memory. It doesn't if someone holds the storage alone, which no count shows."""
@@ -75,13 +77,7 @@ def of(panels: Tensor) -> Loan | None:
 @contextmanager
 def _unseen() -> Iterator[None]:
     """This is no work of the model's, for a profile or a trace to record."""
-    with (
-        _LOCK,
-        torch.inference_mode(False),
-        torch.no_grad(),
-        torch._C._DisableTorchDispatch(),
-        torch._C._DisableFuncTorch(),
-    ):
+    with _LOCK, torch.inference_mode(False), torch.no_grad(), without_python_dispatch(), without_functorch():
         yield
 
 

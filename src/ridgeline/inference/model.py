@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import is_parametrized
 
+from ridgeline.capture.internals import module_tables
+from ridgeline.capture.internals.module_tables import ORIGINAL, buffers_of, parameters_of
 from ridgeline.errors import InputError, first_line
 from ridgeline.inference import freezing, policies, sharing
 from ridgeline.inference.backends import TORCH
@@ -18,7 +20,7 @@ from ridgeline.inference.routed import Routed, Settings, unsuited
 from ridgeline.kernels.ops.linear.packing import stored_dtype
 
 Model = TypeVar("Model", bound=nn.Module)
-TENSOR_TABLES = ("_parameters", "_buffers")
+TENSOR_TABLES = (module_tables.PARAMETERS, module_tables.BUFFERS)
 _REGISTRIES = {name for name, value in vars(nn.Module()).items() if isinstance(value, dict | set)}
 TRIED_ROWS = tuple(2**power for power in range(15))
 
@@ -44,8 +46,8 @@ def accelerate(model: Model, *, weights: torch.dtype | str = torch.float32, froz
     for twin in twins.values():
         if isinstance(vars(twin).get("forward"), Routed | Rotated):
             del twin.forward
-        hooked = freezing.give_memory in twin._state_dict_hooks.values()
-        if not hooked and any(isinstance(t, PackedWeight) for t in twin._parameters.values()):
+        hooked = module_tables.has_state_dict_hook(twin, freezing.give_memory)
+        if not hooked and any(isinstance(t, PackedWeight) for t in parameters_of(twin).values()):
             twin.register_state_dict_post_hook(freezing.give_memory)
     for module, kind in kinds.items():
         twin = twins[id(module)]
@@ -62,9 +64,9 @@ def accelerate(model: Model, *, weights: torch.dtype | str = torch.float32, froz
 def _check(model: object) -> None:
     if not isinstance(model, nn.Module):
         raise InputError(f"accelerate takes a torch.nn.Module, not a {type(model).__name__}.")
-    if any(hasattr(each, "_orig_mod") or isinstance(each, torch.jit.ScriptModule) for each in model.modules()):
+    if any(hasattr(each, ORIGINAL) or isinstance(each, torch.jit.ScriptModule) for each in model.modules()):
         raise InputError("accelerate can't see into a compiled or scripted module. Accelerate first, then compile.")
-    if any("_initialize_hook" in vars(each) for each in model.modules()):
+    if any(map(module_tables.is_lazy, model.modules())):
         raise InputError("accelerate can't copy a lazy layer that has no shape yet. Run the model once first.")
 
 
@@ -99,7 +101,7 @@ def _to_pack(model: nn.Module, kinds: Mapping[nn.Module, Kind]) -> dict[int, boo
 
 def _ever_leaves_torch(routed: Routed, kind: Kind) -> bool:
     """If not, even asking would be a loss."""
-    weight = routed.layer._parameters.get("weight")
+    weight = parameters_of(routed.layer).get("weight")
     if isinstance(weight, PackedWeight):
         return True
     width = 1024 if weight is None else weight.shape[0 if kind.transposed else -1]
@@ -109,7 +111,7 @@ def _ever_leaves_torch(routed: Routed, kind: Kind) -> bool:
 def _caches_in_buffers(module: nn.Module) -> bool:
     """As a rotary table that grows with the input does. An attribute says how far, so the two must stay together."""
     grows = "dynamic" in str(getattr(module, "rope_type", "dynamic")) and any("cached" in name for name in vars(module))
-    return grows and module._buffers.keys() <= module._non_persistent_buffers_set
+    return grows and not module_tables.saves_buffers(module)
 
 
 def _twin(module: nn.Module) -> nn.Module:
@@ -125,7 +127,7 @@ def _twin(module: nn.Module) -> nn.Module:
 def _share_tensors(model: nn.Module, twins: Mapping[int, nn.Module]) -> None:
     pairs: dict[int, tuple[Any, Any, Any]] = {}  # shallow copies of a module have one table, and must go on so
     for module in model.modules():
-        for name in TENSOR_TABLES[:1] if module._buffers and _caches_in_buffers(module) else TENSOR_TABLES:
+        for name in TENSOR_TABLES[:1] if buffers_of(module) and _caches_in_buffers(module) else TENSOR_TABLES:
             if id(table := vars(module)[name]) not in pairs:
                 pairs[id(table)] = table, *sharing.shared(table)
             _, vars(module)[name], vars(twins[id(module)])[name] = pairs[id(table)]
@@ -139,7 +141,7 @@ def twins_of(model: nn.Module, tensors: Mapping[int, Tensor] | None = None) -> d
     twins = {id(module): _twin(module) for module in model.modules()}
     counterparts = {**twins, **(tensors or {})}
     for twin in twins.values():
-        vars(twin).pop("_compiled_call_impl", None)  # it calls the original
+        vars(twin).pop(module_tables.COMPILED_CALL, None)  # it calls the original
         tables = [table for name in _REGISTRIES if isinstance(table := vars(twin).get(name), dict)]
         for table in (*tables, vars(twin)):
             table.update({key: redirected(value, counterparts) for key, value in table.items()})

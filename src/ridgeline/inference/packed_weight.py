@@ -6,20 +6,19 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ridgeline import kernels
-from ridgeline.capture.uncompiled import never_compiled
+from ridgeline.capture.internals import tensors
+from ridgeline.capture.internals.compiler import never_compiled
+from ridgeline.capture.internals.dispatcher import schema_of, tree_leaves, tree_map_only
 from ridgeline.errors import InputError
+from ridgeline.hardware.library import operator
 from ridgeline.inference import loans
 from ridgeline.kernels import Packed
 from ridgeline.kernels.ops.linear import packing
 
 aten, CPU = torch.ops.aten, torch.device("cpu")
-REINTERPRETING = (aten.view.dtype, aten._neg_view.default, aten.view_as_complex.default)
-# `plain.data = weight` asks the weight nothing, and takes its null address and its dispatch keys. This key ranks below
-# __torch_dispatch__ and has no kernels, so an op on that plain tensor raises where it would crash.
-NO_KERNELS = torch._C.DispatchKeySet(torch._C._parse_dispatch_key("CustomRNGKeyId"))  # type: ignore[arg-type]
+REINTERPRETING = (aten.view.dtype, operator("aten::_neg_view").default, aten.view_as_complex.default)
 
 
 class PackedWeight(Tensor):
@@ -35,7 +34,7 @@ class PackedWeight(Tensor):
     is_whole: bool
     has_memory: bool  # it is a view of the weight's loan
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = tensors.NO_TORCH_FUNCTION
 
     @staticmethod
     def __new__(
@@ -51,12 +50,9 @@ class PackedWeight(Tensor):
         with torch.inference_mode(False):  # a view of an ordinary tensor must be an ordinary one
             self: PackedWeight
             if lent is None:
-                self = Tensor._make_wrapper_subclass(
-                    cls, size, stride, offset, dtype=torch.float32, device=CPU, _extra_dispatch_keys=NO_KERNELS
-                )
-                torch._C._set_throw_on_mutable_data_ptr(self)
+                self = tensors.without_memory(cls, size, stride, offset, dtype=torch.float32, device=CPU)
             else:
-                self = Tensor._make_subclass(cls, lent.as_strided(size, stride, offset))
+                self = tensors.as_subclass(cls, lent.as_strided(size, stride, offset))
         self._panels, self.scales, self.outputs = packed._panels, packed._scales, packed.shape[0]
         self.transposed, self.is_whole = transposed, (tuple(size), tuple(stride), offset) == whole
         self.has_memory = lent is not None
@@ -168,7 +164,7 @@ class PackedWeight(Tensor):
         return array
 
     def new(self, *args: Any, **named: Any) -> Any:
-        """torch would take its device from NO_KERNELS."""
+        """torch would take its device from its extra dispatch key."""
         return torch.empty(0, dtype=self.dtype, device=CPU).new(*args, **named)
 
     def new_tensor(self, *args: Any, **named: Any) -> Any:
@@ -218,7 +214,7 @@ class PackedWeight(Tensor):
 
 
 def _on_dense_copies(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    parameters = op._schema.arguments
+    parameters = schema_of(op).arguments
     given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
     targets = tree_leaves([given.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write])
     written = {id(t._panels): t for t in targets if isinstance(t, PackedWeight)}

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ridgeline.capture.internals.module_tables import PARAMETERS, buffers_of, children_of, parameters_of
 from ridgeline.kernels.ops import gelu, rmsnorm
 
 # A forward that names only these can do nothing but smooth arithmetic, so a few values show what it computes.
@@ -35,17 +36,18 @@ def recognise(layer: nn.Module) -> Kind | None:
     attributes = tuple((name, vars(layer)[name]) for name in read if name in vars(layer))
     if any(isinstance(value, Tensor) for _, value in attributes):  # it could be written to
         return None
-    return kind._replace(parameters=tuple(layer._parameters), attributes=attributes)
+    return kind._replace(parameters=tuple(parameters_of(layer)), attributes=attributes)
 
 
 def _kind(layer: nn.Module) -> Kind | None:
-    forward, names = type(layer).forward, {name for name, value in layer._parameters.items() if value is not None}
+    forward = type(layer).forward
+    names = {name for name, value in parameters_of(layer).items() if value is not None}
     # Parametrised and pruned layers compute their weight, and another library may have set a forward of its own.
-    if layer._modules or layer._buffers or not names <= {"weight", "bias"} or "forward" in vars(layer):
+    if children_of(layer) or buffers_of(layer) or not names <= {"weight", "bias"} or "forward" in vars(layer):
         return None
     if vars(layer).get("bias") is not None:
         return None
-    weight = layer._parameters.get("weight")
+    weight = parameters_of(layer).get("weight")
     if weight is None:
         return None if names else _activation(layer)
     conv1d = getattr(sys.modules.get("transformers.pytorch_utils"), "Conv1D", nn.Linear)
@@ -62,7 +64,7 @@ def _kind(layer: nn.Module) -> Kind | None:
     if "bias" in names or _names(forward) is None:
         return None
     twin, trial = copy.copy(layer), torch.linspace(0.5, 2, 4, dtype=torch.float32, device="cpu")
-    twin._parameters = {"weight": trial}  # type: ignore[dict-item]
+    vars(twin)[PARAMETERS] = {"weight": trial}
     agrees = _agrees(twin, partial(rmsnorm.reference, weight=trial, eps=eps))
     return Kind("rmsnorm", eps, written_out=True) if agrees else None
 

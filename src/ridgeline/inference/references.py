@@ -9,8 +9,7 @@ from operator import is_
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
-from torch.nn.modules.module import _WrappedHook
-
+from ridgeline.capture.internals.module_tables import WrappedHook
 from ridgeline.inference.rotation import Rotated, function_like
 
 MAX_DEPTH = 3  # a list may hold itself
@@ -33,7 +32,7 @@ def _parts(value: Any) -> list[Any]:
             return [value.func, *value.args]
         case FunctionType(__closure__=tuple(cells)) if "self" in value.__code__.co_freevars:
             return [cells[value.__code__.co_freevars.index("self")].cell_contents]  # other names are the user's
-        case _WrappedHook():
+        case WrappedHook():
             return [value.hook, value.module() if value.with_module else None]
         case Rotated():
             return [value.layer()]

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
-from ridgeline.kernels import rungs, shortcut
+from ridgeline.capture.internals import observers
+from ridgeline.kernels import rungs
 from ridgeline.kernels.ops import rotary
 from ridgeline.kernels.shortcut import address, floats_at
 
@@ -27,7 +28,7 @@ class _Rotation:
         self._theirs, self._turn = theirs, rungs.function(*rotary.FUSED)
 
     def __call__(self, *args: Any, **named: Any) -> Any:
-        if len(args) == 4 and not named and not shortcut.traced() and not shortcut.transformed():
+        if len(args) == 4 and not named and not observers.traced() and not observers.transformed():
             q, k, cos, sin = args
             if (cos_at := address(cos)) and (sin_at := address(sin)) and cos.ndim == 3 and cos.shape == sin.shape:
                 turned = self._one(q, cos, sin, cos_at, sin_at), self._one(k, cos, sin, cos_at, sin_at)
@@ -43,7 +44,7 @@ class _Rotation:
             return None
         if step != 1 or (H > 1 and head != D) or (T > 1 and position != H * D) or (B > 1 and batch != T * H * D):
             return None
-        if shortcut.watched():
+        if observers.watched():
             return rotary.rotary(x.transpose(1, 2), cos, sin).transpose(1, 2)
         out = torch.empty_like(x)
         self._turn(out.data_ptr(), at, cos_at, sin_at, B * T, tables * T, H, D, torch.get_num_threads())

@@ -13,12 +13,16 @@ from torch import Tensor, is_autocast_enabled, is_grad_enabled, nn
 from torch.compiler import is_compiling
 
 from ridgeline import kernels
+from ridgeline.capture.internals import observers
+from ridgeline.capture.internals.compiler import is_exporting
+from ridgeline.capture.internals.module_tables import PARAMETERS, parameters_of
+from ridgeline.capture.internals.observers import unobserved
 from ridgeline.errors import InputError, warn
 from ridgeline.inference.backends import BACKENDS, TORCH, Backend, FrozenLinear, Operands, Plan
 from ridgeline.inference.packed_weight import PackedWeight
 from ridgeline.inference.recognition import Kind
-from ridgeline.kernels import checks, shortcut
-from ridgeline.kernels.shortcut import PLAIN, address, unobserved
+from ridgeline.kernels import checks
+from ridgeline.kernels.shortcut import PLAIN, address
 from ridgeline.records.policy import Policy
 
 MAX_PLANS = 64  # input shapes that a layer remembers
@@ -66,7 +70,7 @@ def _places(layer: nn.Module, kind: Kind) -> list[object] | None:
     """All that a plan depends on: where each tensor lies and how, but never what it holds. None if it can have none."""
     attributes, recording = layer.__dict__, is_grad_enabled()
     found: list[object] = [attributes.get(name) for name, _ in kind.attributes] if kind.attributes else []
-    for name, t in attributes["_parameters"].items():
+    for name, t in attributes[PARAMETERS].items():
         if t is None:
             found.append(name)
         elif recording and t.requires_grad:
@@ -126,7 +130,7 @@ class Routed:
         return policy.choose(M=elements // shape[-1], K=shape[-1], N=N)
 
     def _operands(self) -> tuple[Any, Any]:
-        parameters = self.layer._parameters
+        parameters = parameters_of(self.layer)
         return parameters.get("weight"), parameters.get("bias")
 
     def _tensors(self) -> list[Tensor]:
@@ -144,7 +148,7 @@ class Routed:
     def _is_as_recognised(self) -> bool:
         """It isn't once it has been pruned or parametrised, or given another `eps`."""
         layer, kind = self.layer, self.kind
-        same_names = all((name in layer._parameters) == (name in kind.parameters) for name in ("weight", "bias"))
+        same_names = all((name in parameters_of(layer)) == (name in kind.parameters) for name in ("weight", "bias"))
         return same_names and all(getattr(layer, name, None) == value for name, value in kind.attributes)
 
     def _fits(self, x: Tensor) -> bool:
@@ -167,7 +171,7 @@ class Routed:
         """A shape's first call, and whatever else is out of the ordinary."""
         if torch.jit.is_tracing() and isinstance(self._operands()[0], PackedWeight):
             raise InputError(UNTRACEABLE)  # saving the trace would read the weight at an address that it hasn't got
-        if shortcut.transformed() or shortcut.traced():  # what comes of a trace should run without us
+        if observers.transformed() or observers.traced():  # what comes of a trace should run without us
             return self._theirs(x)
         if reason := self._obstacle(x):
             self.settings.say(reason)
@@ -178,7 +182,7 @@ class Routed:
         if not (backend and plan) or not (self.kind.op == "linear" or x.is_contiguous()):
             return self._theirs(x)
         x = checks.dense(x.resolve_neg())
-        return backend.run(x) if shortcut.watched() else plan(x, x.data_ptr())
+        return backend.run(x) if observers.watched() else plan(x, x.data_ptr())
 
     def prepare(self, shape: torch.Size) -> tuple[Backend | None, Plan | None]:
         places, plans, backend = _places(self.layer, self.kind), self._plans, self._backend(shape)
@@ -202,7 +206,7 @@ class Routed:
 
     def _traced(self, x: Any) -> Any:
         """torch.compile fuses norms and activations by itself. A linear layer stays ours, as one opaque op."""
-        if self.kind.op != "linear" or torch.compiler.is_exporting() or self._obstacle(x) or not self._fits(x):
+        if self.kind.op != "linear" or is_exporting() or self._obstacle(x) or not self._fits(x):
             return self._theirs(x)
         weight, bias = self._operands()
         if isinstance(weight, PackedWeight):

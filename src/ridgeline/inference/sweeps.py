@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ridgeline import timing
+from ridgeline.capture.internals.module_tables import parameters_of
 from ridgeline.inference.backends import BACKENDS, TORCH
 from ridgeline.inference.recognition import Kind
 from ridgeline.inference.routed import Routed, Settings
@@ -66,7 +67,7 @@ def _contenders(op: str, layers: Sequence[nn.Module]) -> dict[str, Iterator[Rout
     contenders: dict[str, Iterator[Routed]] = {}
     for name in (*BACKENDS[op], TORCH):
         settings = Settings({op: Policy(sizes=sizes(op), backends=[name], rule=name)})
-        kinds = (Kind(op, 1e-5, parameters=tuple(layer._parameters)) for layer in layers)
+        kinds = (Kind(op, 1e-5, parameters=tuple(parameters_of(layer))) for layer in layers)
         contenders[name] = cycle([Routed(layer, kind, settings) for layer, kind in zip(layers, kinds, strict=True)])
     return contenders
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _increment_version
 from torch.compiler import is_compiling
 
+from ridgeline.capture.internals import observers
+from ridgeline.capture.internals.tensors import increment_versions
 from ridgeline.errors import InputError
 from ridgeline.kernels import checks, shortcut
 
@@ -35,7 +36,7 @@ class Kernel:
         """The inputs have been checked, and the first isn't None."""
         if out is not None:
             checks.shaped(self.name, "out", out, shape)
-        transformed = shortcut.transformed()
+        transformed = observers.transformed()
         if transformed or (torch.is_grad_enabled() and _wants_gradient((out, *inputs))):
             if out is not None:
                 way_out = " under torch.func" if transformed else ", or use torch.no_grad()"
@@ -49,7 +50,7 @@ class Kernel:
         if out is None:
             out = inputs[0].new_empty(shape)
         elif not compiling:
-            _increment_version((out,))  # autograd may have saved it
+            increment_versions((out,))  # autograd may have saved it
         # torch's dispatcher costs as much as a small kernel. It is needed only when something is watching.
         if compiling or _watched((out, *inputs)):
             self.operator(*inputs, *scalars, out)
@@ -77,7 +78,7 @@ def _wants_gradient(tensors: Inputs) -> bool:
 
 def _watched(tensors: Inputs) -> bool:
     """By a profiler or a tracer, or through a tensor that isn't just the floats at its address."""
-    if shortcut.watched():
+    if observers.watched():
         return True
     for t in tensors:  # noqa: SIM110
         if t is not None and (type(t) not in shortcut.PLAIN or t.is_neg()):

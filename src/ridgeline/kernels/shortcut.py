@@ -4,33 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, float32, is_grad_enabled, strided
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
-from torch.autograd import forward_ad, profiler
-from torch.compiler import is_compiling
 
 from ridgeline.kernels.checks import FLOAT_BYTES
 
 PLAIN = (Tensor, torch.nn.Parameter)
-
-
-def transformed() -> bool:
-    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
-
-
-def traced() -> bool:
-    return bool(_len_torch_dispatch_stack() or _is_tracing())
-
-
-def watched() -> bool:
-    """By a profiler or a tracer, which sees only what goes through torch's dispatcher."""
-    return profiler._is_profiler_enabled or traced()  # unlike `_profiler_enabled()`, true if it covers all threads
-
-
-def unobserved() -> bool:
-    """None of those, and not being compiled."""
-    if is_compiling() or profiler._is_profiler_enabled or _len_torch_dispatch_stack() or _is_tracing():
-        return False
-    return not _are_functorch_transforms_active() and forward_ad._current_level < 0
 
 
 def floats_at(t: Any) -> int:

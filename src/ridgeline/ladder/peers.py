@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional as F
 
-from ridgeline.hardware.library import using_threads
+from ridgeline.hardware.library import operator, using_threads
 from ridgeline.ladder import answers
 from ridgeline.ladder.contenders import Contender
 from ridgeline.ladder.problems import Problem, Shape
@@ -45,8 +45,8 @@ TORCH: dict[str, Callable[..., Tensor]] = {
     "linear": lambda out, x, weight, bias: F.linear(x, weight, bias),
     "softmax": lambda out, x: torch.softmax(x, -1, out=out),
     "layernorm": lambda out, x, weight, bias: F.layer_norm(x, weight.shape, weight, bias),
-    "gelu": lambda out, x: torch._C._nn.gelu(x, out=out),  # type: ignore[call-arg]
-    "gelu-tanh": lambda out, x: torch._C._nn.gelu(x, approximate="tanh", out=out),  # type: ignore[call-arg]
+    "gelu": lambda out, x: F.gelu(x, out=out),  # type: ignore[call-arg]
+    "gelu-tanh": lambda out, x: F.gelu(x, approximate="tanh", out=out),  # type: ignore[call-arg]
     "attention": lambda out, q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
     "maxpool": lambda out, x, size: F.max_pool2d(x, size),
     "add-relu": lambda out, x, y: torch.add(x, y, out=out).relu_(),
@@ -120,15 +120,16 @@ _NUMPY: dict[str, Callable[..., Array]] = {
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Run:
-    laid_out = torch.ops.mkldnn._reorder_linear_weight(weight, len(x))
-    return partial(torch.ops.mkldnn._linear_pointwise.default, x, laid_out, bias, "none", [], "")
+    laid_out = operator("mkldnn::_reorder_linear_weight")(weight, len(x))
+    return partial(operator("mkldnn::_linear_pointwise").default, x, laid_out, bias, "none", [], "")
 
 
 def _onednn_conv(x: Tensor, weight: Tensor) -> Run:
     """Channels last is a layout that oneDNN computes in, so no call spends time on reordering."""
     x, settings = x.contiguous(memory_format=torch.channels_last), ([0, 0], [1, 1], [1, 1], 1)
-    laid_out = torch.ops.mkldnn._reorder_convolution_weight(weight, *settings, list(x.shape))
-    return partial(torch.ops.mkldnn._convolution_pointwise.default, x, laid_out, None, *settings, "none", [], "")
+    laid_out = operator("mkldnn::_reorder_convolution_weight")(weight, *settings, list(x.shape))
+    convolve = operator("mkldnn::_convolution_pointwise").default
+    return partial(convolve, x, laid_out, None, *settings, "none", [], "")
 
 
 def _onednn_add_relu(x: Tensor, y: Tensor) -> Run:

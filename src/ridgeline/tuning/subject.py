@@ -11,6 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from ridgeline import units
+from ridgeline.capture.internals.dispatcher import without_functorch
+from ridgeline.capture.internals.module_tables import parameters_of
+from ridgeline.capture.internals.tensors import version
 from ridgeline.capture.modules import ModuleMarks
 from ridgeline.timing import Step
 from ridgeline.tuning.candidates import ACCELERATE, NO_GRAD, WEIGHTS
@@ -67,10 +70,10 @@ def _fingerprint(t: Tensor | None) -> object:
     """Of the bits, so that the smallest write shows, and a NaN equals itself."""
     if type(t) is not nn.Parameter or t.dtype != torch.float32 or not t.is_cpu or t.layout != torch.strided:
         return type(t)
-    with torch._C._DisableFuncTorch():
+    with without_functorch():
         bits = t.detach().view(torch.int32).flatten()
         sample = bits[:: len(bits) // SAMPLED_WEIGHTS | 1]  # a sum is blind to their order, and to pairs of signs
-        return t.is_inference() or t._version, int(bits.sum(dtype=torch.int32)), hash(sample.numpy().tobytes())
+        return t.is_inference() or version(t), int(bits.sum(dtype=torch.int32)), hash(sample.numpy().tobytes())
 
 
 @contextmanager
@@ -78,7 +81,7 @@ def _written(models: list[nn.Module]) -> Iterator[set[nn.Module]]:
     """The modules whose weights change. It looks at each call too, since a step may end on the ones it began with."""
 
     def fingerprints(module: nn.Module) -> list[object]:
-        return [_fingerprint(t) for _, t in module._parameters.items()]
+        return [_fingerprint(t) for _, t in parameters_of(module).items()]
 
     before = {module: fingerprints(module) for model in models for module in model.modules()}
     changed: set[nn.Module] = set()
@@ -90,7 +93,7 @@ def _written(models: list[nn.Module]) -> Iterator[set[nn.Module]]:
 
     with ExitStack() as hooks:
         for module in before:
-            if module in models or module._parameters:
+            if module in models or parameters_of(module):
                 hooks.enter_context(nn.Module.register_forward_pre_hook(module, look))  # a scripted one's own refuses
         yield changed
     for model in models:

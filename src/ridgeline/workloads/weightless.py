@@ -9,30 +9,26 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch._subclasses import fake_tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
+from ridgeline.capture.internals.dispatcher import TorchDispatchMode, record_ops, schema_of, tree_leaves
+from ridgeline.capture.internals.module_tables import buffers_of, parameters_of
+from ridgeline.capture.internals.tensors import FAKE_MODULE, NEEDS_VALUES, FakeTensor, FakeTensorMode
 from ridgeline.errors import InputError, UserCodeError, first_line
+from ridgeline.hardware.library import operator
 from ridgeline.timing import Step
 
 MAX_REAL_ELEMENTS = 2**22
 READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-NEEDS_VALUES = (
-    fake_tensor.DataDependentOutputException,
-    fake_tensor.DynamicOutputShapeException,
-    fake_tensor.UnsupportedOperatorException,
-    fake_tensor.UnsupportedFakeTensorException,
-)
+GROUPED_MM = operator("aten::_grouped_mm")
 SIGNS = re.compile(r"(?i)fake ?tensor|meta tensor|meta device|'Meta' backend|tensor subclass|data.dependent")
 
 
 @contextmanager
-def building() -> Iterator[fake_tensor.FakeTensorMode]:
+def building() -> Iterator[FakeTensorMode]:
     """Every tensor made within is a fake one on the CPU. A meta one would ignore autocast and run unfused attention."""
-    logging.getLogger(fake_tensor.__name__).setLevel(logging.CRITICAL)  # it logs a traceback for whatever it raises
-    with _converting_parameters(), fake_tensor.FakeTensorMode(allow_non_fake_inputs=True) as fake:
+    logging.getLogger(FAKE_MODULE).setLevel(logging.CRITICAL)  # it logs a traceback for whatever it raises
+    with _converting_parameters(), FakeTensorMode(allow_non_fake_inputs=True) as fake:
         yield fake
 
 
@@ -46,42 +42,42 @@ def replace_meta(model: torch.nn.Module) -> None:
     made: dict[torch.Tensor, Any] = {}
     for module in model.modules():
         plain = {name: value for name, value in vars(module).items() if isinstance(value, torch.Tensor)}
-        for name, old in (module._parameters | module._buffers | plain).items():
+        for name, old in (parameters_of(module) | buffers_of(module) | plain).items():
             if old is not None and old.is_meta:
                 if old not in made:
                     new = torch.empty_strided(old.shape, old.stride(), dtype=old.dtype)
-                    made[old] = torch.nn.Parameter(new, old.requires_grad) if name in module._parameters else new
+                    made[old] = torch.nn.Parameter(new, old.requires_grad) if name in parameters_of(module) else new
                 setattr(module, name, made[old])
 
 
 @cache
 def _is_costed_by_its_parts(func: Any) -> bool:
-    creates = not any("Tensor" in str(argument.type) for argument in func._schema.arguments)
+    creates = not any("Tensor" in str(argument.type) for argument in schema_of(func).arguments)
     return creates or func.namespace != "aten" or "index" in func.__name__
 
 
 class SmallTensorsReal(TorchDispatchMode):
     """Positions and masks keep their values, by which a model picks its attention kernel. Large results are fake."""
 
-    def __init__(self, fake: fake_tensor.FakeTensorMode) -> None:
+    def __init__(self, fake: FakeTensorMode) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._fake = fake
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # The profiler has the op by now. How it is faked would be most of the trace.
-        torch.autograd._enable_record_function(_is_costed_by_its_parts(func))
+        record_ops(_is_costed_by_its_parts(func))
         try:
-            return self.run(func, fake_tensor.FakeTensor in types, args, kwargs or {})
+            return self.run(func, FakeTensor in types, args, kwargs or {})
         finally:
-            torch.autograd._enable_record_function(True)
+            record_ops(True)
 
     def run(self, func: Any, is_fake: bool, args: Any, kwargs: dict[str, Any]) -> Any:
-        if is_fake and func is torch.ops.aten._grouped_mm.default and args[0].dtype != torch.bfloat16:
+        if is_fake and func.overloadpacket is GROUPED_MM and args[0].dtype != torch.bfloat16:
             return self._grouped_mm(*args, **kwargs)
         if (
             is_fake
             or func.namespace == "profiler"
-            or func._schema.is_mutable
+            or schema_of(func).is_mutable
             or func.is_view
             or READS_VALUES & set(func.tags)
         ):
@@ -108,7 +104,7 @@ class FusedAttention(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def running(step: Step, fake: fake_tensor.FakeTensorMode) -> Step:
+def running(step: Step, fake: FakeTensorMode) -> Step:
     def run() -> object:
         with _converting_parameters(), SmallTensorsReal(fake):
             return step()

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, maybe_get_fake_mode
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ridgeline.capture.internals.dispatcher import TorchDispatchMode, schema_of
+from ridgeline.capture.internals.tensors import FakeTensor, fake_mode_of
 from ridgeline.workloads import weightless
 
 SMALL_ELEMENTS = 2**18
@@ -119,7 +119,7 @@ def _unmasked(op: str, args: Any, kwargs: dict[str, Any]) -> int | None:
 class Dataflow(TorchDispatchMode):
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        fake = maybe_get_fake_mode(next(model.parameters()))
+        fake = fake_mode_of(next(model.parameters()))
         assert fake
         self._model, self._faking = model, weightless.SmallTensorsReal(fake)
         self._values = WeakIdKeyDictionary()
@@ -171,7 +171,7 @@ class Dataflow(TorchDispatchMode):
 
         if not any(each.is_fake for each in inputs):
             result = func(*args, **kwargs)
-        elif func._schema.is_mutable:
+        elif schema_of(func).is_mutable:
             result = func(*args, **kwargs) if inputs[0].is_fake else args[0]
         elif op in RANKINGS and from_tokens:
             result = func(_made_up(args[0]), *args[1:], **kwargs)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 import transformers
-from torch._subclasses.fake_tensor import maybe_get_fake_mode
 
+from ridgeline.capture.internals.module_tables import buffers_of
+from ridgeline.capture.internals.tensors import fake_mode_of
 from ridgeline.forecast.decoder import Unaccounted
 from ridgeline.forecast.describing.dataflow import Dataflow, Event, Operand
 
@@ -76,7 +77,7 @@ class _Sequence:
         """In the cache, or on the modules themselves."""
         found = [each for key, cache in self._carried.items() for each in _contents(cache, key, None, set())]
         for name, module in self._model.named_modules():
-            held = (vars(module) | module._buffers).items()
+            held = (vars(module) | buffers_of(module)).items()
             found += [(f"{name}.{key}", tensor, None) for key, tensor in held if isinstance(tensor, torch.Tensor)]
         return {
             path: Kept(operand, path.rpartition(".")[0], window)
@@ -94,7 +95,7 @@ class _Sequence:
 
     def skip_to(self, length: int) -> None:
         """Appends fake entries through the cache's own code. Some models would loop over a real prompt's tokens."""
-        extra, fake = length - self._length, maybe_get_fake_mode(next(self._model.parameters()))
+        extra, fake = length - self._length, fake_mode_of(next(self._model.parameters()))
         assert fake
         for layer in self._layers() if extra else ():
             if isinstance(keys := getattr(layer, "keys", None), torch.Tensor) and keys.ndim > 2:

@@ -1,9 +1,9 @@
 """M6's first half: relu(x + y) in two passes and in one."""
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ridgeline import units
+from ridgeline.capture.internals.tensors import FakeTensorMode
 from ridgeline.errors import InputError
 from ridgeline.forecast.tracing import predict_on
 from ridgeline.lab import rungs

@@ -6,19 +6,20 @@ from functools import partial
 
 import torch
 from msgspec.structs import replace
-from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ridgeline import units
 from ridgeline.capture.counting import count
+from ridgeline.capture.internals.tensors import FakeTensorMode
 from ridgeline.cost.floors import cold_floor
 from ridgeline.forecast.tracing import predict_on
-from ridgeline.hardware import events, library
+from ridgeline.hardware import library
 from ridgeline.lab import six_ops
 from ridgeline.lab.modules import Findings
 from ridgeline.lab.setup import Setup, no_gpu_note
 from ridgeline.lab.six_ops import Timed
 from ridgeline.lab.syllabus import OPS
 from ridgeline.lab.wording import compared, is_faster, times
+from ridgeline.ladder.gpu.cold_timer import ColdTimer
 from ridgeline.progress import stage
 from ridgeline.records import Hardware, Work
 from ridgeline.records.lab import Origin, Roof
@@ -49,7 +50,7 @@ def measured(gpu: Hardware, dtype: str) -> list[Timed]:
     convolutions = torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=dtype == "tf32")
     found = []
     with memory.guarded(limit=False), library.exact_precision(dtype, "cuda"), convolutions:
-        cold = events.ColdTimer(DEVICE, gpu.capacity_bytes.get("L2", 0))
+        cold = ColdTimer(DEVICE, gpu.capacity_bytes.get("L2", 0))
         for op, run in _calls(dtype, DEVICE).items():
             run()  # the first call loads its kernel, and has cuDNN try its methods
             time_s = statistics.median(cold(run) for _ in range(CALLS))

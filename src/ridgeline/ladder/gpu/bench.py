@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ridgeline.capture.counting import count
+from ridgeline.capture.internals.tensors import FakeTensorMode
 from ridgeline.kernels.gpu import launchers, tritons
 from ridgeline.kernels.gpu.launchers import Launcher
 from ridgeline.kernels.gpu.recipes import Recipe

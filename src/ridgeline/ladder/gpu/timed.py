@@ -20,6 +20,7 @@ from ridgeline.ladder.climb import ROUNDS, Outcome
 from ridgeline.ladder.entries import SLOW_S
 from ridgeline.ladder.gpu import bench as benches
 from ridgeline.ladder.gpu.bench import Bench, Entrant
+from ridgeline.ladder.gpu.cold_timer import ColdTimer
 from ridgeline.ladder.gpu.courses import Course
 from ridgeline.ladder.gpu.visitor import Visitor
 from ridgeline.ladder.isolation import Failure
@@ -42,7 +43,7 @@ def climb(problem: Problem, course: Course, shape: Shape, device: str, mine: Pat
     l2_bytes, visitor = hardware.capacity_bytes.get("L2", 0), Visitor(mine) if mine else None
     with library.exact_precision("fp32", launcher.device):
         bench = Bench(problem, course, shape, launcher)
-        cold = events.ColdTimer(launcher.device, l2_bytes)
+        cold = ColdTimer(launcher.device, l2_bytes)
         entrants = _race_with(visitor, bench, cold, timeout_s) if visitor else _race(bench, cold)
     notes = [*benches.notes_on(entrants), *(visitor.notes if visitor else ())]
     for entrant in entrants:
@@ -83,7 +84,7 @@ def _check_fits(problem: Problem, shape: Shape, device: str) -> None:
         )
 
 
-def _race(bench: Bench, cold: events.ColdTimer, *yours: Entrant) -> list[Entrant]:
+def _race(bench: Bench, cold: ColdTimer, *yours: Entrant) -> list[Entrant]:
     lessons, libraries = list(_lessons(bench)), list(_peers(bench))
     for entrant in [*lessons, *libraries]:
         _check(bench, entrant)
@@ -92,7 +93,7 @@ def _race(bench: Bench, cold: events.ColdTimer, *yours: Entrant) -> list[Entrant
     return entrants
 
 
-def _race_with(visitor: Visitor, bench: Bench, cold: events.ColdTimer, timeout_s: float) -> list[Entrant]:
+def _race_with(visitor: Visitor, bench: Bench, cold: ColdTimer, timeout_s: float) -> list[Entrant]:
     """The user's kernel is checked first, and again at the end, when an answer that it kept would be stale."""
     try:
         yours = visitor.enter(bench)
@@ -150,7 +151,7 @@ def _check(bench: Bench, entrant: Entrant, timeout_s: float = math.inf) -> None:
         failure.mark(entrant.rung)
 
 
-def _time(entrants: list[Entrant], cold: events.ColdTimer) -> None:
+def _time(entrants: list[Entrant], cold: ColdTimer) -> None:
     def turn(entrant: Entrant, calls: int) -> float:
         try:
             if entrant.rung.status == "ok":

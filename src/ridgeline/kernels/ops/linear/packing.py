@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from ridgeline.capture.internals.compiler import outside_graphs
 from ridgeline.errors import InputError
 from ridgeline.kernels import checks, huge_pages, rungs
 
@@ -91,8 +92,7 @@ def _pack(weight: Tensor, dtype: torch.dtype | str) -> Packed:
     return Packed((N, K), panels, scales)
 
 
-# torch.compiler.disable would import dynamo now, which takes seconds. This waits until it is called.
-_pack_uncompiled = torch._disable_dynamo(_pack)
+_pack_uncompiled = outside_graphs(_pack)
 
 
 def _quantise(rows: Tensor, scales: Tensor) -> Tensor:

@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
+from ridgeline.capture.internals.observers import unobserved
+from ridgeline.capture.internals.tensors import increment_versions
 from ridgeline.errors import InputError
 from ridgeline.kernels import checks, rungs
 from ridgeline.kernels.dispatch import Kernel
-from ridgeline.kernels.shortcut import address, unobserved
+from ridgeline.kernels.shortcut import address
 
 PACKED = "matmul/packed.c", "matmul"
 
@@ -45,7 +47,7 @@ def _directly(a: Tensor, b: Tensor, out: Tensor | None) -> Tensor | None:
         return None
     if a_at - 4 * M * N < at < a_at + 4 * M * K or b_at - 4 * M * N < at < b_at + 4 * K * N:
         return None
-    torch._C._increment_version((out,))
+    increment_versions((out,))
     rungs.check_status(rungs.function(*PACKED)(at, a_at, K, 1, b_at, N, 1, M, K, N, torch.get_num_threads()))
     return out
 

@@ -1,0 +1,32 @@
+"""Every private name of torch's that Ridgeline uses. They change between versions, so no other package may name one.
+
+Each module here binds its names once, through `find`, and so imports on any version.
+"""
+
+import pkgutil
+from typing import Any, NoReturn
+
+import torch
+
+from ridgeline.errors import InputError
+
+
+class Missing:
+    """Stands in for a class or function that this torch lacks. It can be subclassed, and raises when it is called."""
+
+    name: str
+
+    def __new__(cls, *_: object, **__: object) -> NoReturn:
+        raise InputError(f"This needs {cls.name}, which torch {torch.__version__} lacks. Use torch 2.6 to 2.14.")
+
+
+def find(name: str) -> Any:
+    """By "module:attribute"."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        return type("Missing", (Missing,), {"name": name.replace(":", ".").rstrip(".")})
+
+
+def exists(found: object) -> bool:
+    return not (isinstance(found, type) and issubclass(found, Missing))

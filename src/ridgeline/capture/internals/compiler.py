@@ -1,0 +1,69 @@
+"""Dynamo and TorchScript. Nothing here imports Dynamo until it is called, since that takes seconds."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, TypeVar
+
+from torch.compiler import is_compiling, is_dynamo_compiling
+
+from ridgeline.capture.internals import exists, find
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+ScriptMethod = find("torch._C:ScriptMethod")
+rewrite_graph = find("torch._C:_jit_pass_custom_pattern_based_rewrite_graph")
+function_from_graph = find("torch._C:_create_function_from_graph")
+outside_graphs = find("torch:_disable_dynamo")  # torch.compiler.disable, which waits for a call to import Dynamo
+_frames = find("torch._C._dynamo:eval_frame")
+
+
+def never_compiled(function: F) -> F:
+    """Nor what it calls. After a graph break it may run inside a compiled region, where Dynamo would compile it too."""
+    if hasattr(_frames, "set_code_exec_strategy"):
+        skip = _frames._FrameAction.SKIP
+        _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(skip, skip))
+        return function
+    if not hasattr(_frames, "skip_code"):
+        return function
+
+    @wraps(function)
+    def unhooked(*args: Any, **kwargs: Any) -> Any:
+        """torch 2.6 can skip a frame, but not those below it."""
+        if is_dynamo_compiling():
+            return function(*args, **kwargs)
+        hook = _frames.set_eval_frame(None)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _frames.set_eval_frame(hook)
+
+    _frames.skip_code(unhooked.__code__)
+    return unhooked  # type: ignore[return-value]
+
+
+def _traces_for_export() -> bool:
+    return bool(find("torch._dynamo.symbolic_convert:InstructionTranslator").current_tx().export)
+
+
+_traces_for_export._dynamo_marked_constant = True  # type: ignore[attr-defined]  # Dynamo calls it as it traces
+
+
+def _is_exporting() -> bool:
+    """In torch 2.6, only an export compiles without Dynamo."""
+    return _traces_for_export() if is_dynamo_compiling() else is_compiling()
+
+
+is_exporting = found if exists(found := find("torch.compiler:is_exporting")) else _is_exporting
+
+
+@contextmanager
+def around_compiles(before: Callable[..., None], after: Callable[..., None]) -> Iterator[None]:
+    callbacks = find("torch._dynamo:callback_handler")
+    callbacks.register_start_callback(before)
+    callbacks.register_end_callback(after)
+    try:
+        yield
+    finally:
+        callbacks.remove_end_callback(after)
+        callbacks.remove_start_callback(before)
