@@ -28,7 +28,7 @@ def write(model, tokenizer, path):
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_freq_base(
         getattr(config, "rope_parameters", vars(config))["rope_theta"]
-    )  # as in transformers 4 too
+    )  # transformers 5 or 4
 
     vocabulary = sorted(tokenizer.get_vocab(), key=tokenizer.get_vocab().get)
     merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
