@@ -15,7 +15,8 @@ from scipy.optimize import least_squares
 
 import ridgeline
 from ridgeline import store
-from ridgeline.forecast import coefficients, cpu, predicting
+from ridgeline.cost import floors, residency
+from ridgeline.forecast import coefficients, cpu
 from ridgeline.forecast.coefficients import Coefficients, Fitted
 from ridgeline.records import BETWEEN_OPS
 
@@ -83,8 +84,8 @@ def fit(found):
     for profile in found:
         pace = np.median(profile.gauges["compute"]) / profile.hardware.peak_flops["fp32"] / usual
         working = [row for row in profile.rows if row.bytes]
-        for row, traffic in zip(working, predicting.traffic_of(working), strict=True):
-            terms = cpu.terms_of(row, traffic, predicting.floor_of(row, traffic, profile.hardware), profile.hardware)
+        for row, traffic in zip(working, residency.traffic_of_step(working), strict=True):
+            terms = cpu.terms_of(row, traffic, floors.group_floor(row, traffic, profile.hardware), profile.hardware)
             points[cpu.class_of(row)].append((*terms, pace * row.time_s / row.calls, row.time_s / profile.wall_s))
     classes = {name: _fit_class(name, np.array(each).T, tiny_s) for name, each in sorted(points.items())}
     source = (

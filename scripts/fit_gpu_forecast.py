@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 import latency
 import numpy as np
+from msgspec.structs import astuple
 from scipy.optimize import least_squares
 
 from ridgeline import store
+from ridgeline.cost.residency import Access, Traffic
 from ridgeline.forecast import coefficients, gpu_kernels
 from ridgeline.forecast.coefficients import Coefficients, Fitted
-from ridgeline.forecast.gpu_kernels import Attention, Device, Matmul, Traffic
+from ridgeline.forecast.gpu_kernels import Device
 from ridgeline.hardware import choice
+from ridgeline.records.contractions import AttentionSize, MatmulSize
 
 SOURCE = "Fitted to latencies from NeuSight (sitar-lab), aiconfigurator (ai-dynamo) and Vidur (microsoft)."
 MAX_POINTS = 4000  # of a class, drawn at random
@@ -67,7 +70,7 @@ class Point(NamedTuple):
     dtype: str
     stored: float
     fresh: float
-    size: tuple
+    size: MatmulSize | AttentionSize | float  # a pass has only its FLOPs
     time_us: float
     eager: bool = False  # then the time includes issuing the op
 
@@ -76,7 +79,7 @@ def _product(row, dtype, batch, m, n, k, time_us, eager=False):
     item = 4 if dtype == "fp32" else 2
     second, rest = item * batch * n * k, item * batch * m * (n + k)
     stored = second if batch == 1 else 0
-    size = Matmul(batch, m, n, k)
+    size = MatmulSize(batch, m, n, k)
     return Point(row["gpu"], row["family"], dtype, stored, second + rest - stored, size, time_us, eager)
 
 
@@ -84,13 +87,13 @@ def _attention(row, queries, keys, seen):
     groups, group, width = row["batch"] * row["kv_heads"], row["q_heads"] / row["kv_heads"], 2 * row["head_dim"]
     cache_bytes, rest = 2 * groups * keys * width, 2 * groups * group * queries * width
     stored = cache_bytes if keys > queries else 0
-    size = Attention(groups, group, queries, seen, width)
+    size = AttentionSize(groups, group, queries, keys, seen, width)
     return Point(row["gpu"], row["family"], "bf16", stored, cache_bytes + rest - stored, size, row["latency_us"])
 
 
 def _pass(row, dtype, elements, operands, op, time_us, eager=False):
     nbytes, flops = elements * operands * (4 if dtype == "fp32" else 2), elements * FLOPS_AN_ELEMENT.get(op, 1)
-    return Point(row["gpu"], row["family"], dtype, 0, nbytes, (flops,), time_us, eager)
+    return Point(row["gpu"], row["family"], dtype, 0, nbytes, flops, time_us, eager)
 
 
 @cache
@@ -129,17 +132,19 @@ def _fit_class(name, leaving_out, issue_us):
     chosen = [point for point in points()[name] if point.family != leaving_out]
     terms = COMMON | TERMS[name] | ({"issue_us": (15, 1, 50)} if issue_us is None else {})
     guess, least, most = np.log(list(terms.values())).T
-    gpus, families, _, stored, fresh, sizes, times_us, eager = map(np.array, zip(*chosen, strict=True))
+    gpus, families, _, _, _, size, times_us, eager = map(np.array, zip(*chosen, strict=True))
     devices = Device(*np.array([_device(point.gpu, point.dtype) for point in chosen], float).T)
-    sizes = sizes.astype(float).T
-    size = type(chosen[0].size)(*sizes) if len(sizes) > 1 else sizes[0]
+    if size.dtype == object:
+        size = type(size[0])(*np.array([astuple(each) for each in size], float).T)
+    touched = np.array([Traffic(point.stored, point.fresh, point.stored).accesses() for point in chosen], float)
+    accesses = [Access(*columns) for columns in touched.transpose(1, 2, 0)]
     weights = np.ones(len(chosen))
     for family in set(families):  # siblings share one vote
         weights[families == family] = len(set(gpus[families == family])) ** -0.5
 
     def ratios(x):
         c = dict(zip(terms, np.exp(x), strict=True))
-        kernel_us = 1e6 * FORMULAS[name](c, devices, Traffic(stored, fresh, stored), size)
+        kernel_us = 1e6 * FORMULAS[name](c, devices, accesses, size)
         return (kernel_us + eager * c.get("issue_us", issue_us)) / times_us
 
     def residuals(x):

@@ -207,3 +207,27 @@ def test_two_figures_describe_a_gpu(tmp_path):
 def test_mistakes(fn, options, message):
     with pytest.raises(InputError, match=message):
         ridgeline.predict(fn, **options)
+
+
+def test_calls_that_share_a_row_keep_their_own_sizes():
+    x, weight = meta(32, 64, 128, 128), meta(64, 64, 3, 3)
+
+    def convolving(*strides):
+        found = ridgeline.predict(
+            lambda: [F.conv2d(x, weight, None, s) for s in strides], hardware=H100, launch="graph"
+        )
+        return found.time_s, [size.m for row in found.rows for size in row.contractions]
+
+    (fine_s, _), (coarse_s, _), (both_s, positions) = convolving(1), convolving(2), convolving(1, 2)
+    assert positions == [32 * 126**2, 32 * 63**2]
+    assert both_s == pytest.approx(fine_s + coarse_s, rel=0.1)
+
+
+def test_a_product_is_forecast_by_its_sizes_whichever_op_runs_it():
+    a, b, c = meta(64, 256, 128), meta(64, 128, 256), meta(256, 256)
+    wide, tall = meta(256, 64 * 128), meta(64 * 128, 256)
+    summed, whole = (
+        ridgeline.predict(fn, hardware=H100, launch="graph").time_s
+        for fn in (lambda: torch.addbmm(c, a, b), lambda: torch.addmm(c, wide, tall))
+    )
+    assert summed == pytest.approx(whole)

@@ -18,7 +18,7 @@ LAYER = 2 * C * C + 2 * C * KV + 3 * C * F
 
 
 def matmul_flops(kernels):
-    return sum(each.row.matmul_flops for each in kernels)
+    return sum(each.ops.matmul_flops for each in kernels)
 
 
 def header(tensors=0, entries=0, version=3):
@@ -93,7 +93,7 @@ def test_a_gpu_without_int8_arithmetic_widens_quantised_weights(tiny_gguf):
     file, gpu = gguf.read(tiny_gguf), choice.resolve("L4")
     file = file._replace(weights=[each._replace(kind="Q8_0", item_bytes=34 / 32) for each in file.weights])
     gpu = msgspec.structs.replace(gpu, peak_flops={"fp32": 1e13, "fp16": 2e13})
-    assert {each.row.dtype for each in llama.ideal_engine(gguf_decoder.describe(file), gpu).timed(1, 8, 8)} == {"fp16"}
+    assert {each.ops.dtype for each in llama.ideal_engine(gguf_decoder.describe(file), gpu).timed(1, 8, 8)} == {"fp16"}
 
 
 DAMAGED = {

@@ -27,7 +27,9 @@ def described(family, attention=None, facts=None, tensors=None, layers=4):
 
 
 def attention_flops(model, context, queries=1):
-    return sum(row.flops for row in engine_kernels.rows(model, HOW, 1, queries, context) if row.family == "attention")
+    return sum(
+        each.flops for each in engine_kernels.kernels(model, HOW, 1, queries, context) if each.family == "attention"
+    )
 
 
 def multiplied(model):

@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from ridgeline.cost.residency import Access
-from ridgeline.records import LEVELS, Hardware, Work
+from ridgeline.cost.calls import Call
+from ridgeline.cost.residency import Access, Traffic
+from ridgeline.records import COLLECTIVE, LEVELS, Hardware, OpGroup, Work
 from ridgeline.records.hardware import FP32_MATRIX
+from ridgeline.records.profile import TRANSFER, WAITING_FAMILIES
 
 
 class Floor(NamedTuple):
@@ -33,7 +35,7 @@ def peak_flops(hardware: Hardware, dtype: str | None) -> float | None:
     return peaks.get(alias or "") or peaks.get(FP32_MATRIX) or peaks.get("fp32")
 
 
-def compute_floor_s(work: Work, dtype: str | None, hardware: Hardware) -> float | None:
+def _compute_floor_s(work: Work, dtype: str | None, hardware: Hardware) -> float | None:
     peak = peak_flops(hardware, dtype)
     if peak is None:
         return None if work.flops else 0.0
@@ -42,12 +44,12 @@ def compute_floor_s(work: Work, dtype: str | None, hardware: Hardware) -> float 
     return max(work.flops / peak, (work.flops - work.matmul_flops) / vector)
 
 
-def _share_beyond(distance_bytes: int, capacity_bytes: int) -> float:
+def _share_beyond(distance_bytes: float, capacity_bytes: int) -> float:
     """Real caches don't evict strictly by age, so hits fade out between one capacity and two."""
     return min(1.0, max(0.0, distance_bytes / capacity_bytes - 1)) if capacity_bytes else 1.0
 
 
-def memory_floor(accesses: Sequence[Access], hardware: Hardware) -> tuple[float, str | None]:
+def _memory_floor(accesses: Sequence[Access], hardware: Hardware) -> tuple[float, str | None]:
     """Each level must deliver the bytes that no nearer one holds. The slowest to do so sets the floor."""
     floor_s, limit, nearer = 0.0, None, 0
     for level in LEVELS:
@@ -64,15 +66,32 @@ def memory_floor(accesses: Sequence[Access], hardware: Hardware) -> tuple[float,
     return floor_s, limit
 
 
-def floor(work: Work, dtype: str | None, accesses: Sequence[Access], hardware: Hardware) -> Floor | None:
-    compute_s = compute_floor_s(work, dtype, hardware)
-    return None if compute_s is None else Floor(compute_s, *memory_floor(accesses, hardware))
+def _floor(work: Work, dtype: str | None, accesses: Sequence[Access], hardware: Hardware) -> Floor | None:
+    compute_s = _compute_floor_s(work, dtype, hardware)
+    return None if compute_s is None else Floor(compute_s, *_memory_floor(accesses, hardware))
+
+
+def call_floor(call: Call, accesses: Sequence[Access], hardware: Hardware) -> Floor | None:
+    if call.cost is None or call.family == COLLECTIVE or not call.timed:
+        return None
+    if call.family == TRANSFER:
+        names = [call.name, *(kernel.name for event in call.events() for kernel in event.kernels)]
+        return transfer_floor(call.cost, " ".join(names), hardware)
+    return _floor(call.cost, call.cost.dtype, accesses, hardware)
+
+
+def group_floor(group: OpGroup, traffic: Traffic, hardware: Hardware) -> Floor | None:
+    """Of one of its calls."""
+    if group.flops is None or group.family in WAITING_FAMILIES:
+        return None
+    work = Work(group.flops // group.calls, (group.matmul_flops or 0) // group.calls)
+    return _floor(work, group.dtype, traffic.accesses(), hardware)
 
 
 def cold_floor(work: Work, dtype: str | None, hardware: Hardware) -> Floor:
     """With empty caches, every byte comes from DRAM."""
     memory_s = work.bytes / (hardware.bandwidth["DRAM"] or math.inf)
-    return Floor(compute_floor_s(work, dtype, hardware) or 0, memory_s, "DRAM")
+    return Floor(_compute_floor_s(work, dtype, hardware) or 0, memory_s, "DRAM")
 
 
 def transfer_floor(work: Work, name: str, hardware: Hardware) -> Floor | None:

@@ -9,6 +9,7 @@ from typing import TypeVar
 from ridgeline.cost.traffic import REAL_PARTS, Cost, Unknown
 from ridgeline.errors import InputError
 from ridgeline.records import Op, Tensor, Work
+from ridgeline.records.contractions import MatmulSize
 
 F = TypeVar("F", bound=Callable[..., Work | None])
 
@@ -56,7 +57,8 @@ def _in_real_flops(cost: Cost, op: Op) -> Cost:
     factors = sum(t.dtype in REAL_PARTS for t in op.tensors())
     multiplies = op.name in ("aten::mul", "aten::mul_") and factors > 1
     others = (cost.flops - cost.matmul_flops) * (6 if multiplies else 2)
-    return replace(cost, flops=4 * cost.matmul_flops + others, matmul_flops=4 * cost.matmul_flops)
+    real = tuple(MatmulSize(s.batch, s.m, 2 * s.n, 2 * s.k) for s in cost.contractions if isinstance(s, MatmulSize))
+    return replace(cost, flops=4 * cost.matmul_flops + others, matmul_flops=4 * cost.matmul_flops, contractions=real)
 
 
 class UserRule(Rule):

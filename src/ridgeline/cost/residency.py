@@ -2,20 +2,78 @@
 
 A tensor's reuse distance is the number of distinct bytes touched since it last was, its own included.
 Weights come round once a step, so theirs is the step's working set. An activation made by the
-previous op is still close.
+previous op is still close. `accesses` works that out from the buffers' identities, which a live run has.
+`Traffic` does so from sizes alone, for a trace or a forecast.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ridgeline.cost.calls import Call
-from ridgeline.records import Tensor
+from ridgeline.cost.traffic import FREE
+from ridgeline.records import OpGroup, Tensor
+from ridgeline.records.contractions import AttentionSize, MatmulSize
+
+FEW_ROWS = 16  # a batched product with fewer is reading a cache of keys or values
 
 
 class Access(NamedTuple):
-    bytes: int
-    distance_bytes: int
+    bytes: float
+    distance_bytes: float
     is_read: bool
+
+
+class Traffic(NamedTuple):
+    """The bytes of one call."""
+
+    persistent: float
+    fresh: float  # written just before, or by this call
+    working_set: float  # the persistent bytes of the whole step
+    read: float = 0  # those that are known to be reads, the persistent ones first
+    recent: float = 0  # those touched since its inputs were written, if more is known than its own
+
+    def accesses(self) -> list[Access]:
+        near, fresh_reads = self.recent or self.persistent + self.fresh, max(0, self.read - self.persistent)
+        return [
+            Access(self.persistent, max(near, self.working_set), self.read >= self.persistent),
+            Access(fresh_reads, near, True),
+            Access(self.fresh - fresh_reads, near, False),
+        ]
+
+
+def persistent_bytes(call: Call) -> int:
+    """Those that come round only once a step: weights, optimizer state and a KV cache."""
+    if not (cost := call.cost):
+        return 0
+    if "optimizer" in (call.family, call.phase):
+        return cost.bytes
+    match call.family, cost.contractions:
+        case "convolution", _:
+            kept = cost.reads[1:2]
+        case "matmul", [MatmulSize(batch, m), *_] if batch == 1 or m < FEW_ROWS or "grouped_mm" in call.name:
+            kept = cost.reads[1:]
+        case _, [AttentionSize(queries=queries, keys=keys)] if queries < keys:
+            kept = cost.reads[1:]
+        case _:
+            kept = cost.reads[1:] if call.family == "recurrent" else ()
+    return sum(t.nbytes for t in kept)
+
+
+def traffic_of_call(call: Call, working_set: float) -> Traffic:
+    """For one in a stream of calls, where the one before is taken to have moved as much."""
+    persistent, cost = persistent_bytes(call), call.cost or FREE
+    distinct = {id(t): t.nbytes for t in (*cost.reads, *cost.writes)}  # in place, a tensor is in both
+    read = sum(t.nbytes for t in cost.reads)
+    return Traffic(persistent, cost.bytes - persistent, working_set, read, 2 * sum(distinct.values()))
+
+
+def traffic_of_step(groups: Sequence[OpGroup]) -> Iterator[Traffic]:
+    """For one call of each group. They have no order, and one may be the whole step, so no call before it counts."""
+    working_set = sum((ops.persistent_bytes or 0) / ops.calls * ops.weight_sets for ops in groups)
+    for ops in groups:
+        persistent, nbytes = (ops.persistent_bytes or 0) / ops.calls, (ops.bytes or 0) / ops.calls
+        # An op that has nothing but persistent data updates it. Any other only reads it.
+        yield Traffic(persistent, nbytes - persistent, working_set, persistent if persistent < nbytes else 0)
 
 
 class _Recency:

@@ -1,16 +1,20 @@
 """Groups calls into rows: by op, shapes and module, with repeated layers folded together."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ridgeline.cost.calls import Call
 from ridgeline.cost.floors import Floor
+from ridgeline.cost.residency import persistent_bytes
 from ridgeline.cost.rules import own
 from ridgeline.records import BETWEEN_OPS, Bound, Layer, Phase, Row, Samples
+from ridgeline.records.contractions import Contraction
 from ridgeline.records.profile import short_name
 
 # What it costs merely to issue an op. One whose floor is lower is bound by that, whatever it computes.
@@ -86,7 +90,10 @@ def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Sample
     costs = [(item.call.cost, item.count) for item in group if item.call.cost]
     floors = [item.floor.times(item.count) for item in group if item.floor]
     calls, longest = sum(item.count for item in group), max(group, key=lambda item: item.time_s).call
-    time_s = sum(item.time_s for item in group)
+    time_s, sizes = sum(item.time_s for item in group), Counter[Contraction]()
+    for cost, n in costs:
+        for size in cost.contractions:
+            sizes[size] += n
     floor_s = sum(floor.time_s for floor in floors) if len(floors) == len(group) else None
     return Row(
         op=key.op,
@@ -102,6 +109,8 @@ def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Sample
         flops=sum(cost.flops * n for cost, n in costs) if costs else None,
         matmul_flops=sum(cost.matmul_flops * n for cost, n in costs) if costs else None,
         bytes=sum(cost.bytes * n for cost, n in costs) if costs else None,
+        persistent_bytes=sum(persistent_bytes(item.call) * item.count for item in group) if costs else None,
+        contractions=[replace(size, per_call=n / calls) for size, n in sizes.items()],
         bound=None if floor_s is None else bound_of(floors, calls),
         level=max(floors, key=lambda floor: floor.memory_s).level if floors else None,
         kernels=_kernel_names(longest),

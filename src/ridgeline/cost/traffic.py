@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ridgeline.records import Arg, Tensor, Work
+from ridgeline.records.contractions import Contraction
 from ridgeline.records.ops import ITEM_BYTES
 
 PROMOTION = {dtype: rank for rank, dtype in enumerate(ITEM_BYTES)}
@@ -37,6 +38,7 @@ class Cost(Work):
     reads: tuple[Tensor, ...] = ()
     writes: tuple[Tensor, ...] = ()
     dtype: str | None = None  # that of the arithmetic
+    contractions: tuple[Contraction, ...] = ()
 
     @staticmethod
     def of_bytes(read: int, written: int) -> "Cost":
@@ -57,6 +59,7 @@ def moves(
     flops: int = 0,
     matmul_flops: int = 0,
     dtype: str | None = None,
+    contractions: Iterable[Contraction] = (),
 ) -> Cost:
     """Each distinct input read once and each output written once. `flops` is on top of `matmul_flops`.
 
@@ -67,7 +70,13 @@ def moves(
     outputs = tuple(arg for arg in writes if isinstance(arg, Tensor))
     both = inputs + outputs
     dtype = dtype or (max(both, key=Tensor.numel).dtype if both else None)
-    return Cost(flops + matmul_flops, matmul_flops, sum(t.nbytes for t in both), (), inputs, outputs, dtype)
+    sizes = tuple(contractions) if matmul_flops else ()
+    return Cost(flops + matmul_flops, matmul_flops, sum(t.nbytes for t in both), (), inputs, outputs, dtype, sizes)
+
+
+def same_arithmetic(cost: Cost, reads: Iterable[Arg], writes: Iterable[Arg]) -> Cost:
+    others = cost.flops - cost.matmul_flops
+    return moves(reads, writes, matmul_flops=cost.matmul_flops, flops=others, contractions=cost.contractions)
 
 
 def total(costs: Sequence[Cost]) -> Cost:

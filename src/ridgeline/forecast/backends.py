@@ -2,8 +2,8 @@
 
 import re
 
-from ridgeline.forecast.gpu_kernels import Attention
 from ridgeline.records import Hardware
+from ridgeline.records.contractions import AttentionSize
 
 FLASH, EFFICIENT, MATH = "flash", "memory-efficient", "math"
 WIDEST_FLASH_HEAD = 256
@@ -17,7 +17,7 @@ def is_amd(hardware: Hardware) -> bool:
     return bool(re.search(r"(?i)\b(amd|radeon|instinct|mi\d+)", hardware.name))
 
 
-def attention_backend(hardware: Hardware, dtype: str | None, size: Attention, masked: bool) -> tuple[str, str]:
+def attention_backend(hardware: Hardware, dtype: str | None, size: AttentionSize) -> tuple[str, str]:
     """The backend, and why it isn't a faster one."""
     if is_apple(hardware):
         return MATH, "Apple GPUs have no general fused kernel"
@@ -27,7 +27,7 @@ def attention_backend(hardware: Hardware, dtype: str | None, size: Attention, ma
         cause = "flash takes only fp16 and bf16"
     elif not hardware.peak_flops.get("bf16"):
         cause = "flash needs Ampere or later"
-    elif masked:
+    elif size.has_mask:
         cause = "flash takes no mask tensor"
     elif size.width > 2 * WIDEST_FLASH_HEAD:
         cause = f"flash takes heads up to {WIDEST_FLASH_HEAD} wide"

@@ -33,6 +33,9 @@ class Estimate(NamedTuple):
     shape_error: float
     doubt: str | None = None  # what lacks evidence, in words that fit "nothing measured covers ..."
 
+    def slowed(self, factor: float) -> "Estimate":
+        return self._replace(time_s=self.time_s * factor)
+
     def doubted(self, doubt: str, error: float) -> "Estimate":
         """The widest doubt is the one that is named."""
         named = doubt if error > self.device_error or not self.doubt else self.doubt

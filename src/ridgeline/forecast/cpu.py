@@ -1,4 +1,4 @@
-"""A row's time on a CPU under torch: so much of its compute time plus so much of its memory time."""
+"""An op's time on a CPU under torch: so much of its compute time plus so much of its memory time."""
 
 import math
 from collections.abc import Mapping
@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ridgeline.cost.floors import Floor, peak_flops
+from ridgeline.cost.residency import Traffic
 from ridgeline.cost.rules import own
 from ridgeline.cost.rules.attention import MATH_BACKWARD
-from ridgeline.forecast import coefficients, sizes
+from ridgeline.forecast import coefficients
 from ridgeline.forecast.coefficients import Estimate
-from ridgeline.forecast.gpu_kernels import Number, Traffic
-from ridgeline.records import Hardware, Row
+from ridgeline.forecast.gpu_kernels import Number
+from ridgeline.records import Hardware, OpGroup
+from ridgeline.records.contractions import AttentionSize, MatmulSize
 
 LIBRARY_SHARE = 0.75  # of the peak, where torch's matmul wasn't measured
 # Shares of the fp32 peak and of the bandwidth. They are round figures near what llama.cpp and our kernels reach on
@@ -36,12 +38,13 @@ class Terms(NamedTuple):
     paging: float  # a pass over DRAM, for tensors that get fresh pages
 
 
-def class_of(row: Row) -> str:
-    if row.family in FAMILIES:
-        return row.family
-    if row.matmul_flops:
-        return "streamed matmul" if sizes.matmul(row).m <= FEW_ROWS else "matmul"
-    return "transcendental" if any(name in row.short_op for name in TRANSCENDENTAL) else "elementwise"
+def class_of(ops: OpGroup) -> str:
+    if ops.family in FAMILIES:
+        return ops.family
+    if ops.matmul_flops:
+        streams = any(isinstance(size, MatmulSize) and size.m <= FEW_ROWS for size in ops.contractions)
+        return "streamed matmul" if streams else "matmul"
+    return "transcendental" if any(name in ops.short_op for name in TRANSCENDENTAL) else "elementwise"
 
 
 def contraction_rate(hardware: Hardware, dtype: str | None, *, onednn: bool = False) -> float:
@@ -51,16 +54,21 @@ def contraction_rate(hardware: Hardware, dtype: str | None, *, onednn: bool = Fa
     return LIBRARY_SHARE * (peak_flops(hardware, dtype) or 1)
 
 
-def terms_of(row: Row, traffic: Traffic, floor: Floor, hardware: Hardware) -> Terms:
+def _attention(ops: OpGroup) -> list[AttentionSize]:
+    return [size for size in ops.contractions if isinstance(size, AttentionSize)]
+
+
+def terms_of(ops: OpGroup, traffic: Traffic, floor: Floor, hardware: Hardware) -> Terms:
     """Of one call."""
-    flops, nbytes = (row.flops or 0) / row.calls, traffic.stored + traffic.fresh
+    flops, nbytes = (ops.flops or 0) / ops.calls, traffic.persistent + traffic.fresh
     peak = hardware.peak_flops["fp32"] or 1
-    if heads := sizes.attention(row):  # a causal mask saves only whole blocks of keys
-        flops *= min(sizes.all_keys(row), heads.keys + KEY_BLOCK / 2) / heads.keys
-    dtype = "fp32" if class_of(row) == "streamed matmul" else row.dtype  # it widens each weight as it reads it
-    rate = contraction_rate(hardware, dtype, onednn=row.family == "convolution") if row.matmul_flops else peak
-    paged = traffic.fresh if traffic.fresh >= 2 * FRESH_PAGES_BYTES and not row.op.endswith("_") else 0
-    elements = nbytes / sizes.item_bytes(row)
+    if heads := _attention(ops):  # a causal mask saves only whole blocks of keys
+        flops *= sum(each.per_call * min(each.keys, each.visible_keys + KEY_BLOCK / 2) for each in heads)
+        flops /= sum(each.per_call * each.visible_keys for each in heads)
+    dtype = "fp32" if class_of(ops) == "streamed matmul" else ops.dtype  # it widens each weight as it reads it
+    rate = contraction_rate(hardware, dtype, onednn=ops.family == "convolution") if ops.matmul_flops else peak
+    paged = traffic.fresh if traffic.fresh >= 2 * FRESH_PAGES_BYTES and not ops.op.endswith("_") else 0
+    elements = nbytes / ops.item_bytes
     memory_s = floor.memory_s if floor.level == "DRAM" else 0
     return Terms(flops / rate, elements / peak, memory_s, paged / (hardware.bandwidth["DRAM"] or 1))
 
@@ -76,22 +84,22 @@ class Cpu:
         self.hardware, self._engine = hardware, engine
         self.backends: dict[str, None] = {}
 
-    def estimate(self, row: Row, traffic: Traffic, floor: Floor) -> Estimate:
-        if self._engine or row.op.startswith(own.PREFIX):
+    def estimate(self, ops: OpGroup, traffic: Traffic, floor: Floor) -> Estimate:
+        if self._engine or ops.op.startswith(own.PREFIX):
             of_peak, of_bandwidth = ENGINE_SHARES if self._engine else OWN_SHARES
-            compute_s = (row.flops or 0) / row.calls / (self.hardware.peak_flops["fp32"] or 1)
+            compute_s = (ops.flops or 0) / ops.calls / (self.hardware.peak_flops["fp32"] or 1)
             time_s = compute_s / of_peak + floor.memory_s / of_bandwidth
             return Estimate(time_s, "own kernels", SOME_DOUBT, 0, "CPU kernels other than torch's")
-        if row.op == MATH_BACKWARD:
+        if ops.op == MATH_BACKWARD:
             self.backends = {"math (the CPU's flash takes no dropout)": None}
-        elif sizes.attention(row) and not self.backends:
+        elif _attention(ops) and not self.backends:
             self.backends = {"flash": None}
-        fitted = coefficients.load("cpu").classes[name := class_of(row)]
-        terms = terms_of(row, traffic, floor, self.hardware)
+        fitted = coefficients.load("cpu").classes[name := class_of(ops)]
+        terms = terms_of(ops, traffic, floor, self.hardware)
         time_s = float(time_of(name, fitted.terms, terms))
         found = Estimate(time_s, name, fitted.device_error, fitted.shape_error)
         if not self.hardware.matmul:
             return found.doubted("a CPU that `ridgeline machine` didn't measure", MUCH_DOUBT)
-        if row.family == "recurrent":
+        if ops.family == "recurrent":
             return found.doubted("recurrent layers", MUCH_DOUBT)
-        return found.doubted(f"{row.dtype} on a CPU", SOME_DOUBT) if row.dtype in OTHER_DTYPES else found
+        return found.doubted(f"{ops.dtype} on a CPU", SOME_DOUBT) if ops.dtype in OTHER_DTYPES else found

@@ -3,13 +3,15 @@
 Each is a fixed cost plus a blend of a compute time and a memory time. `c` has a class's fitted coefficients.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ridgeline.cost.floors import peak_flops
+from ridgeline.cost.residency import Access
 from ridgeline.records import Hardware
+from ridgeline.records.contractions import AttentionSize, MatmulSize
 
 Number = Any  # a float or an array of them
 Terms = Mapping[str, float]
@@ -38,47 +40,23 @@ class Device(NamedTuple):
         return Device(peak_flops(hardware, dtype), vector, hardware.bandwidth["DRAM"], count, cache, generation)
 
 
-class Traffic(NamedTuple):
-    """Bytes of one call. Weights and caches come round once a step, and the rest was written just before."""
-
-    stored: Number
-    fresh: Number
-    working_set: Number  # the stored bytes of the whole step
-
-
-class Matmul(NamedTuple):
-    batch: Number
-    m: Number
-    n: Number
-    k: Number
-
-
-class Attention(NamedTuple):
-    groups: Number  # key-value heads, over the whole batch
-    group: Number  # query heads that share one
-    queries: Number
-    keys: Number  # the mean number that a query sees
-    width: Number  # D + Dv
-
-
 def _microsecond(c: Terms, device: Device) -> Number:
     """Latencies are given for the middle generation, and shrink by one factor with each."""
     return 1e-6 * c.get("newer", 1) ** (device.generation - 1)
 
 
-def _memory_s(c: Terms, device: Device, traffic: Traffic) -> Number:
-    def missing(footprint: Number) -> Number:
-        hits = 1 / (1 + (footprint / (c["cache_share"] * device.cache_bytes)) ** 2)
+def _memory_s(c: Terms, device: Device, accesses: Sequence[Access]) -> Number:
+    def missing(distance_bytes: Number) -> Number:
+        hits = 1 / (1 + (distance_bytes / (c["cache_share"] * device.cache_bytes)) ** 2)
         return 1 - hits * c["cache_saving"]
 
-    own = traffic.stored + traffic.fresh
-    from_dram = traffic.stored * missing(np.maximum(own, traffic.working_set)) + traffic.fresh * missing(own)
+    from_dram = sum(each.bytes * missing(each.distance_bytes) for each in accesses)
     return from_dram / (device.bandwidth * c["memory_efficiency"])
 
 
-def _blend(c: Terms, device: Device, traffic: Traffic, compute_s: Number) -> Number:
+def _blend(c: Terms, device: Device, accesses: Sequence[Access], compute_s: Number) -> Number:
     """The sum of the two times at an overlap of 1, and nearly the larger at 8."""
-    overlap, memory_s = c["overlap"], _memory_s(c, device, traffic)
+    overlap, memory_s = c["overlap"], _memory_s(c, device, accesses)
     return c["fixed_us"] * _microsecond(c, device) + (compute_s**overlap + memory_s**overlap) ** (1 / overlap)
 
 
@@ -88,7 +66,7 @@ def _waves(c: Terms, blocks: Number, multiprocessors: Number) -> Number:
     return exact + c["last_wave"] * (np.ceil(exact) - exact)
 
 
-def matmul_s(c: Terms, device: Device, traffic: Traffic, size: Matmul) -> Number:
+def matmul_s(c: Terms, device: Device, accesses: Sequence[Access], size: MatmulSize) -> Number:
     """The library picks the fastest tile and split. Small tiles waste less at the edges, but load more a FLOP."""
 
     def each(x: Number) -> Number:
@@ -102,29 +80,29 @@ def matmul_s(c: Terms, device: Device, traffic: Traffic, size: Matmul) -> Number
     latency_s = (depth * c["depth_step_ns"] / 1e3 + (SPLITS > 1) * c["split_us"]) * us
     fastest_s = (_waves(c, tiles * SPLITS, count) * tile_s + latency_s).min(axis=(-1, -2))
     # Tiles read their operands again and again. That holds back a GPU that has little bandwidth for its peak.
-    rereading_s = 2.0 * size.batch * size.m * size.n * size.k / (device.bandwidth * c["flops_a_reread_byte"])
-    return _blend(c, device, traffic, fastest_s + rereading_s)
+    rereading_s = size.flops / (device.bandwidth * c["flops_a_reread_byte"])
+    return _blend(c, device, accesses, fastest_s + rereading_s)
 
 
-def prefill_s(c: Terms, device: Device, traffic: Traffic, size: Attention) -> Number:
+def prefill_s(c: Terms, device: Device, accesses: Sequence[Access], size: AttentionSize) -> Number:
     """A block takes a tile of queries. Before the newest generation's kernels, a group's heads could share one."""
     sharing = np.where(device.generation < 2, size.group, 1)
-    blocks = size.groups * size.group / sharing * np.ceil(size.queries * sharing / ATTENTION_TILE)
+    blocks = size.kv_heads * size.group / sharing * np.ceil(size.queries * sharing / ATTENTION_TILE)
     rate = device.peak * c["compute_efficiency"] / device.multiprocessors
-    block_s = 2 * ATTENTION_TILE * size.keys * size.width / rate + c["block_us"] * _microsecond(c, device)
+    block_s = 2 * ATTENTION_TILE * size.visible_keys * size.width / rate + c["block_us"] * _microsecond(c, device)
     # Under a causal mask the blocks differ in length, and the longest ends last.
-    return _blend(c, device, traffic, (_waves(c, blocks, device.multiprocessors) + c["tail_waves"]) * block_s)
+    return _blend(c, device, accesses, (_waves(c, blocks, device.multiprocessors) + c["tail_waves"]) * block_s)
 
 
-def decode_s(c: Terms, device: Device, traffic: Traffic, size: Attention) -> Number:
+def decode_s(c: Terms, device: Device, accesses: Sequence[Access], size: AttentionSize) -> Number:
     """A block takes a group of heads. A long cache is split among blocks, whose results a second kernel joins."""
     us = _microsecond(c, device)
-    waves = np.maximum(1, size.groups * size.group ** c["group_power"] / device.multiprocessors)
-    flops = 2.0 * size.groups * size.group * size.queries * size.keys * size.width
-    compute_s = waves * c["block_us"] * us + flops / (device.peak * c["compute_efficiency"])
-    return _blend(c, device, traffic, compute_s) + c["split_us"] * us * size.keys / (size.keys + c["split_keys"])
+    waves = np.maximum(1, size.kv_heads * size.group ** c["group_power"] / device.multiprocessors)
+    compute_s = waves * c["block_us"] * us + size.flops / (device.peak * c["compute_efficiency"])
+    split_s = c["split_us"] * us * size.visible_keys / (size.visible_keys + c["split_keys"])
+    return _blend(c, device, accesses, compute_s) + split_s
 
 
-def pass_s(c: Terms, device: Device, traffic: Traffic, flops: Number) -> Number:
+def pass_s(c: Terms, device: Device, accesses: Sequence[Access], flops: Number) -> Number:
     """A pass over memory: elementwise, a norm, a softmax or a copy."""
-    return _blend(c, device, traffic, flops * c["instructions_a_flop"] / device.vector_peak)
+    return _blend(c, device, accesses, flops * c["instructions_a_flop"] / device.vector_peak)

@@ -1,4 +1,4 @@
-"""Sets a step's rows on some hardware, and adds them up to a Prediction."""
+"""Sets a step's ops on some hardware, and adds them up to a Prediction."""
 
 import math
 from collections import defaultdict
@@ -10,18 +10,18 @@ import msgspec
 from ridgeline import units
 from ridgeline.cost import floors
 from ridgeline.cost.floors import Floor
-from ridgeline.cost.residency import Access
+from ridgeline.cost.residency import traffic_of_step
 from ridgeline.cost.rows import bound_of
 from ridgeline.errors import InputError
-from ridgeline.forecast import coefficients, sizes
+from ridgeline.forecast import coefficients
 from ridgeline.forecast.coefficients import Estimate
 from ridgeline.forecast.cpu import Cpu
 from ridgeline.forecast.gpu import MUCH_DOUBT, Gpu
-from ridgeline.forecast.gpu_kernels import Traffic
 from ridgeline.forecast.step import Step
 from ridgeline.hardware import catalogue
-from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Hardware, Row, Work
+from ridgeline.records import BETWEEN_OPS, Hardware, OpGroup, Row
 from ridgeline.records.prediction import Launch, PredictedRow, Prediction
+from ridgeline.records.profile import WAITING_FAMILIES
 
 USABLE_MEMORY = 0.9  # the rest goes on the driver, libraries' workspaces and fragmentation
 HOST_DOUBT = math.log(1.7)  # judged: hosts, and the Python between ops, vary this much
@@ -31,13 +31,13 @@ NEEDS_UNITS = {"bf16": "bf16", "fp16": "fp16", "fp64": "fp64", "fp8": "fp8", "fp
 
 
 class Timed(NamedTuple):
-    row: Row
+    ops: OpGroup
     floor: Floor | None  # of one call
     estimate: Estimate
 
     @property
     def time_s(self) -> float:
-        return self.row.calls * self.estimate.time_s
+        return self.ops.calls * self.estimate.time_s
 
 
 def parse_launch(text: object) -> Launch:
@@ -62,52 +62,13 @@ def check_dtype(dtype: str | None, hardware: Hardware) -> None:
         raise InputError(f"{hardware.name} has no {needed} peak in its description. {use}, or give one in a file.")
 
 
-def _as_run(row: Row, hardware: Hardware) -> Row:
+def _as_run(ops: OpGroup, hardware: Hardware) -> OpGroup:
     """By default cuDNN runs fp32 convolutions in tf32, wherever there is any."""
-    if row.matmul_flops:
-        check_dtype(row.dtype, hardware)
-    if row.dtype == "tf32" or (row.dtype == "fp32" and row.family == "convolution"):
-        return msgspec.structs.replace(row, dtype="tf32" if hardware.peak_flops.get("tf32") else "fp32")
-    return row
-
-
-def traffic_of(rows: Sequence[Row]) -> list[Traffic]:
-    """A layer that is called twice has one weight."""
-    stored = [sizes.stored_bytes(row) for row in rows]
-    working_set = sum(nbytes * (len(row.layers) or row.calls) for row, nbytes in zip(rows, stored, strict=True))
-    return [
-        Traffic(part, (row.bytes or 0) / row.calls - part, working_set) for row, part in zip(rows, stored, strict=True)
-    ]
-
-
-def floor_of(row: Row, traffic: Traffic, hardware: Hardware) -> Floor | None:
-    if row.flops is None:
-        return None
-    own = int(traffic.stored + traffic.fresh)
-    touched = [
-        Access(traffic.stored, max(own, traffic.working_set), row.phase != "optimizer"),
-        Access(traffic.fresh, own, False),
-    ]
-    work = Work(row.flops // row.calls, (row.matmul_flops or 0) // row.calls)
-    return floors.floor(work, row.dtype, touched, hardware)
-
-
-def _communicates(row: Row) -> bool:
-    copies_out = any(direction in row.op for direction in ("HtoD", "DtoH", "PtoP"))
-    return row.family == COLLECTIVE or row.level in ("PCIe", "link") or copies_out
-
-
-def _without_work(row: Row, before: Hardware | None, hardware: Hardware, *, on_gpu: bool) -> Estimate:
-    """A measured time is all that there is to go by."""
-    each_s = row.time_s / row.calls
-    if each_s and _communicates(row):
-        return Estimate(each_s, "as measured", MUCH_DOUBT, 0, "communication (kept as measured)")
-    if each_s and on_gpu and not before:
-        return Estimate(each_s, "as measured", MUCH_DOUBT, 0, "unknown ops from an unnamed GPU (kept as measured)")
-    if not (each_s and before):
-        return Estimate(0, UNKNOWN, 0, 0)
-    ratio = (before.bandwidth["DRAM"] or 1) / (hardware.bandwidth["DRAM"] or 1)
-    return Estimate(each_s * ratio, "scaled", MUCH_DOUBT, 0, "unknown ops (scaled by bandwidth)")
+    if ops.matmul_flops:
+        check_dtype(ops.dtype, hardware)
+    if ops.dtype == "tf32" or (ops.dtype == "fp32" and ops.family == "convolution"):
+        return msgspec.structs.replace(ops, dtype="tf32" if hardware.peak_flops.get("tf32") else "fp32")
+    return ops
 
 
 def model_of(hardware: Hardware, *, engine: bool = False) -> Cpu | Gpu:
@@ -115,30 +76,41 @@ def model_of(hardware: Hardware, *, engine: bool = False) -> Cpu | Gpu:
     return (Gpu if hardware.kind == "gpu" else Cpu)(hardware, engine)
 
 
-def time_rows(rows: Sequence[Row], model: Cpu | Gpu, before: Hardware | None = None) -> Iterator[Timed]:
-    hardware, on_gpu = model.hardware, any(row.kernels for row in rows)
-    rows = [_as_run(row, hardware) for row in rows]
-    for row, traffic in zip(rows, traffic_of(rows), strict=True):
-        floor = None if _communicates(row) else floor_of(row, traffic, hardware)
-        if floor is None:
-            yield Timed(row, None, _without_work(row, before, hardware, on_gpu=on_gpu))
-        elif row.family == "view" or not (row.flops or row.bytes):
-            yield Timed(row, floor, Estimate(0, "view", 0, 0))
+def time_ops(groups: Sequence[OpGroup], model: Cpu | Gpu) -> Iterator[Timed]:
+    """`groups` are a whole step's. Those whose work is unknown get no floor and no time."""
+    groups = [_as_run(ops, model.hardware) for ops in groups]
+    for ops, traffic in zip(groups, traffic_of_step(groups), strict=True):
+        floor = floors.group_floor(ops, traffic, model.hardware)
+        if floor is None or ops.family == "view" or not (ops.flops or ops.bytes):
+            yield Timed(ops, floor, Estimate(0, "view" if floor else UNKNOWN, 0, 0))
         else:
-            found = model.estimate(row, traffic, floor)
-            yield Timed(row, floor, found._replace(time_s=max(found.time_s, floor.time_s)))
+            found = model.estimate(ops, traffic, floor)
+            yield Timed(ops, floor, found._replace(time_s=max(found.time_s, floor.time_s)))
+
+
+def _from_measured(row: Row, step: Step, hardware: Hardware) -> Estimate:
+    """For a row whose work is unknown."""
+    each_s = row.time_s / row.calls
+    if each_s and row.family in WAITING_FAMILIES:
+        return Estimate(each_s, "as measured", MUCH_DOUBT, 0, "communication (kept as measured)")
+    if each_s and step.measured_on:
+        ratio = (step.measured_on.bandwidth["DRAM"] or 1) / (hardware.bandwidth["DRAM"] or 1)
+        return Estimate(each_s * ratio, "scaled", MUCH_DOUBT, 0, "unknown ops (scaled by bandwidth)")
+    if each_s and any(each.kernels for each in step.rows):
+        return Estimate(each_s, "as measured", MUCH_DOUBT, 0, "unknown ops from an unnamed GPU (kept as measured)")
+    return Estimate(0, UNKNOWN, 0, 0)
 
 
 def _issuing(timed: Sequence[Timed], hardware: Hardware, launch: Launch) -> tuple[float, float]:
     """The host's time to issue all the ops, and the first."""
     fitted = coefficients.load(hardware.kind)
-    views = sum(each.row.calls for each in timed if each.estimate.basis == "view")
-    working = sum(each.row.calls for each in timed) - views
+    views = sum(each.ops.calls for each in timed if each.estimate.basis == "view")
+    working = sum(each.ops.calls for each in timed) - views
     if hardware.kind == "gpu" and (launch == "graph" or not working):
         return 0, 0
     if hardware.kind == "cpu":  # Python is quick only while the ops' data leaves its own in the cache
         cache_bytes = (views + working) * hardware.capacity_bytes.get("L2", 2**20)
-        evicted = min(1, sum(each.row.bytes or 0 for each in timed) / (cache_bytes or 1))
+        evicted = min(1, sum(each.ops.bytes or 0 for each in timed) / (cache_bytes or 1))
         return (views + working) * (fitted.view_us + evicted * (fitted.issue_us - fitted.view_us)) * 1e-6, 0
     return (working * fitted.issue_us + views * fitted.view_us) * 1e-6, fitted.issue_us * 1e-6
 
@@ -162,7 +134,7 @@ def _with_host(timed: Sequence[Timed], hardware: Hardware, launch: Launch) -> tu
 def interval(timed: Sequence[Timed], whole_error: float = 0) -> tuple[float, float, float, float]:
     """The floor, and the low, middle and high times. A class's error on a device is one; all others are independent."""
     time_s = sum(each.time_s for each in timed)
-    floor_s = sum(each.row.calls * each.floor.time_s for each in timed if each.floor)
+    floor_s = sum(each.ops.calls * each.floor.time_s for each in timed if each.floor)
     shared = defaultdict[str, float](float)
     for each in timed:
         shared[each.estimate.doubt or each.estimate.basis] += each.time_s * each.estimate.device_error
@@ -181,31 +153,35 @@ def doubts(timed: Sequence[Timed]) -> list[str]:
 
 
 def _predicted(each: Timed) -> PredictedRow:
-    floor = each.floor and each.floor.times(each.row.calls)
+    floor = each.floor and each.floor.times(each.ops.calls)
     found: dict[str, Any] = {
         "time_s": each.time_s,
         "floor_s": floor and floor.time_s,
         "recoverable_s": floor and max(0.0, each.time_s - floor.time_s),
-        "bound": floor and bound_of([floor], each.row.calls),
+        "bound": floor and bound_of([floor], each.ops.calls),
         "level": floor and floor.level,
         "kernels": [],
         "layers": [],
         "basis": each.estimate.basis,
         "validated": each.estimate.doubt is None and each.estimate.basis != UNKNOWN,
     }
-    return PredictedRow(**msgspec.structs.asdict(each.row) | found)
+    return PredictedRow(**msgspec.structs.asdict(each.ops) | found)
 
 
 def forecast(step: Step, hardware: Hardware, launch: Launch) -> Prediction:
     model = model_of(hardware)
-    timed, low_s, high_s = _with_host(list(time_rows(step.rows, model, step.measured_on)), hardware, launch)
+    timed = [
+        each if each.floor else each._replace(estimate=_from_measured(row, step, hardware))
+        for row, each in zip(step.rows, time_ops(step.rows, model), strict=True)
+    ]
+    timed, low_s, high_s = _with_host(timed, hardware, launch)
     floor_s, _, time_s, _ = interval(timed)
     notes = [*step.notes, *hardware.notes, *doubts(timed)]
-    if unknown := list(dict.fromkeys(each.row.label for each in timed if each.estimate.basis == UNKNOWN)):
+    if unknown := list(dict.fromkeys(each.ops.label for each in timed if each.estimate.basis == UNKNOWN)):
         notes.append(
             f"The forecast leaves out {units.listing(unknown, most=4)}: no cost rule applies. See ridgeline.rule."
         )
-    if hardware.kind == "gpu" and len(timed) > 2 and timed[-1].row.op == BETWEEN_OPS and timed[-1].time_s > time_s / 2:
+    if hardware.kind == "gpu" and len(timed) > 2 and timed[-1].ops.op == BETWEEN_OPS and timed[-1].time_s > time_s / 2:
         notes.append("The GPU mostly waits for Python to issue ops. --launch graph forecasts it without that wait.")
     if launch == "graph" and hardware.kind == "cpu":
         notes.append("A CPU has no graphs to replay, so this forecast is for eager ops.")

@@ -52,11 +52,11 @@ class Engine:
         self._model, self._how, self._hardware = model, how, hardware
 
     def timed(self, batch: int, queries: int, context: int) -> list[Timed]:
-        rows = list(engine_kernels.rows(self._model, self._how, batch, queries, context))
-        timed = list(predicting.time_rows(rows, predicting.model_of(self._hardware, engine=True)))
+        kernels = list(engine_kernels.kernels(self._model, self._how, batch, queries, context))
+        timed = list(predicting.time_ops(kernels, predicting.model_of(self._hardware, engine=True)))
         quantised = {"matmul": self._how.weights, "attention": self._how.kv}
         for at, each in enumerate(timed):
-            if quantised.get(each.row.family or "") in decoder.STORED_BYTES and self._hardware.kind == "gpu":
+            if quantised.get(each.ops.family or "") in decoder.STORED_BYTES and self._hardware.kind == "gpu":
                 timed[at] = each._replace(estimate=each.estimate.doubted("quantised kernels", SOME_DOUBT))
         return [*timed, *self._all_reduce(timed[0], batch * queries)]
 
@@ -66,7 +66,7 @@ class Engine:
             link = self._hardware.link_among(devices) or self._hardware.host_bandwidth or USUAL_HOST_BANDWIDTH
             sending_s = 2 * (devices - 1) / devices * tokens * self._model.hidden * self._how.item / link
             time_s = 2 * math.log2(devices) * RING_STEP_S + sending_s / LINK_SHARE
-            row = msgspec.structs.replace(like.row, family=COLLECTIVE, calls=2 * self._model.layers, matmul_flops=0)
+            row = msgspec.structs.replace(like.ops, family=COLLECTIVE, calls=2 * self._model.layers, matmul_flops=0)
             yield Timed(row, Floor(0, sending_s, None), Estimate(time_s, COLLECTIVE, MUCH_DOUBT, 0, "all-reduces"))
 
     def memory_bytes(self, batch: int, context: int) -> int:
@@ -87,7 +87,7 @@ class Engine:
         """Attention doesn't count: each sequence has its own cache, so a larger batch never changes its bound."""
 
         def is_compute_bound(batch: int) -> bool:
-            return bound_of([each for each in self.timed(batch, 1, 1) if each.row.family == "matmul"]) == "compute"
+            return bound_of([each for each in self.timed(batch, 1, 1) if each.ops.family == "matmul"]) == "compute"
 
         batch = 1 + bisect_left(range(1, MAX_BATCH + 1), True, key=is_compute_bound)
         return batch if batch <= MAX_BATCH else None
@@ -117,14 +117,13 @@ class Engine:
 
 
 def bound_of(timed: Sequence[Timed]) -> Literal["compute", "memory"]:
-    floors = [each.floor.times(each.row.calls) for each in timed if each.floor]
+    floors = [each.floor.times(each.ops.calls) for each in timed if each.floor]
     return "compute" if sum(each.compute_s for each in floors) >= sum(each.memory_s for each in floors) else "memory"
 
 
 def _flops(model: Decoder, how: Deployment, batch: int, queries: int, context: int) -> int:
-    return sum(
-        row.matmul_flops or 0 for row in engine_kernels.rows(model, how._replace(devices=1), batch, queries, context)
-    )
+    whole = engine_kernels.kernels(model, how._replace(devices=1), batch, queries, context)
+    return sum(each.matmul_flops or 0 for each in whole)
 
 
 def serve(model: Decoder, how: Deployment, hardware: Hardware, batch: int, context: int) -> Serving:
@@ -167,7 +166,7 @@ def serve(model: Decoder, how: Deployment, hardware: Hardware, batch: int, conte
         first_token_low_s=low_s,
         first_token_high_s=high_s,
         decode=point,
-        all_reduce_s=sum(each.time_s for each in decode if each.row.family == COLLECTIVE),
+        all_reduce_s=sum(each.time_s for each in decode if each.ops.family == COLLECTIVE),
         largest_batch=engine.largest_batch(context),
         compute_bound_batch=engine.compute_bound_batch(),
         points=list(engine.sweep(context)),

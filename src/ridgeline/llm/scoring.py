@@ -45,7 +45,7 @@ def pace(measured: Samples, steps: int, tokens: int, kernels: Sequence[Timed], f
 
 
 def bytes_of(kernels: Sequence[Timed]) -> int | None:
-    return sum(each.row.bytes or 0 for each in kernels) if kernels else None
+    return sum(each.ops.bytes or 0 for each in kernels) if kernels else None
 
 
 def knees(trials: Sequence[Trial]) -> list[Knee]:

@@ -13,7 +13,9 @@ import msgspec
 
 from ridgeline import overwriting, store, units
 from ridgeline.errors import InputError
+from ridgeline.records.contractions import Contraction
 from ridgeline.records.hardware import Hardware, Rate
+from ridgeline.records.ops import ITEM_BYTES
 from ridgeline.records.samples import Samples, Seconds
 from ridgeline.records.timeline import Scatter, Straggler, Timeline
 
@@ -47,26 +49,28 @@ class Layer(msgspec.Struct, frozen=True):
     samples: Samples
 
 
-class Row(msgspec.Struct, frozen=True, kw_only=True):
-    """All calls of one op on one set of shapes in one module. None means unknown."""
+class OpGroup(msgspec.Struct, frozen=True, kw_only=True):
+    """Like calls of one op, and their work together: all that a forecast reads. None means unknown."""
 
     op: str
-    module: str | None
     phase: Phase = "forward"
     family: str | None = None
-    shapes: list[list[int]] | None
     dtype: str | None = None
     calls: int
-    time_s: Seconds
-    floor_s: Seconds | None
-    recoverable_s: Seconds | None
     flops: int | None
     matmul_flops: int | None
     bytes: int | None
-    bound: Bound | None
-    level: str | None = None  # the memory level that limits it most
-    kernels: list[str] = []  # the names of the first few that it launches
-    layers: list[Layer] = []
+    persistent_bytes: int | None = None  # the part that is weights, optimizer state or a KV cache
+    contractions: list[Contraction] = []  # of one call, where its cost rule gives them
+
+    @property
+    def weight_sets(self) -> int:
+        """How many of the calls have persistent data of their own."""
+        return self.calls
+
+    @property
+    def item_bytes(self) -> int:
+        return ITEM_BYTES.get(self.dtype or "", 4)
 
     @property
     def short_op(self) -> str:
@@ -77,6 +81,25 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
         name = short_name(self.short_op).replace("scaled_dot_product_", "")
         name = name.lstrip("_") if self.op.startswith("aten::") else name
         return f"{name} (backward)" if self.phase == "backward" and "backward" not in name else name
+
+
+class Row(OpGroup, frozen=True, kw_only=True):
+    """All calls of one op on one set of shapes in one module, with their time."""
+
+    module: str | None
+    shapes: list[list[int]] | None
+    time_s: Seconds
+    floor_s: Seconds | None
+    recoverable_s: Seconds | None
+    bound: Bound | None
+    level: str | None = None  # the memory level that limits it most
+    kernels: list[str] = []  # the names of the first few that it launches
+    layers: list[Layer] = []
+
+    @property
+    def weight_sets(self) -> int:
+        """A layer that is called twice has one weight."""
+        return len(self.layers) or self.calls
 
     @property
     def shape_text(self) -> str:

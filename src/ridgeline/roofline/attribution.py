@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ridgeline.cost.calls import Call
-from ridgeline.cost.floors import floor, transfer_floor
+from ridgeline.cost.floors import call_floor
 from ridgeline.cost.residency import accesses
 from ridgeline.cost.rows import LayerKey, Scored, layer_key
 from ridgeline.records import Hardware, Samples
-from ridgeline.records.profile import TRANSFER
 
 
 class TimedStep(NamedTuple):
@@ -30,15 +29,8 @@ class Attribution(NamedTuple):
 
 
 def score(calls: Sequence[Call], hardware: Hardware) -> list[Scored]:
-    scored = []
-    for call, touched in zip(calls, accesses(calls), strict=True):
-        if call.cost and call.family == TRANSFER:
-            names = " ".join(kernel.name for event in call.events() for kernel in event.kernels)
-            least = transfer_floor(call.cost, names, hardware)
-        else:
-            least = floor(call.cost, call.cost.dtype, touched, hardware) if call.cost else None
-        scored.append(Scored(call, layer_key(call), least))
-    return scored
+    touched = zip(calls, accesses(calls), strict=True)
+    return [Scored(call, layer_key(call), call_floor(call, each, hardware)) for call, each in touched]
 
 
 def attribute(steps: Sequence[TimedStep], hardware: Hardware, wall_s: float) -> Attribution:

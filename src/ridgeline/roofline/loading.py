@@ -10,6 +10,7 @@ from ridgeline import garbage, store
 from ridgeline.errors import InputError, first_line
 from ridgeline.hardware import choice
 from ridgeline.records import Profile, Samples
+from ridgeline.roofline import migration
 from ridgeline.roofline.assemble import assemble
 from ridgeline.traces import files, ranks, scatter
 from ridgeline.workloads import configs
@@ -82,7 +83,7 @@ def _saved_profile(data: bytes, path: Path) -> Profile:
                 f"{path} is JSON, but not a profile or a trace. Save one with `ridgeline profile -o FILE.json`, "
                 "or with torch.profiler's export_chrome_trace."
             )
-        return msgspec.json.decode(data, type=Profile)
+        return migration.migrated(msgspec.json.decode(data, type=Profile))
     except (msgspec.DecodeError, UnicodeError) as error:
         raise InputError(f"{path} isn't a readable profile or trace: {first_line(error)}") from None
 

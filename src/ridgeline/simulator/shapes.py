@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from ridgeline import units
 from ridgeline.errors import InputError
-from ridgeline.forecast import sizes
 from ridgeline.records import Profile
+from ridgeline.records.contractions import MatmulSize
 from ridgeline.records.simulation import VARIANTS, Variant
 from ridgeline.simulator.attention import Attention
 from ridgeline.simulator.gemm import Gemm
@@ -74,11 +74,10 @@ def of_profile(profile: Profile, math: str | None) -> tuple[dict[Gemm, int], lis
     """Each distinct GEMM's calls, most work first, and notes. Each matrix of a batch is a call."""
     calls: Counter[Gemm] = Counter()
     for row in profile.rows:
-        if row.family == "matmul" and row.matmul_flops and row.shapes and row.calls > 0:
-            size = sizes.matmul(row)
-            m, k, n = (max(1, round(each)) for each in (size.m, size.k, size.n))
-            if max(m, k, n) <= LARGEST:
-                calls[Gemm(m, k, n, math)] += row.calls * max(1, round(size.batch))
+        for size in row.contractions if row.family == "matmul" and row.calls > 0 else ():
+            if isinstance(size, MatmulSize) and max(size.m, size.k, size.n) <= LARGEST:
+                m, k, n = (max(1, round(each)) for each in (size.m, size.k, size.n))
+                calls[Gemm(m, k, n, math)] += max(1, round(row.calls * size.per_call * size.batch))
     if not calls:
         raise InputError(f"{profile.name} has no matrix product with known shapes. Give sizes with --shapes instead.")
     share = sum(gemm.flops * count for gemm, count in calls.items()) / (profile.matmul_flops or 1)

@@ -6,39 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from ridgeline.arrays import Ints, Runs, flags, mix, pick
-from ridgeline.cost.calls import CONTRACTIONS, FUSABLE, Call
-from ridgeline.cost.floors import Floor, floor, transfer_floor
-from ridgeline.cost.residency import Access
+from ridgeline.cost.calls import FUSABLE, Call
+from ridgeline.cost.floors import call_floor
+from ridgeline.cost.residency import persistent_bytes, traffic_of_call
 from ridgeline.cost.rows import LayerKey, Scored, layer_key
-from ridgeline.records import COLLECTIVE, Hardware, Samples, Tensor
-from ridgeline.records.profile import TRANSFER
+from ridgeline.records import Hardware, Samples
 from ridgeline.records.samples import sampled_steps
 from ridgeline.traces.ledger import Ledger
 from ridgeline.traces.places import PHASES
 from ridgeline.traces.timeline import US, Steps, entry_steps
 
 LONGEST_RUN = 64
-
-
-def _persistent(call: Call) -> Sequence[Tensor]:
-    """The operands that come round only once a step: weights, and a KV cache."""
-    reads = call.cost.reads if call.cost else ()
-    if call.family == "attention":
-        return reads[1:3] if len(reads) > 2 and reads[0].numel() < reads[1].numel() // 4 else ()
-    return reads[1:2] if call.family in CONTRACTIONS and "bmm" not in call.name else ()
-
-
-def _floor(call: Call, hardware: Hardware | None, step_bytes: int) -> Floor | None:
-    """A trace has no addresses. Other operands are taken to be fresh from the op before, which moved as much."""
-    cost = call.cost
-    if cost is None or hardware is None or call.family == COLLECTIVE or not call.timed:
-        return None
-    if call.family == TRANSFER:
-        return transfer_floor(cost, call.name, hardware)
-    distinct = {id(t): t.nbytes for t in (*cost.reads, *cost.writes)}  # in place, a tensor is in both
-    near, far = 2 * sum(distinct.values()), {id(t) for t in _persistent(call)}
-    accesses = [Access(t.nbytes, max(near, step_bytes if id(t) in far else 0), True) for t in cost.reads]
-    return floor(cost, cost.dtype, accesses + [Access(t.nbytes, near, False) for t in cost.writes], hardware)
 
 
 def score(ledger: Ledger, steps: Steps, hardware: Hardware | None) -> tuple[list[Scored], dict[LayerKey, Samples]]:
@@ -60,9 +38,11 @@ def score(ledger: Ledger, steps: Steps, hardware: Hardware | None) -> tuple[list
     for kind, at, stage in dict.fromkeys(identities):
         call = replace(ledger.calls[kind], module=places.modules[at] if at >= 0 else None, phase=PHASES[stage])
         placed[kind, at, stage] = call, layer_key(call)
-    persistent = np.array([sum(t.nbytes for t in _persistent(call)) for call in ledger.calls], float)
-    step_bytes = int(persistent[entries.kind].sum()) // max(1, len(steps.names))
-    floors = [_floor(call, hardware, step_bytes) for call in ledger.calls]
+    persistent = np.array([persistent_bytes(call) for call in ledger.calls], float)
+    working_set = float(persistent[entries.kind].sum()) / max(1, len(steps.names))
+    floors = [
+        hardware and call_floor(call, traffic_of_call(call, working_set).accesses(), hardware) for call in ledger.calls
+    ]
     scored = [
         Scored(*placed[identity], floors[identity[0]], time * US, count)
         for identity, count, time in zip(identities, counts.tolist(), times.tolist(), strict=True)

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
+from msgspec.structs import replace
+
 from ridgeline.cost.registry import builtin
 from ridgeline.cost.traffic import Cost, Unknown, broadcast, leading, moves
 from ridgeline.records import Arg, Op, Tensor
+from ridgeline.records.contractions import AttentionSize
 
 SOFTMAX_FLOPS = 5  # a score: maximum, subtract, exp, sum, scale
 MATH_BACKWARD = "aten::_scaled_dot_product_attention_math_backward"  # our name for the ops that make it up
@@ -45,13 +48,19 @@ def unmasked_share(op: Op) -> Fraction | None:
     return None
 
 
-def over_pairs(reads: Sequence[Arg], out: Tensor, unmasked: int) -> Cost:
-    """Two products for each pair that isn't masked: one as wide as a key, and one as wide as a value."""
-    q = reads[0]
-    if not isinstance(q, Tensor):
-        raise Unknown
-    flops = 2 * unmasked * (q.shape[-1] + out.shape[-1])
-    return moves(reads, (out,), matmul_flops=flops, flops=SOFTMAX_FLOPS * unmasked, dtype=q.dtype)
+def over_pairs(
+    q: Tensor, others: Sequence[Arg], out: Tensor, unmasked: int, *, kv_heads: int, queries: float, keys: float
+) -> Cost:
+    """Two products for each pair that isn't masked: one as wide as a key, and one as wide as a value.
+
+    `others` are the keys, the values and any mask. `kv_heads` counts those of every sequence.
+    """
+    rows, width, sizes = leading(out), q.shape[-1] + out.shape[-1], []
+    if unmasked:
+        has_mask = any(isinstance(mask, Tensor) for mask in others[2:])
+        sizes = [AttentionSize(kv_heads, rows / (kv_heads * queries), queries, keys, unmasked / rows, width, has_mask)]
+    flops, softmax = 2 * unmasked * width, SOFTMAX_FLOPS * unmasked
+    return moves((q, *others), (out,), matmul_flops=flops, flops=softmax, dtype=q.dtype, contractions=sizes)
 
 
 def backward_of(forward: Cost, inputs: Sequence[Tensor], grad: Arg = None) -> Cost:
@@ -62,6 +71,7 @@ def backward_of(forward: Cost, inputs: Sequence[Tensor], grad: Arg = None) -> Co
         matmul_flops=2 * forward.matmul_flops,
         flops=forward.flops - forward.matmul_flops,
         dtype=forward.dtype,
+        contractions=(replace(size, backward=True) for size in forward.contractions),
     )
 
 
@@ -70,11 +80,11 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Arg, causal: Arg, *, lower_
         raise Unknown
     # Broadcasting takes the larger head count, which is the queries' when heads are grouped.
     out = q.like((*broadcast(q.shape[:-2], k.shape[:-2]), q.shape[-2], v.shape[-1]))
-    queries, keys = q.shape[-2], k.shape[-2]
+    kv_heads, queries, keys = leading(k, 2), q.shape[-2], k.shape[-2]
     each = pairs(queries, keys, right=0 if causal else -1, lower_right=lower_right)
     if causal and keys > queries and not lower_right:  # no query looks at the keys beyond the last query's position
         k, v = (t.part(leading(t, 2) * queries * t.shape[-1]) for t in (k, v))
-    return over_pairs((q, k, v, mask), out, leading(out, 2) * each)
+    return over_pairs(q, (k, v, mask), out, leading(out, 2) * each, kv_heads=kv_heads, queries=queries, keys=keys)
 
 
 def attention_backward(q: Tensor, k: Tensor, v: Tensor, mask: Arg, causal: Arg) -> Cost:

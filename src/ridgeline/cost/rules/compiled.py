@@ -9,7 +9,7 @@ from ridgeline.cost.rules import matmul
 from ridgeline.cost.rules.attention import SOFTMAX_FLOPS
 from ridgeline.cost.rules.normalisation import NORM_FLOPS
 from ridgeline.cost.rules.pointwise import TABLE
-from ridgeline.cost.traffic import Cost, Unknown, moves
+from ridgeline.cost.traffic import Cost, Unknown, leading, moves
 from ridgeline.records import Arg, Op, Tensor
 
 FLOPS = {name: flops for (_, flops, _), names in TABLE.items() for name in names.split()}
@@ -53,5 +53,5 @@ def matmul_template(*, op: Op) -> Cost:
         for a, b in pairwise(tensors[:-1]):
             fits = a.ndim == b.ndim > 1 and a.shape[-1] == b.shape[-2]
             if fits and math.prod(matmul.product_shape(a, b)) == tensors[-1].numel():
-                return matmul.contraction(a, b, tensors[-1], a.shape[-1])
+                return matmul.contraction(a, b, tensors[-1], a.shape[-1], batch=leading(b, 2), columns=b.shape[-1])
     raise Unknown

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 
 from ridgeline.cost.registry import builtin
+from ridgeline.cost.rules.matmul import size_of
 from ridgeline.cost.traffic import Cost, Unknown, moves, per_axis
 from ridgeline.records import Arg, Op, Tensor
+from ridgeline.records.contractions import MatmulSize
 
 Ints = Sequence[int]
 
@@ -16,6 +19,14 @@ def _flops(x: Tensor, weight: Tensor, out: Tensor, transposed: bool) -> int:
     The weight's second axis is already divided by the groups.
     """
     return 2 * (x if transposed else out).numel() * math.prod(weight.shape[1:])
+
+
+def product_of(x: Tensor, weight: Tensor, out: Tensor, transposed: bool) -> MatmulSize:
+    """A row for each output position, and a matrix for each group."""
+    if transposed:  # the input's gradient of a plain one that goes the other way
+        return product_of(out, weight, x, False).gradients()[0]
+    groups = max(1, x.shape[1] // (weight.shape[1] or 1))
+    return size_of(out, math.prod(weight.shape[1:]), groups, weight.shape[0] / groups)
 
 
 def _touched(x: Tensor, weight: Tensor, out: Tensor) -> Tensor:
@@ -59,6 +70,7 @@ def _forward(x: Tensor, weight: Tensor, bias: Arg, out: Tensor, transposed: bool
         matmul_flops=_flops(x, weight, out, transposed),
         flops=out.numel() if bias is not None else 0,
         dtype=x.dtype,
+        contractions=[product_of(x, weight, out, transposed)],
     )
 
 
@@ -92,10 +104,11 @@ def convolution_backward(
     gradients = (x.like(), weight.like(), weight.like(grad.shape[1:2]))
     return moves(
         (grad, weight if for_input else None, used if for_weight else None),
-        (gradient for gradient, asked in zip(gradients, wanted, strict=True) if asked),
+        compress(gradients, wanted),
         matmul_flops=(for_input + for_weight) * _flops(x, weight, grad, transposed),
         flops=grad.numel() if for_bias else 0,
         dtype=x.dtype,
+        contractions=compress(product_of(x, weight, grad, transposed).gradients(), wanted),
     )
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from statistics import fmean
 
 from ridgeline.cost.registry import builtin
 from ridgeline.cost.rules.attention import HINTED_PAIRS, backward_of, over_pairs, pairs
-from ridgeline.cost.traffic import Cost, Unknown
+from ridgeline.cost.traffic import Cost, Unknown, leading
 from ridgeline.records import Arg, Tensor
 
 # Our names for calls that a live capture describes as q, k, v and the number of pairs that aren't masked.
@@ -14,7 +15,8 @@ BIASED, FLEX, JAGGED = HINTED = HINTED_PAIRS
 
 @builtin("attention", " ".join(HINTED))
 def hinted(q: Tensor, k: Tensor, v: Tensor, unmasked: int) -> Cost:
-    return over_pairs((q, k, v), q.like((*q.shape[:-1], v.shape[-1])), unmasked)
+    out = q.like((*q.shape[:-1], v.shape[-1]))
+    return over_pairs(q, (k, v), out, unmasked, kv_heads=leading(k, 2), queries=q.shape[-2], keys=k.shape[-2])
 
 
 @builtin("attention", " ".join(f"{name}_backward" for name in HINTED))
@@ -70,7 +72,8 @@ def tokens_first(
     tokens = sum(seen) if paged is None else max(seen, default=0)
     cached = [t if (n := tokens * t.shape[-2] * t.shape[-1]) >= t.numel() else t.part(n) for t in (k, v)]
     out = q.like((*q.shape[:-1], v.shape[-1]))
-    return over_pairs((q, *cached, bias), out, unmasked * q.shape[-2])
+    kv_heads, unmasked = len(sizes) * k.shape[-2], unmasked * q.shape[-2]
+    return over_pairs(q, (*cached, bias), out, unmasked, kv_heads=kv_heads, queries=fmean(queries), keys=fmean(keys))
 
 
 def _flash(q: Tensor, k: Tensor, v: Tensor, cu_q: Arg, cu_k: Arg, max_q: Arg, max_k: Arg, *rest: Arg) -> Cost:

@@ -2,8 +2,8 @@
 
 from ridgeline.cost.registry import builtin
 from ridgeline.cost.rules import attention, normalisation
-from ridgeline.cost.rules.matmul import contraction
-from ridgeline.cost.traffic import Cost, moves
+from ridgeline.cost.rules.matmul import contraction, size_of
+from ridgeline.cost.traffic import Cost, moves, same_arithmetic
 from ridgeline.records import Arg, Op, Tensor
 
 PREFIX = "ridgeline::"
@@ -41,6 +41,7 @@ def linear(x: Tensor, panels: Tensor, *rest: Arg) -> Cost:
         matmul_flops=2 * out.numel() * depth,
         flops=len(vectors) * out.numel(),
         dtype=x.dtype,
+        contractions=[size_of(out, depth)],
     )
 
 
@@ -59,7 +60,7 @@ def lay_out(weight: Tensor) -> Cost:
 @builtin("attention", "ridgeline::attention")
 def flash_attention(q: Tensor, k: Tensor, v: Tensor, causal: Arg, scale: Arg, out: Tensor) -> Cost:
     cost = attention.attention(q, k, v, None, causal)
-    return moves(cost.reads, (out,), matmul_flops=cost.matmul_flops, flops=cost.flops - cost.matmul_flops)
+    return same_arithmetic(cost, cost.reads, (out,))
 
 
 @builtin("softmax", "ridgeline::softmax")

@@ -2,7 +2,7 @@
 
 from ridgeline.cost.registry import builtin
 from ridgeline.cost.rules import attention, normalisation, optimizers, own
-from ridgeline.cost.traffic import Cost, moves
+from ridgeline.cost.traffic import Cost, moves, same_arithmetic
 from ridgeline.records import Arg, Tensor
 
 
@@ -40,19 +40,15 @@ def _heads(log_sums: Tensor, out: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return (out.like((*log_sums.shape, out.shape[1] // log_sums.shape[1])),) * 3
 
 
-def _same_arithmetic(cost: Cost, reads: tuple[Tensor, ...], writes: tuple[Tensor, ...]) -> Cost:
-    return moves(reads, writes, matmul_flops=cost.matmul_flops, flops=cost.flops - cost.matmul_flops)
-
-
 @builtin("attention", "ridgeline::self_attention")
 def self_attention(qkv: Tensor, scale: Arg, log_sums: Tensor, out: Tensor) -> Cost:
-    return _same_arithmetic(attention.attention(*_heads(log_sums, out), None, True), (qkv,), (log_sums, out))
+    return same_arithmetic(attention.attention(*_heads(log_sums, out), None, True), (qkv,), (log_sums, out))
 
 
 @builtin("attention", "ridgeline::self_attention_backward")
 def self_attention_backward(dout: Tensor, qkv: Tensor, out: Tensor, log_sums: Tensor, scale: Arg, dqkv: Tensor) -> Cost:
     cost = attention.attention_backward(*_heads(log_sums, out), None, True)
-    return _same_arithmetic(cost, (dout, qkv, out, log_sums), (dqkv,))
+    return same_arithmetic(cost, (dout, qkv, out, log_sums), (dqkv,))
 
 
 @builtin("pointwise", "ridgeline::gelu_backward")

@@ -47,8 +47,8 @@ def _bar(name: str, time_s: float, tone: str) -> Bar:
 def _run(setting: str, batch: int, queries: int, context: int) -> Run:
     tokens, gpu, how = batch * queries, choice.resolve(GPU), Deployment("bf16")
     ran, reuse = _layer(tokens)
-    rows = list(engine_kernels.rows(MODEL, how, batch, queries, context))
-    flops, total_bytes = sum(row.flops or 0 for row in rows), sum(row.bytes or 0 for row in rows)
+    kernels = list(engine_kernels.kernels(MODEL, how, batch, queries, context))
+    flops, total_bytes = sum(each.flops or 0 for each in kernels), sum(each.bytes or 0 for each in kernels)
     floor = cold_floor(Work(flops=flops, matmul_flops=flops, bytes=total_bytes), "bf16", gpu)
     sizes = {WEIGHTS: how.item * MULTIPLIED, CACHE: batch * decoder.kv_bytes(MODEL, how, context)}
     sizes[ACTIVATIONS] = total_bytes - sum(sizes.values())
