@@ -1,6 +1,9 @@
 """The ways a run can go wrong. The command line maps each to an exit status."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -17,6 +20,15 @@ class RidgelineWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, RidgelineWarning, stacklevel=3)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """A file or folder that can't be read is the user's to put right."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror or first_line(error)}.") from None
 
 
 def first_line(error: BaseException) -> str:

@@ -17,7 +17,7 @@ import msgspec
 import platformdirs
 from filelock import FileLock, Timeout
 
-from ridgeline.errors import InputError, warn
+from ridgeline.errors import InputError, reading, warn
 
 FORMAT = 1
 SCRATCH = ".ridgeline-{}.tmp"
@@ -100,11 +100,8 @@ def _code_page(data: bytes) -> str | None:
 
 def read_text_bytes(path: Path, limit_bytes: int, *, legacy: bool = False, way_out: str = "Save it as UTF-8.") -> bytes:
     """A text file's content as UTF-8, whichever encoding it was saved in."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(limit_bytes + 1)
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}.") from None
+    with reading(path), path.open("rb") as file:
+        data = file.read(limit_bytes + 1)
     if len(data) > limit_bytes:
         raise InputError(f"{path} is larger than {limit_bytes // 2**20} MiB, the limit for this kind of file.")
     if not data.strip():

@@ -15,7 +15,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
-from ridgeline.errors import InputError, first_line
+from ridgeline.errors import InputError, first_line, reading
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -91,19 +91,14 @@ class Allowance:
 
 @contextmanager
 def opened(path: Path) -> Iterator[tuple[IO[bytes], Allowance]]:
-    try:
-        with path.open("rb") as file:
-            yield file, Allowance(path, os.fstat(file.fileno()).st_size)
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}.") from None
+    with reading(path), path.open("rb") as file:
+        yield file, Allowance(path, os.fstat(file.fileno()).st_size)
 
 
 def pieces(file: IO[bytes], path: Path) -> Iterator[bytes]:
-    try:
+    with reading(path):
         while piece := file.read(CHUNK_BYTES):
             yield piece
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror or first_line(error)}.") from None
 
 
 def decompressed(stream: Stream, path: Path) -> Iterator[bytes] | None:

@@ -16,7 +16,7 @@ import msgspec
 from torch import Tensor
 
 from ridgeline import hub, store, units
-from ridgeline.errors import InputError, first_line, warn
+from ridgeline.errors import InputError, first_line, reading, warn
 from ridgeline.gpt2 import tokenizer, weights
 from ridgeline.gpt2.trainer import Trainer
 from ridgeline.records.training import History, Settings
@@ -40,13 +40,10 @@ class State(msgspec.Struct, kw_only=True):
 
 def listed(folder: Path) -> list[Path]:
     """Oldest first."""
-    try:
+    with reading(folder), suppress(FileNotFoundError, NotADirectoryError):
         numbered = [(int(match[1]), path) for path in folder.iterdir() if (match := NAME.fullmatch(path.name))]
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    except OSError as error:
-        raise InputError(f"Can't read {folder}: {error.strerror}.") from None
-    return [path for _, path in sorted(numbered)]
+        return [path for _, path in sorted(numbered)]
+    return []
 
 
 @contextmanager

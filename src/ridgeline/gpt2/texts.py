@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from ridgeline import store, units
-from ridgeline.errors import InputError, warn
+from ridgeline.errors import InputError, reading, warn
 from ridgeline.gpt2 import token_files
 from ridgeline.gpt2.token_files import Contents, TokenFile
 from ridgeline.gpt2.tokenizer import Tokenizer
@@ -26,11 +26,11 @@ def pieces(path: Path) -> Iterator[str]:
     """
     not_text = InputError(f"{path} isn't UTF-8 or UTF-16 text, or is truncated within a character. Save it as UTF-8.")
     try:
-        with path.open("rb") as file:
+        with reading(path), path.open("rb") as file:
             encoding = store.encoding_of(file.read(4096))
         if encoding is None:
             raise not_text
-        with path.open(encoding=encoding) as text:
+        with reading(path), path.open(encoding=encoding) as text:
             held = ""
             while more := text.read(PIECE_CHARACTERS):
                 held += more
@@ -41,8 +41,6 @@ def pieces(path: Path) -> Iterator[str]:
             yield held
     except UnicodeError:
         raise not_text from None
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}.") from None
 
 
 def _tokens(paths: Sequence[Path], tokenizer: Tokenizer) -> Iterator[list[int]]:
@@ -62,11 +60,8 @@ def _tokens(paths: Sequence[Path], tokenizer: Tokenizer) -> Iterator[list[int]]:
 
 
 def _digest(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}.") from None
+    with reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def tokenised(paths: Sequence[Path], tokenizer: Tokenizer) -> tuple[TokenFile, Contents]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ridgeline.errors import InputError
+from ridgeline.errors import InputError, reading
 
 HEADER_BYTES = 1024
 NARROW, WIDE = (20240520, 1), (20240801, 7)  # the second is llm.c's for vocabularies beyond 65,536
@@ -22,10 +22,8 @@ class TokenFile(NamedTuple):
     tokens: int
 
     def read(self, first: int, count: int) -> NDArray[np.unsignedinteger]:
-        try:
+        with reading(self.path):
             found = np.fromfile(self.path, self.dtype, count, offset=HEADER_BYTES + first * self.dtype.itemsize)
-        except OSError as error:
-            raise InputError(f"Can't read {self.path}: {error.strerror}.") from None
         if len(found) < count:
             raise InputError(f"{self.path} was truncated while it was in use.")
         return found
@@ -42,11 +40,8 @@ def has_magic(start: bytes) -> bool:
 
 
 def open_file(path: Path) -> TokenFile:
-    try:
-        with path.open("rb") as file:
-            header, nbytes = file.read(HEADER_BYTES), path.stat().st_size - HEADER_BYTES
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}.") from None
+    with reading(path), path.open("rb") as file:
+        header, nbytes = file.read(HEADER_BYTES), path.stat().st_size - HEADER_BYTES
     if not header:
         raise InputError(f"{path} is empty.")
     if len(header) >= 4 and not has_magic(header):

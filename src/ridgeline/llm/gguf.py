@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from ridgeline import units
-from ridgeline.errors import InputError
+from ridgeline.errors import InputError, reading
 
 # The largest real headers have a few thousand tensors, and under a million values.
 MAX_ENTRIES, MAX_VALUES, MAX_TEXT_BYTES, MAX_NESTING, MAX_ELEMENTS = 2**16, 2**22, 2**26, 4, 2**48
@@ -153,7 +153,7 @@ def _read_one(path: Path) -> Gguf:
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
             raise InputError(f"{path} isn't a regular file. Give a GGUF file.")
-        with path.open("rb") as file:
+        with reading(path), path.open("rb") as file:
             header = _Header(file)
             if (magic := file.read(4)) != b"GGUF":
                 raise InputError(f"{path} isn't a GGUF file: {OTHER_STARTS.get(magic, NO_MAGIC)}.")
@@ -169,8 +169,6 @@ def _read_one(path: Path) -> Gguf:
                 raise _Damaged(
                     f"it is truncated, to {units.size(header.size)} of the {units.size(needed)} in its header"
                 )
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}.") from None
     except _UnknownType as unknown:
         name, kind = unknown.args
         why = "llama.cpp has dropped" if kind < max(TYPES) else "is newer than this Ridgeline, a fork's own, or damage"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ridgeline import hub, units
-from ridgeline.errors import InputError, warn
+from ridgeline.errors import InputError, reading, warn
 from ridgeline.llm import gguf
 from ridgeline.progress import stage
 
@@ -30,10 +30,8 @@ def _models(names: Sequence[str]) -> list[str]:
 
 
 def _in_folder(folder: Path) -> list[str]:
-    try:
+    with reading(folder):
         return _models([path.name for path in folder.iterdir() if not path.name.startswith(".")])
-    except OSError as error:
-        raise InputError(f"Can't read {folder}: {error.strerror}.") from None
 
 
 def is_gguf(model: str) -> bool:

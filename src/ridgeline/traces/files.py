@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from ridgeline import archives, streams
-from ridgeline.errors import InputError, warn
+from ridgeline.errors import InputError, reading, warn
 from ridgeline.progress import stage
 from ridgeline.records import Hardware
 from ridgeline.traces.ranks import Rank, analyse
@@ -39,10 +39,8 @@ def title(path: Path) -> str:
 
 def candidates(folder: Path) -> list[Path]:
     """Its own files that are named as traces, or if it has none, those of its subfolders, as for one to each node."""
-    try:
+    with reading(folder):
         return sorted(p for p in folder.iterdir() if _is_named(PurePosixPath(p.name))) or _in_subfolders(folder)
-    except OSError as error:
-        raise InputError(f"Can't read {folder}: {error.strerror}.") from None
 
 
 def _in_subfolders(folder: Path) -> list[Path]:
