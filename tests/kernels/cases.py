@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 
 from ridgeline import kernels
-from ridgeline.kernels.ops.rmsnorm import rmsnorm
-from ridgeline.kernels.ops.rotary import rotary
+from ridgeline.kernels.ops.rmsnorm.kernel import rmsnorm
+from ridgeline.kernels.ops.rotary.kernel import rotary
 
 LAYOUTS = ("dense", "transposed", "strided", "padded", "offset", "unaligned", "expanded")
 

@@ -9,7 +9,9 @@ import torch
 from ridgeline import kernels
 from ridgeline.errors import InputError
 from ridgeline.kernels import rungs
-from ridgeline.kernels.ops import linear, rmsnorm, rotary
+from ridgeline.kernels.ops.linear import kernel as linear
+from ridgeline.kernels.ops.rmsnorm import kernel as rmsnorm
+from ridgeline.kernels.ops.rotary import kernel as rotary
 
 from .cases import CASES, PACKED, assert_close, each_kernel, randn
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ridgeline import kernels
-from ridgeline.kernels.ops.rmsnorm import rmsnorm
-from ridgeline.kernels.ops.rotary import rotary
+from ridgeline.kernels.ops.rmsnorm.kernel import rmsnorm
+from ridgeline.kernels.ops.rotary.kernel import rotary
 
 from .cases import LAYOUTS, assert_close, attention_formula, laid_out, randn, rmsnorm_formula, rotary_formula, threads
 

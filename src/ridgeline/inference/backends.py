@@ -15,8 +15,11 @@ from torch import Tensor
 from ridgeline import kernels, native
 from ridgeline.inference.packed_weight import PackedWeight
 from ridgeline.kernels import rungs
-from ridgeline.kernels.ops import gelu, layernorm, linear, rmsnorm
+from ridgeline.kernels.ops.gelu import kernel as gelu
+from ridgeline.kernels.ops.layernorm import kernel as layernorm
 from ridgeline.kernels.ops.linear import in_place
+from ridgeline.kernels.ops.linear import kernel as linear
+from ridgeline.kernels.ops.rmsnorm import kernel as rmsnorm
 
 TORCH = "torch"
 Plan = Callable[[Tensor, int], Tensor]  # from a dense input and its address

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from ridgeline.capture.internals.module_tables import PARAMETERS, buffers_of, children_of, parameters_of
-from ridgeline.kernels.ops import gelu, rmsnorm
+from ridgeline.kernels.ops.gelu import kernel as gelu
+from ridgeline.kernels.ops.rmsnorm import kernel as rmsnorm
 
 # A forward that names only these can do nothing but smooth arithmetic, so a few values show what it computes.
 ARITHMETIC = {"tanh", "erf", "rsqrt", "sqrt", "pow", "square", "mean"}

@@ -15,7 +15,7 @@ from torch.compiler import is_compiling
 
 from ridgeline.capture.internals import observers
 from ridgeline.kernels import rungs
-from ridgeline.kernels.ops import rotary
+from ridgeline.kernels.ops.rotary import kernel as rotary
 from ridgeline.kernels.shortcut import address, floats_at
 
 NAME = "apply_rotary_pos_emb"

@@ -8,7 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ridgeline.kernels.ops import add_relu, attention, gelu, layernorm, linear, matmul, maxpool, softmax
+from ridgeline.kernels.ops.add_relu import kernel as add_relu
+from ridgeline.kernels.ops.attention import kernel as attention
+from ridgeline.kernels.ops.gelu import kernel as gelu
+from ridgeline.kernels.ops.layernorm import kernel as layernorm
+from ridgeline.kernels.ops.linear import kernel as linear
+from ridgeline.kernels.ops.matmul import kernel as matmul
+from ridgeline.kernels.ops.maxpool import kernel as maxpool
+from ridgeline.kernels.ops.softmax import kernel as softmax
 from ridgeline.ladder.problems import Problem, Shape
 
 # Without its maximum subtracted, a softmax of these overflows. GELU's reach both tails.
