@@ -20,7 +20,7 @@ from harness import Scorecard
 import ridgeline
 from ridgeline import timing, units
 from ridgeline.capture import cupti
-from ridgeline.ladder.gpu.courses import COURSES
+from ridgeline.kernels.ops import PROBLEMS
 from ridgeline.records import BETWEEN_OPS
 from ridgeline.workloads import targets
 from ridgeline.workloads.options import Options
@@ -189,7 +189,7 @@ def diff(card: Scorecard, folder: Path) -> None:
 
 
 def ladders(card: Scorecard, folder: Path) -> None:
-    for op in COURSES:
+    for op in (name for name, problem in PROBLEMS.items() if problem.gpu_rungs):
         rungs = harness.ridgeline("ladder", op, "--device", "cuda")["rungs"]
         ours_s = [rung["time_s"] for rung in rungs if rung["kind"] == "rung"]
         text = ", ".join(

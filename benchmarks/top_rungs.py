@@ -13,10 +13,10 @@ from harness import Scorecard, ratio_text
 from ridgeline import sysinfo, timing, units
 from ridgeline.hardware import probes
 from ridgeline.hardware.machine import measure_cpu
+from ridgeline.kernels.ops import PROBLEMS
 from ridgeline.ladder import peers
 from ridgeline.ladder.climb import Bench
 from ridgeline.ladder.entries import BURST_S
-from ridgeline.ladder.problems import PROBLEMS
 from ridgeline.records import Samples
 from ridgeline.timing.comparison import speedups
 

@@ -9,8 +9,12 @@ import pytest
 
 from ridgeline.emulator.cuda import toolkit
 from ridgeline.errors import InputError
+from ridgeline.kernels import ops
 from ridgeline.records import Hardware
 
+OPS = Path(ops.__file__).parent
+CPU_OPS = [name for name, problem in ops.PROBLEMS.items() if not problem.gpu_only]
+GPU_OPS = [name for name, problem in ops.PROBLEMS.items() if problem.gpu_rungs]
 FIXTURES = Path(__file__).parent / "fixtures"
 SHARED = Path(__file__).parents[2] / "shared/data"
 KIB, MIB = 2**10, 2**20

@@ -1,8 +1,9 @@
 import re
 from pathlib import Path
 
+from support import OPS
+
 from ridgeline.gpt2 import model
-from ridgeline.kernels.rungs import OPS
 
 PAGE = (Path(__file__).parents[2] / "docs/concepts/layernorm-backward.md").read_text(encoding="utf-8")
 

@@ -8,12 +8,11 @@ import pytest
 import torch
 from gpt2.twins import assert_close, batch_of, logits_and_loss, step, trainer_of, twin_of
 from gpu_kernels.cases import AWKWARD, bench_for
-from support import require_extra, require_nvrtc
+from support import GPU_OPS, require_extra, require_nvrtc
 
 from ridgeline.gpt2.cuda import CudaKernels
 from ridgeline.gpt2.trainer import Trainer
 from ridgeline.kernels.gpu.driver import Gpu
-from ridgeline.ladder.gpu.courses import COURSES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 TRAIN = ("train", "--size", "2x2x64", "--warmup", 0, "--final-lr", 1, "--sample-tokens", 4, "--json")
@@ -32,19 +31,19 @@ def _nvrtc():
     require_nvrtc()
 
 
-@pytest.mark.parametrize("op", COURSES)
+@pytest.mark.parametrize("op", GPU_OPS)
 def test_every_rung_is_right_on_awkward_shapes(op):
     gpu = Gpu("cuda")
     for shape in AWKWARD[op]:
         bench = bench_for(op, shape, gpu)
-        for entrant in map(bench.lesson, bench.course.lessons):
+        for entrant in map(bench.lesson, bench.problem.lessons(on_gpu=True)):
             if entrant.rung.status == "ok":
                 bench.reset()
                 entrant.run()
                 bench.judge(entrant, None)
 
 
-@pytest.mark.parametrize("op", COURSES)
+@pytest.mark.parametrize("op", GPU_OPS)
 def test_the_default_ladder_and_its_starter_are_right_and_timed(cli, op):
     require_extra("triton", "triton")
     cli("ladder", op, "--new", "a.cu")

@@ -2,7 +2,7 @@
 
 from ridgeline.kernels.gpu.launchers import Emulator
 from ridgeline.ladder import problems
-from ridgeline.ladder.gpu import counted, courses
+from ridgeline.ladder.gpu import counted
 from ridgeline.ladder.gpu.bench import Bench
 
 ARCH = "sm_75"  # one of the two that all must compile for, so that the tests share their PTX
@@ -20,8 +20,7 @@ AWKWARD = {
 
 
 def bench_for(op, shape, launcher=None):
-    problem = problems.find(op)
-    return Bench(problem, courses.find(problem), shape, launcher or Emulator(ARCH))
+    return Bench(problems.find(op), shape, launcher or Emulator(ARCH))
 
 
 def checked(bench, entrant):
@@ -31,4 +30,4 @@ def checked(bench, entrant):
 
 def run_rung(op, name, shape, launcher=None):
     bench = bench_for(op, shape, launcher)
-    return checked(bench, bench.lesson(next(each for each in bench.course.lessons if each.name == name)))
+    return checked(bench, bench.lesson(next(each for each in bench.problem.lessons(on_gpu=True) if each.name == name)))

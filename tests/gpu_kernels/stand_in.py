@@ -15,9 +15,9 @@ from torch.overrides import TorchFunctionMode
 
 from ridgeline.emulator import kernel, launching
 from ridgeline.emulator.cuda import compiling
-from ridgeline.hardware import catalogue, events, nvidia_driver
+from ridgeline.hardware import catalogue, nvidia_driver
 from ridgeline.kernels.gpu import tritons
-from ridgeline.ladder.gpu import timed
+from ridgeline.ladder.gpu import cold_timer, timed
 
 ARCH = "sm_90"
 GAP_MS = 0.25  # between any two events
@@ -70,7 +70,7 @@ class StandIn(TorchFunctionMode):
         hardware = msgspec.structs.replace(catalogue.matches("H100 SXM")[0], capacity_bytes={"L2": 1024})
         monkeypatch.setattr("ridgeline.hardware.gpu.measure_gpu", lambda device: hardware)
         monkeypatch.setattr(tritons, "is_installed", lambda: False)  # it has a driver of its own
-        monkeypatch.setattr(events, "MIN_EVICTED_BYTES", 0)
+        monkeypatch.setattr(cold_timer, "MIN_EVICTED_BYTES", 0)
         monkeypatch.setattr(timed, "ROUNDS", 1)
         monkeypatch.setattr(timed, "CALLS_A_ROUND", 1)
 

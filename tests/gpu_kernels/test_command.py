@@ -2,19 +2,20 @@
 
 import json
 import runpy
+from dataclasses import replace
 from importlib import metadata
 
 import pytest
 import torch
-from support import require_extra
+from support import GPU_OPS, require_extra
 
 from ridgeline.emulator.cuda import toolkit
 from ridgeline.hardware import nvidia_driver
 from ridgeline.kernels.gpu import tritons
+from ridgeline.kernels.ops import PROBLEMS
 from ridgeline.lab.setup import no_gpu_note
 from ridgeline.ladder import problems, starter
 from ridgeline.ladder.gpu import timed
-from ridgeline.ladder.gpu.courses import COURSES
 
 from .cases import AWKWARD, bench_for, checked
 from .stand_in import GAP_MS
@@ -63,18 +64,18 @@ def test_without_a_gpu_it_says_so_and_counts(no_gpu, command, tmp_path):
     assert "There is no GPU" in (tmp_path / "a.html").read_text()
 
 
-@pytest.mark.parametrize("op", COURSES)
+@pytest.mark.parametrize("op", GPU_OPS)
 def test_each_starter_is_right(op, tmp_path):
     problem, shape = problems.find(op), AWKWARD[op][1]
     starter.write(problem, tmp_path / "a.cu", for_gpu=True)
     bench = bench_for(op, shape)
     assert checked(bench, bench.users_cuda(tmp_path / "a.cu")).status == "ok"
-    if COURSES[op].lessons[-1].name != "Triton":
+    if PROBLEMS[op].lessons(on_gpu=True)[-1].name != "Triton":
         starter.write(problem, tmp_path / "a.py", for_gpu=True)
         function = runpy.run_path(tmp_path / "a.py")[problem.symbol]
         function(*(each.to("meta") for each in (bench.out, *bench.given)))  # it makes nothing on the CPU
         bench.reset()
-        bench.judge(bench.lesson(bench.course.lessons[0]), function(bench.out, *bench.given))
+        bench.judge(bench.lesson(bench.problem.lessons(on_gpu=True)[0]), function(bench.out, *bench.given))
 
 
 def test_a_triton_starter_is_right_in_the_interpreter(no_gpu, command):
@@ -135,7 +136,10 @@ def test_a_missing_extra_says_how_to_install_it(command, monkeypatch):
 @pytest.mark.parametrize("op", ["matmul", "reduction", "gelu-tanh"])
 def test_on_a_gpu_every_rung_is_checked_and_timed(gpu, command, op):
     ladder = json.loads(command(f"ladder {op} --device cuda --shape 3 --json").stdout)
-    assert [rung["name"] for rung in ladder["rungs"]] == [*(each.name for each in COURSES[op].lessons), "PyTorch"]
+    assert [rung["name"] for rung in ladder["rungs"]] == [
+        *(each.name for each in PROBLEMS[op].lessons(on_gpu=True)),
+        "PyTorch",
+    ]
     for rung in ladder["rungs"]:
         assert (rung["status"], rung["samples"]["times_s"], rung["speedup"]) == ("ok", [GAP_MS / 1e3], 1)
         assert rung["roof_share"] == rung["floor_s"] / rung["time_s"] > 0
@@ -172,7 +176,7 @@ def test_a_triton_that_cant_launch_leaves_the_other_rungs(gpu, command, monkeypa
     ],
 )
 def test_on_a_gpu_a_cuda_file_gets_its_status(gpu, score, monkeypatch, body, shape, status, rungs):
-    monkeypatch.setitem(COURSES, "add-relu", COURSES["add-relu"]._replace(emulated=(5, 11)))
+    monkeypatch.setitem(PROBLEMS, "add-relu", replace(PROBLEMS["add-relu"], emulator_shape=(5, 11)))
     line = f"ladder add-relu --shape {shape} --timeout 0.01"
     rung, ladder = score("a.cu", KERNEL.format(body), int(status != "ok"), line)
     assert (rung["status"], len(ladder["rungs"]), bool(rung["time_s"])) == (status, rungs, status == "ok")

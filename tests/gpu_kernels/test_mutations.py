@@ -4,8 +4,9 @@ import re
 import shutil
 
 import pytest
+from support import OPS
 
-from ridgeline.kernels.rungs import INCLUDE, OPS
+from ridgeline.kernels.rungs import INCLUDE
 
 from .cases import bench_for, checked
 

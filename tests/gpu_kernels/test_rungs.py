@@ -4,19 +4,19 @@ import math
 
 import pytest
 import torch
-from support import require_extra
+from support import GPU_OPS, OPS, require_extra
 
 from ridgeline.emulator.cuda import compiling, sources
 from ridgeline.kernels.gpu import launchers, tritons
 from ridgeline.kernels.gpu.launchers import Emulator
 from ridgeline.kernels.gpu.recipes import Recipe
-from ridgeline.kernels.rungs import INCLUDE, OPS
+from ridgeline.kernels.ops import PROBLEMS
+from ridgeline.kernels.rungs import INCLUDE
 from ridgeline.ladder import answers
-from ridgeline.ladder.gpu.courses import COURSES
 
 from .cases import ARCH, AWKWARD, bench_for, checked, run_rung
 
-CUDA_RUNGS = [(op, each.name) for op, course in COURSES.items() for each in course.lessons if each.name != "Triton"]
+CUDA_RUNGS = [(op, each.name) for op in GPU_OPS for each in PROBLEMS[op].lessons(on_gpu=True) if each.name != "Triton"]
 FILES = sorted(path.relative_to(OPS).as_posix() for path in OPS.glob("*/*.cu"))
 ANY_SIZES = dict.fromkeys([*"BHTDRCMKNV", "count"], 64) | {"rate": 0.1, "decay": 0, "beta1": 0, "beta2": 0, "step": 1}
 
@@ -42,9 +42,9 @@ def test_every_kernel_compiles_with_hardly_a_spill(arch):
 
 def test_every_launch_is_possible_at_the_gpus_default_shapes():
     for op, name in CUDA_RUNGS:
-        course, axes = COURSES[op], bench_for(op, AWKWARD[op][0]).problem.axes
-        source = next(each.source for each in course.lessons if each.name == name)
-        assert launchers.rung(source).plan(dict(zip(axes, course.on_gpu, strict=True))).calls
+        problem = PROBLEMS[op]
+        source = next(each.source for each in problem.lessons(on_gpu=True) if each.name == name)
+        assert launchers.rung(source).plan(dict(zip(problem.axes, problem.gpu_shape, strict=True))).calls
 
 
 @pytest.mark.parametrize(
@@ -54,10 +54,10 @@ def test_every_launch_is_possible_at_the_gpus_default_shapes():
 def test_a_triton_rung_compiles_ahead_of_time_and_is_right(op, shape, arch):
     require_extra("triton", "triton")
     assert run_rung(op, "Triton", shape, Emulator(arch)).status == "ok"
-    assert tritons.compiled(COURSES[op].lessons[-1].source, shape, arch).asm["cubin"]
+    assert tritons.compiled(PROBLEMS[op].lessons(on_gpu=True)[-1].source, shape, arch).asm["cubin"]
 
 
-@pytest.mark.parametrize("lesson", COURSES["softmax"].lessons, ids=lambda lesson: lesson.name)
+@pytest.mark.parametrize("lesson", PROBLEMS["softmax"].lessons(on_gpu=True), ids=lambda lesson: lesson.name)
 def test_softmax_takes_minus_infinity(lesson):
     """Even a whole block of it at the row's start, where the running maximum has seen nothing else."""
     is_triton = lesson.name == "Triton"
@@ -75,7 +75,7 @@ def test_softmax_takes_minus_infinity(lesson):
 
 def test_tensor_cores_lose_nothing_but_the_rounding_of_their_operands():
     bench = bench_for("matmul", shape := (31, 70, 17))
-    assert 1e-4 < checked(bench, bench.lesson(bench.course.lessons[-1])).error < 3e-3
+    assert 1e-4 < checked(bench, bench.lesson(bench.problem.lessons(on_gpu=True)[-1])).error < 3e-3
     assert answers.Answer(bench.problem, shape, [each.half() for each in bench.given]).judge(bench.out).error < 1e-6
 
 

@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from support import missing, require
+from support import OPS, missing, require
 
-from ridgeline.kernels.rungs import INCLUDE, OPS
+from ridgeline.kernels.rungs import INCLUDE
 from ridgeline.native.build import HEADERS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="links and emulates as Linux does")

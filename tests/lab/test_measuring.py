@@ -12,9 +12,10 @@ import transformers
 from support import require_extra
 
 from ridgeline.errors import InputError
+from ridgeline.kernels.ops import PROBLEMS
 from ridgeline.lab import six_ops
 from ridgeline.lab.modules import ladders, ops, precision
-from ridgeline.ladder import climb, problems
+from ridgeline.ladder import climb
 from ridgeline.llm import llama, runners
 from ridgeline.records import Samples
 
@@ -23,7 +24,7 @@ SHAPES = {"matmul": (96, 96, 96), "maxpool": (256, 256, 2)}
 
 def test_the_cpus_modules(lab, monkeypatch, small_ops):
     for name, shape in SHAPES.items():
-        monkeypatch.setitem(problems.PROBLEMS, name, dataclasses.replace(problems.PROBLEMS[name], default=shape))
+        monkeypatch.setitem(PROBLEMS, name, dataclasses.replace(PROBLEMS[name], default=shape))
     for module, smaller in {
         six_ops: {"BURST_S": 0, "ROUNDS": 1},
         ladders: {"BURST_S": 0, "ROUNDS": 1, "SIDE": 96, "IMAGE_SIDE": 256},

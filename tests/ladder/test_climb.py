@@ -3,13 +3,13 @@ import math
 import pytest
 import torch
 from msgspec.structs import replace
-from support import PAPER_CPU
+from support import CPU_OPS, PAPER_CPU
 
 from ridgeline.cost.floors import Floor
 from ridgeline.errors import InputError
+from ridgeline.kernels.ops import PROBLEMS
 from ridgeline.kernels.rungs import function as rung_function
-from ridgeline.ladder import answers, climb, contenders, entries, peers, scoring, starter
-from ridgeline.ladder.problems import PROBLEMS
+from ridgeline.ladder import answers, climb, entries, peers, scoring, starter
 from ridgeline.records import Rung, Samples, SweepPoint, Work
 
 # No size is a multiple of a vector or a tile, and no two are equal, so that swapped axes show.
@@ -32,7 +32,7 @@ def by_name(ladder):
     return {rung.name: rung for rung in ladder.rungs}
 
 
-@pytest.mark.parametrize("op", PROBLEMS)
+@pytest.mark.parametrize("op", CPU_OPS)
 def test_every_rung_and_peer_agrees_with_float64(op):
     (shape, names), problem = ODD[op], PROBLEMS[op]
     ladder = climb.climb(problem, shape, 2).ladder
@@ -46,14 +46,14 @@ def test_every_rung_and_peer_agrees_with_float64(op):
     assert by_name(ladder)[ladder.best_peer].speedup == 1
 
 
-@pytest.mark.parametrize("op", PROBLEMS)
+@pytest.mark.parametrize("op", CPU_OPS)
 def test_every_rung_handles_a_single_element(op):
     ladder = climb.climb(PROBLEMS[op], (1,) * len(PROBLEMS[op].axes), 1).ladder
     assert {rung.status for rung in ladder.rungs} == {"ok"}
 
 
 @pytest.mark.parametrize("suffix", [".c", ".py"])
-@pytest.mark.parametrize("op", PROBLEMS)
+@pytest.mark.parametrize("op", CPU_OPS)
 def test_every_starter_passes(op, suffix, score, tmp_path):
     starter.write(PROBLEMS[op], path := tmp_path / f"mine{suffix}")
     rung = score(PROBLEMS[op], ODD[op][0], path).rung
@@ -76,12 +76,12 @@ def test_narrower_weights_have_lower_floors(monkeypatch):
 
 
 def test_a_rung_that_writes_nothing_gets_no_credit_for_the_one_before(monkeypatch):
-    real, online = contenders.c_call, rung_function("softmax/online.c", "softmax")
+    real, online = climb.c_call, rung_function("softmax/online.c", "softmax")
 
     def online_is_idle(function, problem, shape, given, out):
         return (lambda: out) if function is online else real(function, problem, shape, given, out)
 
-    monkeypatch.setattr(contenders, "c_call", online_is_idle)
+    monkeypatch.setattr(climb, "c_call", online_is_idle)
     rungs = by_name(climb.climb(PROBLEMS["softmax"], (3, 5), 1).ladder)
     assert [name for name, rung in rungs.items() if rung.failed] == ["online"]
     assert rungs["online"].time_s is None

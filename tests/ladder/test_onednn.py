@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from ridgeline import sysinfo
+from ridgeline.kernels.ops import PROBLEMS
 from ridgeline.ladder import climb, onednn, peers
-from ridgeline.ladder.problems import PROBLEMS
 
 # As benchdnn's manual lays it out: the template, a line for the problem, then totals. Times are in ms.
 REPORT = """Output template: ridgeline,%impl%,%0time%

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ridgeline.errors import InputError
-from ridgeline.ladder.problems import PROBLEMS, find, parse_shape
+from ridgeline.kernels.ops import PROBLEMS
+from ridgeline.ladder.problems import find, parse_shape
 
 
 @pytest.mark.parametrize(("typed", "name"), [(" MatMul", "matmul"), ("add_relu", "add-relu"), ("conv2d", "conv")])
@@ -12,7 +13,7 @@ def test_an_op_is_found_as_people_type_it(typed, name):
 
 
 def test_an_unknown_op_lists_the_known_ones():
-    with pytest.raises(InputError, match=r"matmul, linear, .* conv or reduction"):
+    with pytest.raises(InputError, match=r"add-relu, attention, conv, .* matmul, .* reduction or softmax"):
         find("fft")
 
 

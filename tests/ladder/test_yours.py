@@ -9,8 +9,8 @@ from support import require
 
 from ridgeline import store, timing
 from ridgeline.errors import InputError
+from ridgeline.kernels.ops import PROBLEMS
 from ridgeline.ladder import climb, isolation, starter
-from ridgeline.ladder.problems import PROBLEMS
 
 PROBLEM, SHAPE = PROBLEMS["add-relu"], (9, 31)
 RIGHT = "torch.clamp(x + y, min=0, out=out)"

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from ridgeline import store, units
+from ridgeline import store
 from ridgeline.cli import session
 from ridgeline.errors import InputError
+from ridgeline.kernels import folders
 from ridgeline.ladder import devices, problems, starter
-from ridgeline.ladder.gpu import courses
 from ridgeline.progress import stage
 from ridgeline.records import Ladder
 from ridgeline.records.ladder import EmulatedLadder
@@ -18,11 +18,10 @@ from ridgeline.report.emulated_ladder import text as emulated_ladder_text
 from ridgeline.report.ladder import text as ladder_text
 
 KIND = "ladder"
-OPS = units.listing([*problems.PROBLEMS, problems.REDUCTION.name], "or", most=20)
 
 
 def command(
-    op: Annotated[str, typer.Argument(help=f"{OPS}.")],
+    op: Annotated[str, typer.Argument(help=f"{problems.names()}.")],
     shape: Annotated[
         str | None, typer.Option(metavar="SIZES", help="Such as MxKxN for matmul.", show_default="the op's own")
     ] = None,
@@ -78,9 +77,8 @@ def command(
             _show(ladder)
         for path in outputs:
             session.save(path, _document(ladder, path.suffix.lower()), own=KIND)
-        lessons = problem.lessons if device == "cpu" else courses.find(problem).lessons
-        if lessons and not (json or mine):
-            session.say("", f"The rungs' source is in {(problems.OPS / lessons[0].source).parent}")
+        if (problem.rungs or device != "cpu") and not (json or mine):
+            session.say("", f"The rungs' source is in {folders.path(problem.folder)}")
     if failed := [rung for rung in ladder.rungs if rung.failed]:
         raise typer.Exit(session.USER_CODE_RAISED if failed[-1].status == "raised" else session.CHECK_FAILED)
 

@@ -10,15 +10,15 @@ from torch import Tensor
 
 from ridgeline import native
 from ridgeline.errors import InputError, warn
+from ridgeline.kernels import folders
 
-OPS = Path(__file__).with_name("ops")
 INCLUDE = Path(__file__).with_name("include")
 NO_OPENMP = "The C compiler has no OpenMP, so Ridgeline's kernels run on one thread. Install gcc or clang with OpenMP."
 
 
 def library(source: str) -> native.Library:
     try:
-        return native.load(OPS / source, include=[INCLUDE])
+        return native.load(folders.path(source), include=[INCLUDE])
     except native.BuildError as error:
         raise InputError(f"Ridgeline's kernels can't be built: {error}. Install gcc or clang, or set CC.") from error
 

@@ -87,7 +87,7 @@ def _cache(path: Path) -> Iterator[Check]:
 
 
 def _rung(path: Path) -> Iterator[Check]:
-    problem = dataclasses.replace(problems.find("matmul"), onednn_picks=False)
+    problem = dataclasses.replace(problems.find("matmul"), benchdnn=None)
     for shape in (37, 53, 29), RUNG_SHAPE:
         ladder, _ = climb(problem, shape, 1, path.absolute())
         naive, yours = ladder.rungs[0], next(rung for rung in ladder.rungs if rung.kind == "yours")

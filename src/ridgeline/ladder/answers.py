@@ -1,48 +1,22 @@
 """Inputs for a problem, the right answer to them, and how far another answer is from it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ridgeline.kernels.ops.add_relu import kernel as add_relu
-from ridgeline.kernels.ops.attention import kernel as attention
-from ridgeline.kernels.ops.gelu import kernel as gelu
-from ridgeline.kernels.ops.layernorm import kernel as layernorm
-from ridgeline.kernels.ops.linear import kernel as linear
-from ridgeline.kernels.ops.matmul import kernel as matmul
-from ridgeline.kernels.ops.maxpool import kernel as maxpool
-from ridgeline.kernels.ops.softmax import kernel as softmax
-from ridgeline.ladder.problems import Problem, Shape
+from ridgeline.kernels import contenders
+from ridgeline.kernels.folders import Problem, Shape
 
-# Without its maximum subtracted, a softmax of these overflows. GELU's reach both tails.
-SPREADS = {"softmax": (100.0, 3.0), "gelu": (0.0, 3.0), "gelu-tanh": (0.0, 3.0), "layernorm": (0.5, 2.0)}
-REFERENCES: dict[str, Callable[..., Tensor]] = {
-    "matmul": matmul.reference,
-    "linear": linear.reference,
-    "softmax": softmax.reference,
-    "layernorm": layernorm.reference,
-    "gelu": gelu.reference,
-    "gelu-tanh": lambda x: gelu.reference(x, tanh=True),
-    "attention": lambda q, k, v: attention.reference(q, k, v, causal=True),
-    "maxpool": maxpool.reference,
-    "add-relu": add_relu.reference,
-    "reduction": lambda x: x.sum(0, keepdim=True),
-    "conv": torch.nn.functional.conv2d,
-}
+SEED = 0
 
 
 def inputs(problem: Problem, shape: Shape, seed: int) -> list[Tensor]:
-    generator, (mean, deviation) = torch.Generator().manual_seed(seed), SPREADS.get(problem.name, (0.0, 1.0))
-    return [torch.empty(size).normal_(mean, deviation, generator=generator) for size in problem.inputs(shape)]
-
-
-def scalars(problem: Problem, shape: Shape) -> Shape:
-    """What a function on tensors needs besides them."""
-    return shape[-1:] if problem.name == "maxpool" else ()
+    generator = torch.Generator().manual_seed(seed)
+    return [torch.empty(size).normal_(*problem.normal, generator=generator) for size in problem.inputs(shape)]
 
 
 def as_tensor(result: object) -> Tensor:
@@ -61,13 +35,13 @@ class Answer:
     """Computed in float64."""
 
     def __init__(self, problem: Problem, shape: Shape, given: Sequence[Tensor]) -> None:
-        self._exact = REFERENCES[problem.name](*(t.double() for t in given), *scalars(problem, shape))
+        self._exact = contenders.of(problem).reference(*(t.double() for t in given), *problem.scalars(shape))
         self._tolerance = problem.tolerance(shape)
         # An output near 0 is a sum that cancelled, so its error is judged by the size of a typical one as well.
-        # With only a few outputs there is no typical one, and the inputs' size of about 1 stands in.
+        # With only a few outputs there is no typical one, and the problem's own idea of it stands in.
         typical = self._exact.square().mean().sqrt().item()
-        stand_in = math.sqrt(shape[0]) if problem.name == "reduction" else 1.0  # a sum of N grows as the root of N
-        self._size = self._exact.abs() + (typical if self._exact.numel() >= 64 and typical else stand_in)
+        is_telling = self._exact.numel() >= 64 and typical
+        self._size = self._exact.abs() + (typical if is_telling else problem.typical_output(*shape))
 
     def judge(self, result: Tensor, at_least: float = 0) -> Verdict:
         """`at_least` widens the tolerance, for a kernel that works in a narrower type."""

@@ -1,6 +1,5 @@
 """Runs one ladder: checks every contender, then times them in turns."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,12 +11,12 @@ from ridgeline import sysinfo, timing, units
 from ridgeline.errors import InputError
 from ridgeline.hardware.interference import busy_now
 from ridgeline.hardware.machine import measure_cpu
-from ridgeline.kernels import rungs
-from ridgeline.ladder import answers, contenders, onednn, peers, scoring
-from ridgeline.ladder.contenders import Contender
-from ridgeline.ladder.entries import Entry, Local
+from ridgeline.kernels import contenders, rungs
+from ridgeline.kernels.contenders import Contender
+from ridgeline.kernels.folders import Lesson, Problem, Shape
+from ridgeline.ladder import answers, onednn, peers, scoring
+from ridgeline.ladder.entries import Entry, Local, c_call
 from ridgeline.ladder.isolation import Worker
-from ridgeline.ladder.problems import Lesson, Problem, Shape
 from ridgeline.ladder.yours import Yours
 from ridgeline.progress import stage
 from ridgeline.records import Ladder, Rung, Samples
@@ -25,7 +24,6 @@ from ridgeline.records.ladder import Kind
 
 ROUNDS = 7
 PATIENCE_S = 10.0  # for one call of a lower rung
-SEED = 0
 COPIES = 10  # of each array: float64 references, the peers' layouts and the errors
 NOISY = 0.15
 
@@ -40,7 +38,7 @@ class Bench:
 
     def __init__(self, problem: Problem, shape: Shape) -> None:
         self.problem, self.shape = problem, shape
-        self.given, self.out = answers.inputs(problem, shape, SEED), torch.empty(problem.output(shape))
+        self.given, self.out = answers.inputs(problem, shape, answers.SEED), torch.empty(problem.output(shape))
         self.answer = answers.Answer(problem, shape, self.given)
 
     def enter(self, contender: Contender, kind: Kind) -> Local:
@@ -49,18 +47,19 @@ class Bench:
 
     def lesson(self, lesson: Lesson) -> Local:
         function = rungs.function(lesson.source, self.problem.symbol)
-        run = contenders.c_call(function, self.problem, self.shape, self.given, self.out)
+        run = c_call(function, self.problem, self.shape, self.given, self.out)
         return self.enter(Contender(lesson.name, lesson.idea, run), "rung")
 
     def top_rungs(self) -> list[Local]:
-        return [self.enter(c, "rung") for c in contenders.top_rungs(self.problem, self.shape, self.given, self.out)]
+        top = contenders.of(self.problem).top(self.out, *self.given, *self.problem.scalars(self.shape))
+        return [self.enter(c, "rung") for c in top]
 
     def peers(self) -> list[Local]:
         return [self.enter(c, "peer") for c in peers.libraries(self.problem, self.shape, self.given, self.out)]
 
 
 def climb(problem: Problem, shape: Shape, threads: int, mine: Path | None = None, timeout_s: float = 30) -> Outcome:
-    _check_fits(problem, shape, processes=1 + bool(mine) + problem.onednn_picks)
+    _check_fits(problem, shape, processes=1 + bool(mine) + bool(problem.benchdnn))
     with peers.level_field(threads), ExitStack() as workers:
         yours = None
         if mine:  # first, so that a file that doesn't compile costs no wait
@@ -72,7 +71,7 @@ def climb(problem: Problem, shape: Shape, threads: int, mine: Path | None = None
         ours, libraries = bench.top_rungs(), bench.peers()
         bills = {entry.rung.name: scoring.bill(entry.contender.run, hardware) for entry in ours or libraries[:1]}
         main = next(iter(bills.values()))
-        asked = problem.onednn_picks and peers.has_onednn(problem)
+        asked = problem.benchdnn and peers.has_onednn(problem)
         entries = [*_lessons(bench), *ours, *filter(None, [yours]), *libraries]
         entries += _instruction_sets(bench, workers) if asked else []
         for entry in entries:
@@ -84,7 +83,7 @@ def climb(problem: Problem, shape: Shape, threads: int, mine: Path | None = None
         if yours:
             yours.check_again()
         found = [entry.rung for entry in entries]
-        found += filter(None, [onednn.benchdnn(problem, shape)] if problem.onednn_picks else [])
+        found += filter(None, [onednn.benchdnn(problem, shape)])
         users_output = worker.log() + yours.output if yours else ""
 
     picked = next((rung.implementation for rung in found if rung.name == onednn.NO_LIMIT), None)
@@ -121,11 +120,7 @@ def time_in_turns(entries: Sequence[Entry]) -> None:
 
 
 def _check_fits(problem: Problem, shape: Shape, processes: int) -> None:
-    floats = COPIES * processes * problem.elements(shape)
-    if problem.name == "attention":
-        floats += 4 * shape[2] ** 2  # stored scores, and NumPy's
-    if problem.name == "conv":  # the reference and NumPy spell out every window
-        floats += 3 * math.prod(problem.output(shape)) // shape[4] * problem.depth(*shape)
+    floats = COPIES * processes * problem.elements(shape) + problem.working_floats(*shape)
     if (needed := 4 * floats) > (free := sysinfo.available_memory_bytes()):
         raise InputError(
             f"That shape is too large for memory: with its float64 check it needs about {units.size(needed)}, "
@@ -137,8 +132,8 @@ def _lessons(bench: Bench) -> Iterator[Entry]:
     """A naive loop can take an hour on a large shape, and C can't be interrupted. So try it on the default first."""
     problem = bench.problem
     growth = problem.steps(bench.shape) / problem.steps(problem.default)
-    trial = Bench(problem, problem.default) if growth > 8 and problem.lessons else None
-    for lesson in problem.lessons:
+    trial = Bench(problem, problem.default) if growth > 8 and problem.rungs else None
+    for lesson in problem.lessons():
         if trial:
             (entry := trial.lesson(lesson)).check()
             if entry.first_s * growth > PATIENCE_S:
@@ -157,7 +152,7 @@ def _instruction_sets(bench: Bench, workers: ExitStack) -> list[onednn.Limited]:
     entries = []
     for name, env in onednn.limits():
         worker = workers.enter_context(Worker(bench.problem, bench.shape, path=None, env=env))
-        entries.append(onednn.Limited(worker, name, SEED, bench.answer))
+        entries.append(onednn.Limited(worker, name, answers.SEED, bench.answer))
     for entry in entries:
         entry.load()
     return entries
@@ -166,8 +161,7 @@ def _instruction_sets(bench: Bench, workers: ExitStack) -> list[onednn.Limited]:
 def _caveats(problem: Problem, found: Sequence[Rung], busy: bool) -> Iterator[str]:
     if not peers.has_onednn(problem):
         yield f"oneDNN is left out: this torch has no way to run its {problem.name}."
-    if problem.name == "linear":
-        yield "The errors of bf16 and int8 are those of rounding the weights. Each is checked on its rounded weights."
+    yield from problem.notes
     spreads = sorted(rung.samples.spread or 0 for rung in found if rung.time_s)
     if busy:  # threads that wait for a core take whole scheduler ticks, so even a steady time can be far too long
         yield "Other programs were using the cores, which slows threaded kernels most. Run it again when they are idle."

@@ -1,14 +1,17 @@
 """A contender's progress through a ladder: checked, timed round by round, and perhaps failed on the way."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor
 
-from ridgeline import timing
+from ridgeline import native, timing
+from ridgeline.kernels import rungs
+from ridgeline.kernels.contenders import Contender, Run
+from ridgeline.kernels.folders import Problem, Shape
 from ridgeline.ladder import answers
 from ridgeline.ladder.answers import Answer
-from ridgeline.ladder.contenders import Contender
 from ridgeline.ladder.isolation import Failure
 from ridgeline.records import Rung
 
@@ -74,3 +77,15 @@ class Local(Entry):
 
     def _burst(self) -> float:
         return timing.burst(self.contender.run, budget_s=BURST_S)
+
+
+def c_call(function: native.Function, problem: Problem, shape: Shape, given: Sequence[Tensor], out: Tensor) -> Run:
+    """A lower rung or the user's, whose parameters are named after the arrays, the axes and `threads`."""
+    arrays = [*given, out]
+    arguments = rungs.arguments(function, problem.named(shape, arrays) | {"threads": torch.get_num_threads()})
+
+    def run() -> Tensor:
+        function(*arguments)
+        return arrays[-1]  # which also keeps the inputs alive
+
+    return run

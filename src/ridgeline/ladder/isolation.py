@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from ridgeline import sysinfo, timing
-from ridgeline.ladder.problems import Problem, Shape
+from ridgeline.kernels.folders import Problem, Shape
 from ridgeline.records.ladder import Rung, Status
 
 OUTPUT = "output.f32"

@@ -10,10 +10,10 @@ import torch
 
 from ridgeline import sysinfo
 from ridgeline.errors import first_line
+from ridgeline.kernels.folders import Problem, Shape
 from ridgeline.ladder.answers import Answer
 from ridgeline.ladder.entries import BURST_S, Entry
 from ridgeline.ladder.isolation import START_S, Failure, Worker
-from ridgeline.ladder.problems import Problem, Shape
 from ridgeline.records import Rung, Samples
 
 NO_LIMIT = "oneDNN, no limit"
@@ -59,14 +59,9 @@ class Limited(Entry):
 
 def benchdnn(problem: Problem, shape: Shape) -> Rung | None:
     """oneDNN's own benchmark, if it is on PATH. It makes its own inputs and keeps its own time."""
-    if not (program := shutil.which("benchdnn")):
+    if not problem.benchdnn or not (program := shutil.which("benchdnn")):
         return None
-    if problem.name == "matmul":
-        driver, options = "--matmul", ["{0}x{1}:{1}x{2}".format(*shape)]
-    else:
-        N, C, H, W, F, S = shape
-        sizes = f"mb{N}ic{C}ih{H}iw{W}oc{F}oh{H - S + 1}ow{W - S + 1}kh{S}kw{S}ph0pw0"
-        driver, options = "--conv", ["--dir=FWD_I", sizes]
+    driver, *options = problem.benchdnn(*shape)
     command = [program, driver, "--mode=P", "--max-ms-per-prb=1000", "--perf-template=ridgeline,%impl%,%0time%"]
     rung = Rung(name="benchdnn", kind="instruction set", idea="its own inputs; a mean")
     try:

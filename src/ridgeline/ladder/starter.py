@@ -1,30 +1,17 @@
 """The user's own kernel file: writing a first one, and reading it back."""
 
+import re
+import textwrap
 from pathlib import Path
 
 from ridgeline import store
 from ridgeline.errors import InputError
-from ridgeline.ladder.gpu import starter as gpu_starter
-from ridgeline.ladder.problems import OPS, Problem
+from ridgeline.kernels import folders
+from ridgeline.kernels.folders import Problem
 
 LIMIT_BYTES = 16 * 2**20
-CONV = Path(__file__).with_name("conv_starter.c")
-PYTHON = {
-    "matmul": "torch.mm(a, b, out=c)",
-    "linear": "torch.addmm(bias, x, weight.T, out=y)",
-    "softmax": "torch.exp(x - x.amax(-1, keepdim=True), out=y)\n    y /= y.sum(-1, keepdim=True)",
-    "layernorm": "variance, mean = torch.var_mean(x, -1, correction=0, keepdim=True)\n"
-    "    torch.addcmul(bias, (x - mean) / (variance + 1e-5).sqrt(), weight, out=y)",
-    "gelu": "torch.mul(x / 2, 1 + torch.erf(x * 0.5**0.5), out=y)",
-    "gelu-tanh": "torch.mul(x / 2, 1 + torch.tanh((2 / torch.pi) ** 0.5 * (x + 0.044715 * x**3)), out=y)",
-    "attention": "T, D = q.shape[-2:]\n    mask = q.new_full((T, T), -torch.inf).triu(1)\n"
-    "    torch.matmul((q @ k.mT / D**0.5 + mask).softmax(-1), v, out=out)",
-    "maxpool": "torch.amax(x.unfold(2, S, S).unfold(3, S, S), (-2, -1), out=y)",
-    "add-relu": "torch.clamp(x + y, min=0, out=out)",
-    "reduction": "total[0] = x.cumsum(0)[-1]",
-    "conv": "S = weight.shape[-1]\n"
-    '    y.copy_(torch.einsum("nchwij,fcij->nfhw", x.unfold(2, S, 1).unfold(3, S, 1), weight))',
-}
+# A Triton rung's docstring, and what ties it to this package.
+OURS_ALONE = re.compile(r'\A""".*"""\n\n|\nfrom ridgeline.*\n|  # type: ignore.*| -> Plan')
 
 
 def _check_suffix(path: Path) -> None:
@@ -38,14 +25,16 @@ def write(problem: Problem, path: Path, *, for_gpu: bool = False) -> None:
     if path.exists() or path.is_symlink():
         raise InputError(f"{path} exists already. Choose another name, or score it with --mine.")
     if path.suffix.lower() == ".py":
-        text = (gpu_starter.triton(problem) if for_gpu else None) or _python(problem, for_gpu)
+        text = _triton(problem) if for_gpu and problem.has_triton else _python(problem, for_gpu)
     else:
-        text = gpu_starter.cuda(problem) if path.suffix.lower() == ".cu" else _c(problem)
+        text = _cuda(problem) if path.suffix.lower() == ".cu" else _c(problem)
     store.write(path, text.encode())
 
 
 def _c(problem: Problem) -> str:
-    lines = (OPS / problem.lessons[0].source if problem.lessons else CONV).read_text().splitlines(keepends=True)
+    lines = (
+        folders.path(f"{problem.folder}/{next(iter(problem.rungs), 'starter.c')}").read_text().splitlines(keepends=True)
+    )
     code = next(at for at, line in enumerate(lines) if not line.startswith("//"))
     return (
         f"// {problem.formula}\n"
@@ -60,14 +49,45 @@ def _c(problem: Problem) -> str:
 def _python(problem: Problem, for_gpu: bool) -> str:
     options = " --device cuda" if for_gpu else ""
     where = "on the GPU if there is one" if for_gpu else "and .numpy() views one for NumPy"
-    *inputs, output = problem.arrays(*problem.default)
-    parameters = ", ".join([output, *inputs, *(["S"] if problem.name == "maxpool" else [])])
+    parameters, body = [*problem.output_first(), *problem.scalar_axes], textwrap.indent(problem.starter, "    ")
     return (
         f'"""{problem.formula}\n\n'
         f"Score it with: ridgeline ladder {problem.name}{options} --mine FILE\n\n"
-        f"The arrays are dense float32 tensors, {where}. Fill `{output}`, or return the\n"
+        f"The arrays are dense float32 tensors, {where}. Fill `{parameters[0]}`, or return the\n"
         'result. Leave the inputs as they are.\n"""\n\n'
-        f"import torch\n\n\ndef {problem.symbol}({parameters}):\n    {PYTHON[problem.name]}\n"
+        f"import torch\n\n\ndef {problem.symbol}({', '.join(parameters)}):\n{body}\n"
+    )
+
+
+def _cuda(problem: Problem) -> str:
+    """The lowest rung, with its folder's headers written in."""
+    path = folders.path(problem.lessons(on_gpu=True)[0].source)
+    code = path.read_text().partition("//\n")[2]
+    for header in path.parent.glob("*.cuh"):
+        code = code.replace(f'#include "{header.name}"\n', header.read_text().replace("#pragma once\n", ""))
+    names = ", ".join([*problem.arrays(*problem.default), *problem.axes, *problem.gpu_given])
+    return (
+        f"// {problem.formula}\n"
+        f"// Score it with: ridgeline ladder {problem.name} --device cuda --mine FILE\n"
+        "//\n"
+        f"// Parameters are filled by name, from {names}. The arrays are dense, row-major floats.\n"
+        '// Each "launch" comment below runs a kernel, with its grid, its block and any dynamic shared bytes.\n'
+        '// For products in a narrower type, add the comment "precision: f16", or bf16 or tf32.\n'
+        "// It may include the rungs' own headers: reduce.cuh and elementwise.cuh.\n"
+        "//\n"
+    ) + code
+
+
+def _triton(problem: Problem) -> str:
+    """The op's Triton rung, behind a function that launches it."""
+    code = OURS_ALONE.sub("", folders.path(problem.lessons(on_gpu=True)[-1].source).read_text()).replace(
+        "Plan(", "dict("
+    )
+    output, arrays = problem.output_first()[0], ", ".join(problem.output_first())
+    return (
+        f'"""{problem.formula}\n\nScore it with: ridgeline ladder {problem.name} --device cuda --mine FILE\n"""\n\n'
+        f"{code}\n\ndef {problem.symbol}({arrays}):\n    how = plan(*{output}.shape)\n"
+        f'    kernel[how["programs"],]({arrays}, **how["sizes"], **how["constants"], num_warps=how["warps"])\n'
     )
 
 

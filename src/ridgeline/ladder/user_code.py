@@ -13,9 +13,9 @@ from torch import Tensor
 from ridgeline import native
 from ridgeline.errors import InputError
 from ridgeline.kernels import rungs
-from ridgeline.ladder import answers, starter
-from ridgeline.ladder.contenders import c_call
-from ridgeline.ladder.problems import Problem, Shape
+from ridgeline.kernels.folders import Problem, Shape
+from ridgeline.ladder import starter
+from ridgeline.ladder.entries import c_call
 
 ENTRY = "ridgeline_entry"
 MISMATCHES = ("implicit-function-declaration", "incompatible-pointer-types", "int-conversion")
@@ -38,7 +38,7 @@ def from_python(
 ) -> Callable[[], object]:
     if not callable(function := getattr(imported(path), problem.symbol, None)):
         raise _lacking(path, problem)
-    return partial(function, out, *given, *answers.scalars(problem, shape))
+    return partial(function, out, *given, *problem.scalars(shape))
 
 
 def _lacking(path: Path, problem: Problem, parameters: str = "") -> Refusal:
@@ -62,8 +62,8 @@ def _from_c(path: Path, folder: Path, problem: Problem) -> native.Function:
         native.compiler_name()
     except native.BuildError as error:
         raise Refusal(f"{path.name} can't be built: {error}. Install gcc or clang, or set CC.") from None
-    *inputs, output = problem.arrays(*problem.default)
-    types = dict.fromkeys([output, *inputs], "float *") | dict.fromkeys(problem.axes, "int64_t ") | {"threads": "int "}
+    types = dict.fromkeys(problem.output_first(), "float *")
+    types |= dict.fromkeys(problem.axes, "int64_t ") | {"threads": "int "}
     parameters = ", ".join(kind + name for name, kind in types.items())
     entry = [*(f"#undef {name}" for name in [*types, "int64_t"]), "#define int64_t __INT64_TYPE__"]
     entry += [f'#pragma GCC diagnostic error "-W{warning}"' for warning in MISMATCHES]

@@ -7,10 +7,10 @@ from typing import Any
 
 from ridgeline import progress
 from ridgeline.errors import InputError
+from ridgeline.kernels.folders import Problem, Shape
 from ridgeline.ladder import answers
 from ridgeline.ladder.entries import BURST_S, Entry
 from ridgeline.ladder.isolation import START_S, Failure, Worker
-from ridgeline.ladder.problems import Problem, Shape
 from ridgeline.records import Rung
 
 TIMED = "it passed alone, but not when timed on changing inputs, as a kernel that reuses an answer would: "

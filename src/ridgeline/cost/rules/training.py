@@ -1,9 +1,12 @@
-"""The trainer's kernels, with their arguments as `gpt2.kernel_set` orders them. `own` has those that it shares."""
+"""The trainer's kernels, with their arguments as `gpt2.kernel_set` orders them, but for the ladders' own."""
 
 from ridgeline.cost.registry import builtin
 from ridgeline.cost.rules import attention, normalisation, optimizers, own
 from ridgeline.cost.traffic import Cost, moves, same_arithmetic
 from ridgeline.records import Arg, Tensor
+
+own.per_element("pointwise", "ridgeline::gelu_backward", flops=2 * own.GELU_FLOPS)
+own.per_element("pointwise", "ridgeline::residual", flops=1)
 
 
 @builtin("fill", "ridgeline::clear")
@@ -49,16 +52,6 @@ def self_attention(qkv: Tensor, scale: Arg, log_sums: Tensor, out: Tensor) -> Co
 def self_attention_backward(dout: Tensor, qkv: Tensor, out: Tensor, log_sums: Tensor, scale: Arg, dqkv: Tensor) -> Cost:
     cost = attention.attention_backward(*_heads(log_sums, out), None, True)
     return same_arithmetic(cost, (dout, qkv, out, log_sums), (dqkv,))
-
-
-@builtin("pointwise", "ridgeline::gelu_backward")
-def gelu_backward(dout: Tensor, x: Tensor, tanh: Arg, dx: Tensor) -> Cost:
-    return moves((dout, x), (dx,), flops=2 * own.GELU_FLOPS * x.numel())
-
-
-@builtin("pointwise", "ridgeline::residual")
-def residual(x: Tensor, y: Tensor, out: Tensor) -> Cost:
-    return moves((x, y), (out,), flops=out.numel())
 
 
 @builtin("softmax", "ridgeline::cross_entropy")

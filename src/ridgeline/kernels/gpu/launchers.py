@@ -14,8 +14,9 @@ from ridgeline.emulator.batch import Launch
 from ridgeline.emulator.kernel import Kernel, Parameter
 from ridgeline.emulator.occupancy import DEFAULT_ARCH
 from ridgeline.errors import InputError
+from ridgeline.kernels import folders
 from ridgeline.kernels.gpu.recipes import Call, Plan, Recipe
-from ridgeline.kernels.rungs import INCLUDE, OPS
+from ridgeline.kernels.rungs import INCLUDE
 from ridgeline.records.emulation import MAX_STEPS, Emulation, Hazard
 
 
@@ -26,7 +27,7 @@ class Loaded(Protocol):
 
 @cache
 def rung(source: str) -> Recipe:
-    return Recipe.read(OPS / source)
+    return Recipe.read(folders.path(source))
 
 
 @lru_cache(maxsize=1024)

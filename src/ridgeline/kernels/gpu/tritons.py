@@ -1,6 +1,5 @@
 """Runs a Triton rung. Without a GPU, Triton compiles it ahead of time and the emulator runs that PTX."""
 
-import importlib
 import importlib.util
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from ridgeline import store
 from ridgeline.emulator import kernel
+from ridgeline.kernels import folders
 from ridgeline.kernels.gpu.launchers import Emulator, Launcher
 from ridgeline.kernels.gpu.recipes import Call
 from ridgeline.records.emulation import WARP
@@ -35,14 +35,14 @@ def is_installed() -> bool:
     return importlib.util.find_spec("triton") is not None
 
 
-def _rung(module: str) -> Any:
+def _rung(file: str) -> Any:
     os.environ.setdefault("TRITON_CACHE_DIR", str(store.cache_dir("triton")))
-    return importlib.import_module(f"ridgeline.kernels.ops.{module}")
+    return folders.module(file.removesuffix(".py").replace("/", "."))
 
 
-def compiled(module: str, shape: Sequence[int], arch: str) -> Any:
+def compiled(file: str, shape: Sequence[int], arch: str) -> Any:
     """Told, as Triton's own launcher would tell it, which arguments are multiples of 16."""
-    rung = _rung(module)
+    rung = _rung(file)
     from triton.backends import compiler as backend
     from triton.compiler import ASTSource, compile
 
@@ -58,12 +58,12 @@ def compiled(module: str, shape: Sequence[int], arch: str) -> Any:
     return compile(source, backend.GPUTarget("cuda", int(arch.removeprefix("sm_")), WARP), plan.options)
 
 
-def prepared(launcher: Launcher, module: str, shape: Sequence[int], arrays: Sequence[Tensor]) -> Callable[[], object]:
-    rung = _rung(module)
+def prepared(launcher: Launcher, file: str, shape: Sequence[int], arrays: Sequence[Tensor]) -> Callable[[], object]:
+    rung = _rung(file)
     plan: Plan = rung.plan(*shape)
     if not isinstance(launcher, Emulator):
         return lambda: rung.kernel[plan.programs,](*arrays, **plan.sizes, **plan.constants, **plan.options)
-    built = compiled(module, shape, launcher.arch)
+    built = compiled(file, shape, launcher.arch)
     loaded = kernel.load(built.asm["ptx"], None, launcher.arch)
     args = [*arrays, *plan.sizes.values()]
     call = Call(loaded.name, (plan.programs, 1, 1), (WARP * plan.warps, 1, 1), built.metadata.shared)

@@ -12,7 +12,7 @@ from ridgeline.lab.setup import Setup
 from ridgeline.lab.syllabus import band
 from ridgeline.lab.wording import compared, times
 from ridgeline.ladder import problems
-from ridgeline.ladder.gpu import choosing, courses
+from ridgeline.ladder.gpu import choosing
 from ridgeline.records import Hardware, Ladder
 from ridgeline.records.lab import Table
 from ridgeline.records.ladder import EmulatedLadder
@@ -83,7 +83,7 @@ def _emulated(ladder: EmulatedLadder) -> Findings:
 
 def _forecast(gpu: Hardware) -> Table:
     with FakeTensorMode():
-        x, y = torch.empty(2, *courses.find(problems.find(OP)).on_gpu)
+        x, y = torch.empty(2, *problems.find(OP).gpu_shape)
         # The sum alone moves the same bytes as the fused kernel.
         runs = {"two passes": lambda: torch.relu(x + y), "one pass": lambda: x + y}
         rows = [[name, units.seconds(predict_on(run, gpu, "eager").time_s)] for name, run in runs.items()]

@@ -12,17 +12,15 @@ from torch import Tensor
 
 from ridgeline.capture.counting import count
 from ridgeline.capture.internals.tensors import FakeTensorMode
+from ridgeline.kernels import contenders
+from ridgeline.kernels.folders import Lesson, Problem, Shape
 from ridgeline.kernels.gpu import launchers, tritons
 from ridgeline.kernels.gpu.launchers import Launcher
 from ridgeline.kernels.gpu.recipes import Recipe
-from ridgeline.ladder import answers, contenders
-from ridgeline.ladder.gpu.courses import Course
+from ridgeline.ladder import answers
 from ridgeline.ladder.isolation import Failure
-from ridgeline.ladder.problems import Lesson, Problem, Shape
 from ridgeline.ladder.yours import rung_for
 from ridgeline.records import Rung, Work
-
-SEED = 0
 
 
 class Precision(NamedTuple):
@@ -46,18 +44,19 @@ class Entrant(NamedTuple):
 
 def work_of(problem: Problem, shape: Shape) -> Work:
     """From the cost model, on tensors that have no data."""
+    ours, scalars = contenders.of(problem), problem.scalars(shape)
     with FakeTensorMode():
         *given, out = map(torch.empty, problem.arrays(*shape).values())
-        top = next(contenders.top_rungs(problem, shape, given, out), None)
-        return count(top.run if top else partial(answers.REFERENCES[problem.name], *given))
+        top = next(iter(ours.top(out, *given, *scalars)), None)
+        return count(top.run if top else partial(ours.reference, *given, *scalars))
 
 
 class Bench:
-    def __init__(self, problem: Problem, course: Course, shape: Shape, launcher: Launcher) -> None:
-        self.problem, self.course, self.shape, self.launcher = problem, course, shape, launcher
+    def __init__(self, problem: Problem, shape: Shape, launcher: Launcher) -> None:
+        self.problem, self.shape, self.launcher = problem, shape, launcher
         self.given = [torch.empty(size, device=launcher.device) for size in problem.inputs(shape)]
         self.out = torch.empty(problem.output(shape), device=launcher.device)
-        self.refill(SEED)
+        self.refill(answers.SEED)
 
     def refill(self, seed: int) -> None:
         """New values in the same arrays."""
@@ -66,7 +65,7 @@ class Bench:
 
     def cuda(self, rung: Rung, recipe: Recipe) -> Entrant:
         values = self.problem.named(self.shape, [*self.given, self.out])
-        run = partial(self.launcher.run, recipe, **values, **self.course.given)
+        run = partial(self.launcher.run, recipe, **values, **self.problem.gpu_given)
         return Entrant(rung, run, PRECISIONS[recipe.precision])
 
     def users_cuda(self, path: Path) -> Entrant:

@@ -7,9 +7,9 @@ import torch
 from ridgeline.emulator.cuda import toolkit
 from ridgeline.hardware import nvidia_driver
 from ridgeline.hardware.gpu import check_device
+from ridgeline.kernels.folders import Problem
 from ridgeline.ladder import problems
-from ridgeline.ladder.gpu import counted, courses, timed
-from ridgeline.ladder.problems import Problem
+from ridgeline.ladder.gpu import counted, timed
 from ridgeline.records import Ladder
 from ridgeline.records.ladder import EmulatedLadder
 
@@ -19,10 +19,10 @@ def climb(
 ) -> tuple[Ladder | EmulatedLadder, str]:
     """With what the user's kernel printed."""
     toolkit.versions()
-    course, sizes = courses.find(problem), None if shape is None else problems.parse_shape(problem, shape)
+    sizes = None if shape is None else problems.parse_shape(problem, shape)
     if reason := _why_emulated(device, emulate):
-        return counted.climb(problem, course, sizes or course.emulated, mine, timeout_s, reason)
-    return timed.climb(problem, course, sizes or course.on_gpu, check_device(device), mine, timeout_s)
+        return counted.climb(problem, sizes or problem.emulator_shape, mine, timeout_s, reason)
+    return timed.climb(problem, sizes or problem.gpu_shape, check_device(device), mine, timeout_s)
 
 
 def _why_emulated(device: str, emulate: bool) -> str | None:

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from ridgeline.emulator import tally
 from ridgeline.errors import InputError
+from ridgeline.kernels.folders import Problem, Shape
 from ridgeline.kernels.gpu.launchers import Emulator
 from ridgeline.ladder.gpu import bench as benches
 from ridgeline.ladder.gpu.bench import Bench, Entrant
-from ridgeline.ladder.gpu.courses import Course
 from ridgeline.ladder.isolation import Failure, Worker
-from ridgeline.ladder.problems import Problem, Shape
 from ridgeline.ladder.yours import Yours
 from ridgeline.progress import stage
 from ridgeline.records import Rung
@@ -23,11 +22,11 @@ STEPS_A_TERM = 60  # ample for the plainest rung's passes over one row
 
 
 def climb(
-    problem: Problem, course: Course, shape: Shape, mine: Path | None, timeout_s: float, reason: str
+    problem: Problem, shape: Shape, mine: Path | None, timeout_s: float, reason: str
 ) -> tuple[EmulatedLadder, str]:
     """With what the user's Python printed."""
-    bench, work = on_emulator(problem, course, shape), benches.work_of(problem, shape)
-    entrants = [bench.lesson(lesson) for lesson in course.lessons]
+    bench, work = on_emulator(problem, shape), benches.work_of(problem, shape)
+    entrants = [bench.lesson(lesson) for lesson in problem.lessons(on_gpu=True)]
     output = ""
     if mine and mine.suffix.lower() == ".cu":
         entrants.append(bench.users_cuda(mine))
@@ -54,22 +53,15 @@ def climb(
     return ladder, output
 
 
-def _longest_loop(problem: Problem, shape: Shape) -> int:
-    """The most terms that one thread of the plainest rung takes."""
-    if problem.name == "attention":
-        return sum(shape[2:])
-    return 1 if problem.name == "reduction" else problem.depth(*shape)
-
-
-def on_emulator(problem: Problem, course: Course, shape: Shape) -> Bench:
-    longest = _longest_loop(problem, shape)
+def on_emulator(problem: Problem, shape: Shape) -> Bench:
+    longest = (problem.longest_loop or problem.depth)(*shape)
     elements = max(map(math.prod, problem.arrays(*shape).values()))
     if problem.steps(shape) > MAX_PRODUCTS or elements > MAX_ELEMENTS or longest > LONGEST_LOOP:
         raise InputError(
             "That shape needs a GPU: it would take the emulator too long. "
-            f"Use a --shape nearer {'x'.join(map(str, course.emulated))}."
+            f"Use a --shape nearer {'x'.join(map(str, problem.emulator_shape))}."
         )
-    return Bench(problem, course, shape, Emulator(max_steps=MAX_STEPS + STEPS_A_TERM * longest))
+    return Bench(problem, shape, Emulator(max_steps=MAX_STEPS + STEPS_A_TERM * longest))
 
 
 def check(bench: Bench, entrant: Entrant) -> None:

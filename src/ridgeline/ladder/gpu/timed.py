@@ -13,43 +13,42 @@ from ridgeline import timing, units
 from ridgeline.cost import floors
 from ridgeline.errors import InputError, first_line
 from ridgeline.hardware import events, gpu, library
+from ridgeline.kernels import contenders
+from ridgeline.kernels.folders import Problem, Shape
 from ridgeline.kernels.gpu import tritons
 from ridgeline.kernels.gpu.driver import Gpu
-from ridgeline.ladder import answers, peers, scoring
+from ridgeline.ladder import scoring
 from ridgeline.ladder.climb import ROUNDS, Outcome
 from ridgeline.ladder.entries import SLOW_S
 from ridgeline.ladder.gpu import bench as benches
 from ridgeline.ladder.gpu.bench import Bench, Entrant
 from ridgeline.ladder.gpu.cold_timer import ColdTimer
-from ridgeline.ladder.gpu.courses import Course
 from ridgeline.ladder.gpu.visitor import Visitor
 from ridgeline.ladder.isolation import Failure
-from ridgeline.ladder.problems import Problem, Shape
 from ridgeline.progress import stage
 from ridgeline.records import Ladder, Rung, Samples
 
 CALLS_A_ROUND = 3
 # Of each array, in floats: the inputs as they were, the float64 reference, and its errors.
-INPUT_COPIES, OUTPUT_COPIES, SCORE_COPIES = 5, 12, 8
+INPUT_COPIES, OUTPUT_COPIES = 5, 12
 LOST = "Nothing else is shown, since the GPU doesn't recover from that within a process."
 IN_CACHE = "The output fits in L2, where it can stay until after the clock stops. The roof is then too low."
-COMPILED = ("softmax", "add-relu")  # those that have a Triton rung
 
 
-def climb(problem: Problem, course: Course, shape: Shape, device: str, mine: Path | None, timeout_s: float) -> Outcome:
+def climb(problem: Problem, shape: Shape, device: str, mine: Path | None, timeout_s: float) -> Outcome:
     launcher = Gpu(device)
     _check_fits(problem, shape, launcher.device)
     hardware, work = gpu.measure_gpu(launcher.device), benches.work_of(problem, shape)
     l2_bytes, visitor = hardware.capacity_bytes.get("L2", 0), Visitor(mine) if mine else None
     with library.exact_precision("fp32", launcher.device):
-        bench = Bench(problem, course, shape, launcher)
+        bench = Bench(problem, shape, launcher)
         cold = ColdTimer(launcher.device, l2_bytes)
         entrants = _race_with(visitor, bench, cold, timeout_s) if visitor else _race(bench, cold)
     notes = [*benches.notes_on(entrants), *(visitor.notes if visitor else ())]
     for entrant in entrants:
         scoring.rate(entrant.rung, scoring.Bill(work, floors.cold_floor(work, entrant.precision.dtype, hardware)))
     rungs, floor = [entrant.rung for entrant in entrants], floors.cold_floor(work, "fp32", hardware)
-    if work.bytes < 2 * l2_bytes and floor.bound == "memory" and problem.name != "reduction":
+    if work.bytes < 2 * l2_bytes and floor.bound == "memory" and bench.out.numel() > 1:
         notes.append(IN_CACHE)
     ladder = Ladder(
         op=problem.name,
@@ -73,10 +72,7 @@ def climb(problem: Problem, course: Course, shape: Shape, device: str, mine: Pat
 
 def _check_fits(problem: Problem, shape: Shape, device: str) -> None:
     floats = INPUT_COPIES * sum(map(math.prod, problem.inputs(shape)))
-    floats += OUTPUT_COPIES * math.prod(problem.output(shape))
-    if problem.name == "attention":
-        B, H, T, _ = shape
-        floats += SCORE_COPIES * B * H * T * T
+    floats += OUTPUT_COPIES * math.prod(problem.output(shape)) + problem.gpu_working_floats(*shape)
     if (needed := 4 * floats) > (free := gpu.free_memory_bytes(device)):
         raise InputError(
             f"That shape is too large for the GPU: with its float64 check it needs about {units.size(needed)}, "
@@ -124,17 +120,17 @@ def _optional(run: Callable[[], object]) -> Callable[[], object]:
 
 
 def _lessons(bench: Bench) -> Iterator[Entrant]:
-    for lesson in bench.course.lessons:
+    for lesson in bench.problem.lessons(on_gpu=True):
         entrant = bench.lesson(lesson)
         yield entrant if lesson.source.endswith(".cu") else entrant._replace(run=_optional(entrant.run))
 
 
 def _peers(bench: Bench) -> Iterator[Entrant]:
-    name = bench.problem.name
-    yield Entrant(Rung(name="PyTorch", kind="peer"), partial(peers.TORCH[name], bench.out, *bench.given))
-    if name in COMPILED and tritons.is_installed():
-        compiled = torch.compile(answers.REFERENCES[name], dynamic=False)
-        yield Entrant(Rung(name="torch.compile", kind="peer"), _optional(partial(compiled, *bench.given)))
+    theirs, given = contenders.of(bench.problem), [*bench.given, *bench.problem.scalars(bench.shape)]
+    yield Entrant(Rung(name="PyTorch", kind="peer"), partial(theirs.torch, bench.out, *given))
+    if bench.problem.has_triton and tritons.is_installed():
+        compiled = torch.compile(theirs.reference, dynamic=False)
+        yield Entrant(Rung(name="torch.compile", kind="peer"), _optional(partial(compiled, *given)))
 
 
 def _check(bench: Bench, entrant: Entrant, timeout_s: float = math.inf) -> None:

@@ -47,10 +47,9 @@ class Visitor:
 
     def _rehearse(self, bench: Bench) -> None:
         """In the emulator, which names a fault's line, and sees a race that a GPU would get away with."""
-        problem, course = bench.problem, bench.course
-        shape = min(bench.shape, course.emulated, key=problem.steps)
+        shape = min(bench.shape, bench.problem.emulator_shape, key=bench.problem.steps)
         try:
-            small = counted.on_emulator(problem, course, shape)
+            small = counted.on_emulator(bench.problem, shape)
             counted.check(small, trial := small.users_cuda(self._path))
         except InputError:  # what the emulator can't run needn't stop the GPU, which reports any real mistake
             self.notes.append(f"The emulator can't run {self.rung.name}, so it wasn't checked for hazards.")

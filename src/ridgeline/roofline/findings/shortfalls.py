@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from ridgeline import units
 from ridgeline.cost.rules import own
+from ridgeline.kernels import ops
 from ridgeline.roofline.evidence import MAX_OF_A_KIND, Evidence, Rows, describe, pace
 from ridgeline.roofline.findings.registry import Cause, kind
 
-LADDERS = ("matmul", "linear", "attention", "softmax", "layernorm", "gelu", "maxpool2d", "add_relu")
 TRANSCENDENTAL = ("exp", "log", "tanh", "erf", "sin", "cos", "sigmoid", "gelu", "silu", "gelu_backward")
 ROOFS = ("compute", "memory")
 
@@ -23,7 +23,7 @@ def own_kernels(evidence: Evidence) -> Iterator[Cause]:
     """Advice on torch's kernels doesn't apply to these."""
     if rows := evidence.select(lambda row: row.op.startswith(own.PREFIX) and row.bound in ROOFS):
         name = rows.top.op.removeprefix(own.PREFIX)
-        ladder = f" To set that one beside the libraries, run: ridgeline ladder {name}" * (name in LADDERS)
+        ladder = f" To set that one beside the libraries, run: ridgeline ladder {name}" * bool(ops.find(name))
         advice = f"They are tuned already, so expect little of this back.{ladder}"
         yield _shortfall(rows, "Ridgeline's kernels run", advice)
 

@@ -1,19 +1,24 @@
-"""Scaled dot-product attention."""
+"""The operator ridgeline::attention, and its peers."""
 
 import ctypes
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ridgeline.errors import InputError
 from ridgeline.kernels import checks, rungs
+from ridgeline.kernels.contenders import Array, Contenders, top_rung
 from ridgeline.kernels.dispatch import Kernel
+from ridgeline.kernels.ops.softmax.kernel import numpy_softmax
 
 Strides = ctypes.c_int64 * 9
 
 
 def reference(q: Tensor, k: Tensor, v: Tensor, causal: bool = False, scale: float | None = None) -> Tensor:
-    return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale, enable_gqa=True)
+    return F.scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale, enable_gqa=True)
 
 
 def _rows_dense(t: Tensor) -> Tensor:
@@ -60,3 +65,21 @@ def attention(
         raise InputError(f"attention: causal must be True or False, not a {type(causal).__name__}.")
     scale = None if scale is None else checks.number("attention", "scale", scale)
     return _KERNEL((B, H, T, v.shape[3]), out, (q, k, v), bool(causal), scale)
+
+
+def _numpy(out: Array, q: Array, k: Array, v: Array) -> Array:
+    T, D = q.shape[-2:]
+    mask, scores = np.triu(np.full((T, T), -np.inf, np.float32), 1), np.empty((T, T), np.float32)
+    for head in np.ndindex(q.shape[:2]):
+        np.matmul(q[head] * D**-0.5, k[head].T, out=scores)
+        scores += mask
+        np.matmul(numpy_softmax(scores, scores), v[head], out=out[head])
+    return out
+
+
+ATTENTION = Contenders(
+    reference=partial(reference, causal=True),
+    torch=lambda out, q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
+    numpy=_numpy,
+    top=top_rung("flash", "register tiles, online softmax; threads", partial(attention, causal=True)),
+)

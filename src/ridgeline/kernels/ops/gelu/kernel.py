@@ -1,23 +1,29 @@
-"""GELU, exact or in its tanh form."""
+"""The operator ridgeline::gelu, and its peers."""
 
+import math
+from functools import partial
+
+import numpy as np
+import scipy  # which loads `special` only when it is used
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ridgeline.errors import InputError
 from ridgeline.kernels import checks, rungs
+from ridgeline.kernels.contenders import Array, Contenders, top_rung
 from ridgeline.kernels.dispatch import Kernel
 
 FUSED = "gelu/fused.c", "gelu"
 
 
 def reference(x: Tensor, tanh: bool = False) -> Tensor:
-    return torch.nn.functional.gelu(x, approximate="tanh" if tanh else "none")
+    return F.gelu(x, approximate="tanh" if tanh else "none")
 
 
 def _run(x: Tensor, tanh: bool, out: Tensor) -> None:
     x = checks.dense(x)
-    activate = rungs.function(*FUSED)
-    activate(out.data_ptr(), x.data_ptr(), x.numel(), tanh, torch.get_num_threads())
+    rungs.function(*FUSED)(out.data_ptr(), x.data_ptr(), x.numel(), tanh, torch.get_num_threads())
 
 
 _KERNEL = Kernel("gelu", "Tensor x, bool tanh", _run, reference)
@@ -29,3 +35,28 @@ def gelu(x: Tensor, approximate: str = "none", *, out: Tensor | None = None) -> 
     if approximate not in ("none", "tanh"):
         raise InputError(f'gelu: approximate must be "none" or "tanh", not {approximate!r:.40}.')
     return _KERNEL(x.shape, out, (x,), approximate == "tanh")
+
+
+def _numpy_tanh(out: Array, x: Array) -> Array:
+    np.multiply(x, x, out=out)
+    out *= 0.044715 * math.sqrt(2 / math.pi)
+    out += math.sqrt(2 / math.pi)
+    np.tanh(np.multiply(out, x, out=out), out=out)
+    out += 1
+    out *= 0.5
+    return np.multiply(out, x, out=out)
+
+
+GELU = Contenders(
+    reference=reference,
+    torch=lambda out, x: F.gelu(x, out=out),  # type: ignore[call-arg]
+    numpy=lambda out, x: np.multiply(scipy.special.ndtr(x, out=out), x, out=out),
+    onednn=lambda x: partial(F.gelu, x.to_mkldnn()),
+    top=top_rung("fused", "one pass, in registers", gelu),
+)
+GELU_TANH = Contenders(
+    reference=partial(reference, tanh=True),
+    torch=lambda out, x: F.gelu(x, approximate="tanh", out=out),  # type: ignore[call-arg]
+    numpy=_numpy_tanh,
+    top=top_rung("fused", "one pass, in registers", partial(gelu, approximate="tanh")),
+)

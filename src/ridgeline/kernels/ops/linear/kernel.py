@@ -1,23 +1,24 @@
-"""A linear layer on packed weights."""
+"""The operator ridgeline::linear, on packed weights, and its peers."""
 
-from functools import cache
+from collections.abc import Iterator
+from functools import cache, partial
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ridgeline import native
 from ridgeline.errors import InputError
+from ridgeline.hardware.library import operator
 from ridgeline.kernels import checks, rungs
+from ridgeline.kernels.contenders import Contender, Contenders, Run
 from ridgeline.kernels.dispatch import Kernel
 from ridgeline.kernels.ops.linear import packing
 
 
-def reference(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.nn.functional.linear(x, weight, bias)
-
-
 def _packed_reference(x: Tensor, panels: Tensor, scales: Tensor | None, bias: Tensor | None, N: int) -> Tensor:
-    return reference(x, packing.unpack(panels, scales)[:N], bias)
+    return F.linear(x, packing.unpack(panels, scales)[:N], bias)
 
 
 @cache
@@ -53,3 +54,27 @@ def linear(x: Tensor, weight: packing.Packed, bias: Tensor | None = None, *, out
     if bias is not None:
         checks.shaped("linear", "bias", bias, (N,))
     return _KERNEL((*shape[:-1], N), out, (x, weight._panels, weight._scales, bias), N)
+
+
+STORED = {"fp32": "packed once; SIMD, threads", "bf16": "half the bytes", "int8": "a quarter of the bytes"}
+
+
+def _packed(out: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> Iterator[Contender]:
+    for name, idea in STORED.items():
+        packed = packing.pack(weight, name)
+        rounded = None if name == "fp32" else partial(lambda packed: [x, packed.unpack(), bias], packed)
+        yield Contender(name, idea, partial(linear, x, packed, bias, out=out), rounded)
+
+
+def _onednn(x: Tensor, weight: Tensor, bias: Tensor) -> Run:
+    laid_out = operator("mkldnn::_reorder_linear_weight")(weight, len(x))
+    return partial(operator("mkldnn::_linear_pointwise").default, x, laid_out, bias, "none", [], "")
+
+
+LINEAR = Contenders(
+    reference=F.linear,
+    torch=lambda out, x, weight, bias: F.linear(x, weight, bias),
+    numpy=lambda out, x, weight, bias: np.add(np.matmul(x, weight.T, out=out), bias, out=out),
+    onednn=_onednn,
+    top=_packed,
+)

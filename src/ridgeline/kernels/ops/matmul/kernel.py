@@ -1,20 +1,22 @@
-"""A matrix product."""
+"""The operator ridgeline::matmul, and its peers."""
 
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ridgeline.capture.internals.observers import unobserved
 from ridgeline.capture.internals.tensors import increment_versions
 from ridgeline.errors import InputError
 from ridgeline.kernels import checks, rungs
+from ridgeline.kernels.contenders import Contender, Contenders
 from ridgeline.kernels.dispatch import Kernel
 from ridgeline.kernels.shortcut import address
 
 PACKED = "matmul/packed.c", "matmul"
-
-
-def reference(a: Tensor, b: Tensor) -> Tensor:
-    return a @ b
 
 
 def _run(a: Tensor, b: Tensor, out: Tensor) -> None:
@@ -32,7 +34,7 @@ def _run(a: Tensor, b: Tensor, out: Tensor) -> None:
     rungs.check_status(multiply(out.data_ptr(), a_at, *a_strides, b_at, *b_strides, M, K, N, torch.get_num_threads()))
 
 
-_KERNEL = Kernel("matmul", "Tensor a, Tensor b", _run, reference)
+_KERNEL = Kernel("matmul", "Tensor a, Tensor b", _run, torch.matmul)
 
 
 def _directly(a: Tensor, b: Tensor, out: Tensor | None) -> Tensor | None:
@@ -62,3 +64,18 @@ def matmul(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
     if depth != K:
         raise InputError(f"matmul: the shapes {[M, K]} and {[depth, N]} don't fit: b needs {K} rows.")
     return _KERNEL((M, N), out, (a, b))
+
+
+def _packed(out: Tensor, a: Tensor, b: Tensor) -> Iterator[Contender]:
+    yield Contender("packed", "operands copied into panels", partial(matmul, a, b, out=out))
+    for name, operands in (("a", (a.T.contiguous().T, b)), ("b", (a, b.T.contiguous().T))):
+        yield Contender(f"packed, {name}.T", f"{name} is stored transposed", partial(matmul, *operands, out=out))
+
+
+MATMUL = Contenders(
+    reference=torch.matmul,
+    torch=lambda out, a, b: torch.mm(a, b, out=out),
+    numpy=lambda out, a, b: np.matmul(a, b, out=out),
+    onednn=lambda a, b: partial(F.linear, a.to_mkldnn(), b.T.contiguous().to_mkldnn()),
+    top=_packed,
+)

@@ -1,4 +1,4 @@
-"""Root-mean-square normalisation over the last axis, for `accelerate`."""
+"""The operator ridgeline::rmsnorm."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""Rotary position embedding, for `accelerate`."""
+"""The operator ridgeline::rotary."""
 
 import torch
 from torch import Tensor
