@@ -4,6 +4,7 @@ import io
 import runpy
 from contextlib import redirect_stdout
 from importlib import import_module
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,8 @@ def record(chapter: Chapter) -> Recording:
     """Runs the example, and the kernel under every setting."""
     with redirect_stdout(io.StringIO()) as printed:
         runpy.run_path(str(folder(chapter) / "example.py"))
-    return Recording(printed.getvalue(), list(experiment(chapter).runs()))
+    module = experiment(chapter)
+    return Recording(printed.getvalue(), list(starmap(module.run, module.SETTINGS.items())))
 
 
 def saved(chapter: Chapter) -> Recording:

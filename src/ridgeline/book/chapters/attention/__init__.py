@@ -1,7 +1,5 @@
 """Chapter 11: scores that go out to memory, and scores that never do."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ridgeline.book.bench import Case, Practice, Watched, blank, floats, source, watch
@@ -9,6 +7,7 @@ from ridgeline.book.scenes import OTHER, READ, WRITTEN, Frame, Run, cells
 from ridgeline.emulator.numbers import Array
 
 STEPS = 4
+SETTINGS = {f"{method}, {n} tokens": n for method in ("stored", "online") for n in (16, 8)}
 LABEL = "the scores: a row for each key, and a column for each thread"
 
 
@@ -44,9 +43,9 @@ def _online(x: Array, out: Array) -> tuple[Watched, list[Frame]]:
     return ran, frames
 
 
-def _run(online: bool, n: int) -> Run:
+def run(setting: str, n: int) -> Run:
     x, out = floats(np.linspace(-1, 1, n)), blank(n)
-    ran, frames = (_online if online else _stored)(x, out)
+    ran, frames = (_online if setting.startswith("online") else _stored)(x, out)
     written = sum(len(event.elements) for event in ran.accesses("store", "scores"))
     facts = {
         "Scores written": str(written),
@@ -55,11 +54,7 @@ def _run(online: bool, n: int) -> Run:
         "The last output": f"{out[-1]:.4f}",
     }
     key = {WRITTEN: "in global memory", READ: "read back", OTHER: "in registers"}
-    return ran.run(f"{'online' if online else 'stored'}, {n} tokens", written, frames, facts, key)
-
-
-def runs() -> Iterator[Run]:
-    return (_run(online, n) for online in (False, True) for n in (16, 8))
+    return ran.run(setting, written, frames, facts, key)
 
 
 def _case(random: np.random.Generator) -> Case:

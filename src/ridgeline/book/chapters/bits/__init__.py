@@ -1,7 +1,6 @@
 """Chapter 10: the bits of a tenth, and a long sum of them in each type."""
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +38,7 @@ def _bits(x: Array, kind: str) -> Frame:
     return Frame(caption, [cells("the bits of 0.1", f"{bits:0{width}b}", marks, columns=16)])
 
 
-def _run(name: str, setting: Setting) -> Run:
+def run(name: str, setting: Setting) -> Run:
     rows, threads = (16, 32) if setting.file == "tensor.cu" else (1, 1)
     x = encoded(np.full(rows * COUNTS[-1], TENTH), setting.stored)
     text = source(__name__, *setting.changes, file=setting.file)
@@ -72,10 +71,6 @@ def _run(name: str, setting: Setting) -> Run:
         FAULT: "further off",
     }
     return ran.run(name, "about 410" if error < TOLERATED else f"exactly {got:g}", frames, facts, key)
-
-
-def runs() -> Iterator[Run]:
-    return (_run(*each) for each in SETTINGS.items())
 
 
 def _case(random: np.random.Generator) -> Case:

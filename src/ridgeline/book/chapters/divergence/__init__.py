@@ -1,7 +1,5 @@
 """Chapter 7: which lanes run each line."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ridgeline import units
@@ -10,7 +8,7 @@ from ridgeline.book.scenes import PAST, READ, WASTED, Cells, Frame, Run, cells
 from ridgeline.records.emulation import WARP
 
 THREADS = 2 * WARP
-NEGATIVE = {
+SETTINGS = {  # which threads read a negative number
     "alternating signs": range(1, THREADS, 2),
     "sorted by sign": range(WARP, THREADS),
     "one negative": range(5, 6),
@@ -24,7 +22,7 @@ LINES = {
 }
 
 
-def _run(setting: str, negative: range) -> Run:
+def run(setting: str, negative: range) -> Run:
     x = floats([-1 if at in negative else 4 for at in range(THREADS)])
     ran = watch(source(__name__), 1, THREADS, [blank(THREADS), x])
     earlier: list[Cells] = []
@@ -55,10 +53,6 @@ def _run(setting: str, negative: range) -> Run:
     answer = "both, one after the other" if result.divergent_branches else "only one of them"
     key = {READ: "working", WASTED: "switched off", PAST: "worked on an earlier line"}
     return ran.run(setting, answer, frames, facts, key)
-
-
-def runs() -> Iterator[Run]:
-    return (_run(*each) for each in NEGATIVE.items())
 
 
 def _case(random: np.random.Generator) -> Case:

@@ -1,7 +1,5 @@
 """Chapter 12: one step of a large decoder against both bounds, from the cost model."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ridgeline import units
@@ -44,7 +42,8 @@ def _bar(name: str, time_s: float, tone: str) -> Bar:
     return name, round(1e3 * time_s, 3), units.seconds(time_s), tone
 
 
-def _run(setting: str, batch: int, queries: int, context: int) -> Run:
+def run(setting: str, step: tuple[int, int, int]) -> Run:
+    batch, queries, context = step
     tokens, gpu, how = batch * queries, choice.resolve(GPU), Deployment("bf16")
     ran, reuse = _layer(tokens)
     kernels = list(engine_kernels.kernels(MODEL, how, batch, queries, context))
@@ -80,10 +79,6 @@ def _run(setting: str, batch: int, queries: int, context: int) -> Run:
         "FLOPs for each weight": f"{reuse:,.0f}",
     }
     return ran.run(setting, max(times_s, key=times_s.__getitem__), frames, facts, key={})
-
-
-def runs() -> Iterator[Run]:
-    return (_run(setting, *step) for setting, step in SETTINGS.items())
 
 
 def _case(random: np.random.Generator) -> Case:

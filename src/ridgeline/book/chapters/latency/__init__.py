@@ -1,6 +1,5 @@
 """Chapter 6: one scheduler's timeline, with more and more warps."""
 
-from collections.abc import Iterator
 from itertools import takewhile
 
 import numpy as np
@@ -13,6 +12,7 @@ from ridgeline.records.emulation import WARP
 
 CYCLES = 1400
 READ_CYCLES = latency.LATENCY["global"]
+SETTINGS = {units.plural(warps, "warp"): warps for warps in (1, 2, 4, 8, 16)}
 STEPS = {
     160: ("Each warp works out its address and asks for x[i]. Then it has nothing that it can do.", "float value"),
     400: ("A read takes 400 cycles, however many other warps are waiting for theirs.", "float value"),
@@ -30,7 +30,7 @@ def _spans(cycles: list[int], tone: str, end: int, length: int = 1) -> list[Span
     return spans
 
 
-def _run(warps: int) -> Run:
+def run(setting: str, warps: int) -> Run:
     x = floats([1] * WARP * warps)
     ran = watch(source(__name__), 1, len(x), [blank(len(x)), x])
     issued = list(takewhile(lambda issue: issue.cycle < CYCLES, latency.issues(ran.trace, warps)))
@@ -52,11 +52,7 @@ def _run(warps: int) -> Run:
         "Cycles for each warp finished": f"{len(ran.trace) / share:.0f}",
     }
     key = {READ: "issuing an instruction", WASTED: "waiting for memory", PAST: "the scheduler is busy"}
-    return ran.run(units.plural(warps, "warp"), roughly(share), frames, facts, key)
-
-
-def runs() -> Iterator[Run]:
-    return map(_run, (1, 2, 4, 8, 16))
+    return ran.run(setting, roughly(share), frames, facts, key)
 
 
 def _case(random: np.random.Generator) -> Case:

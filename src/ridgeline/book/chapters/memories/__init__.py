@@ -1,7 +1,5 @@
 """Chapter 2: two memories, and the time that the link between them takes."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ridgeline import units
@@ -35,7 +33,8 @@ def _floors_s() -> dict[str, float]:
     return {IN: copy_s, OUT: copy_s, KERNEL: cold_floor(count(lambda: large.mul_(2)), "fp32", gpu).time_s}
 
 
-def _run(setting: str, steps: list[str], floors_s: dict[str, float]) -> Run:
+def run(setting: str, steps: list[str]) -> Run:
+    floors_s = _floors_s()
     host, there, everything = floats(range(1, N + 1)), blank(N), range(N)
     longest_ms = round(1e3 * max(sum(floors_s[step] for step in each) for each in SETTINGS.values()), 3)
     copies: list[Span] = []
@@ -72,11 +71,6 @@ def _run(setting: str, steps: list[str], floors_s: dict[str, float]) -> Run:
     }
     key = {READ: "read", WRITTEN: "written, or a kernel's time", OTHER: "a copy's time"}
     return ran.run(setting, roughly(share), frames, facts, key)
-
-
-def runs() -> Iterator[Run]:
-    floors_s = _floors_s()
-    return (_run(setting, steps, floors_s) for setting, steps in SETTINGS.items())
 
 
 def _case(random: np.random.Generator) -> Case:

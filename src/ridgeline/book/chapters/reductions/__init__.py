@@ -1,7 +1,5 @@
 """Chapter 8: a sum's rounds in shared memory, and the banks that each one hits."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ridgeline import units
@@ -24,7 +22,7 @@ def _banks(words: list[int]) -> tuple[Cells, int]:
     return cells(label, [str(n or "") for n in wanted], marks, columns=16), int(wanted.max())
 
 
-def _run(setting: str, changes: list[tuple[str, str]]) -> Run:
+def run(setting: str, changes: list[tuple[str, str]]) -> Run:
     x, total = floats(np.arange(N) % 4), blank(1)
     ran = watch(source(__name__, *changes), 1, N, [total, x, N])
     parts, read, frames = blank(N), [], list[Frame]()
@@ -51,10 +49,6 @@ def _run(setting: str, changes: list[tuple[str, str]]) -> Run:
     }
     key = {READ: "read", WRITTEN: "written", FAULT: "a bank conflict"}
     return ran.run(setting, rounds, frames, facts, key)
-
-
-def runs() -> Iterator[Run]:
-    return (_run(*each) for each in SETTINGS.items())
 
 
 def _case(random: np.random.Generator) -> Case:

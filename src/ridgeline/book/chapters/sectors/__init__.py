@@ -1,7 +1,5 @@
 """Chapter 5: the sectors that one warp's read touches."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ridgeline import units
@@ -13,7 +11,8 @@ FLOATS, LANES_A_STEP = SECTOR_BYTES // 4, 8
 SETTINGS = {f"stride {stride}": (0, stride) for stride in (2, 1, 4, 8, 16)} | {"stride 1, from x[1]": (1, 1)}
 
 
-def _run(setting: str, start: int, stride: int) -> Run:
+def run(setting: str, pattern: tuple[int, int]) -> Run:
+    start, stride = pattern
     x = floats(range(max(128, WARP * stride)))
     text = source(__name__, ("START = 0, STRIDE = 2", f"START = {start}, STRIDE = {stride}"))
     ran = watch(text, 1, WARP, [blank(WARP), x])
@@ -40,10 +39,6 @@ def _run(setting: str, start: int, stride: int) -> Run:
     }
     key = {READ: "asked for by these lanes", PAST: "by earlier lanes", WASTED: "fetched, and not wanted"}
     return ran.run(setting, sectors, frames, facts, key)
-
-
-def runs() -> Iterator[Run]:
-    return (_run(setting, *how) for setting, how in SETTINGS.items())
 
 
 def _case(random: np.random.Generator) -> Case:

@@ -1,7 +1,5 @@
 """Chapter 3: a selection, in the matrix and in memory."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ridgeline.book.bench import Case, Practice, blank, floats, source, watch
@@ -16,7 +14,8 @@ SETTINGS = {
 }
 
 
-def _run(setting: str, indices: str, count: int) -> Run:
+def run(setting: str, selection: tuple[str, int]) -> Run:
+    indices, count = selection
     a, out = floats(range(ROWS * COLUMNS)), blank(count)
     ran = watch(source(__name__, ("row = i, column = 1", indices)), 1, count, [out, a])
     [load] = ran.accesses("load", "a")
@@ -35,10 +34,6 @@ def _run(setting: str, indices: str, count: int) -> Run:
     facts = {"Elements": str(count), "Step in memory": str(step), "Positions spanned": str(read[-1] - read[0] + 1)}
     key = {READ: "being read", PAST: "read by an earlier thread", WRITTEN: "written"}
     return ran.run(setting, step, frames, facts, key)
-
-
-def runs() -> Iterator[Run]:
-    return (_run(setting, *how) for setting, how in SETTINGS.items())
 
 
 def _case(random: np.random.Generator) -> Case:

@@ -1,6 +1,6 @@
 """Chapter 4: a view's strides, from torch, and the kernel that packs it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from ridgeline.book.bench import Case, Practice, blank, floats, source, watch
 from ridgeline.book.scenes import PAST, READ, WRITTEN, Frame, Run, cells
 
-VIEWS: dict[str, Callable[[Any], Any]] = {
+SETTINGS: dict[str, Callable[[Any], Any]] = {
     "a.T": lambda a: a.T,
     "a[1:]": lambda a: a[1:],
     "a[:, 1::2]": lambda a: a[:, 1::2],
@@ -16,7 +16,7 @@ VIEWS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _run(setting: str, make: Callable[[Any], Any]) -> Run:
+def run(setting: str, make: Callable[[Any], Any]) -> Run:
     import torch
 
     from ridgeline.capture.counting import count
@@ -51,10 +51,6 @@ def _run(setting: str, make: Callable[[Any], Any]) -> Run:
     }
     key = {PAST: "in the view", READ: "being read", WRITTEN: "written"}
     return ran.run(setting, view_bytes, frames, facts, key)
-
-
-def runs() -> Iterator[Run]:
-    return (_run(*each) for each in VIEWS.items())
 
 
 def _case(random: np.random.Generator) -> Case:

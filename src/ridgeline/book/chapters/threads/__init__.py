@@ -1,7 +1,5 @@
 """Chapter 1: which thread takes which element."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ridgeline import units
@@ -17,7 +15,8 @@ SETTINGS = {
 }
 
 
-def _run(setting: str, grid: int, block: int, guarded: bool) -> Run:
+def run(setting: str, launch: tuple[int, int, bool]) -> Run:
+    grid, block, guarded = launch
     x, y, count = floats(range(1, N + 1)), blank(N), grid * block
     changes = [] if guarded else [("    if (i < n)\n    ", "")]
     ran = watch(source(__name__, *changes), grid, block, [y, x, N])
@@ -57,10 +56,6 @@ def _run(setting: str, grid: int, block: int, guarded: bool) -> Run:
     }
     key = {READ: "running, or being read", WRITTEN: "written", FAULT: "out of bounds"}
     return ran.run(setting, count, frames, facts, key)
-
-
-def runs() -> Iterator[Run]:
-    return (_run(setting, *launch) for setting, launch in SETTINGS.items())
 
 
 def _case(random: np.random.Generator) -> Case:

@@ -1,7 +1,5 @@
 """Chapter 9: the tiles that one block loads, and how often each value is used."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ridgeline import units
@@ -10,9 +8,10 @@ from ridgeline.book.scenes import OTHER, PAST, READ, WRITTEN, Cells, Frame, Run,
 from ridgeline.emulator.tally import Event
 
 N = 8
+SETTINGS = {f"{tile} x {tile}": tile for tile in (4, 1, 2, 8)}
 
 
-def _run(tile: int) -> Run:
+def run(setting: str, tile: int) -> Run:
     a, b = floats(np.ones((2, N, N)))
     side, threads = N // tile, tile * tile
     ran = watch(source(__name__, ("TILE = 4", f"TILE = {tile}")), (side, side), (tile, tile), [blank(N, N), a, b, N])
@@ -45,11 +44,7 @@ def _run(tile: int) -> Run:
         "Shared bytes a block": str(2 * threads * a.itemsize),
     }
     key = {READ: "in shared memory now", PAST: "finished with", OTHER: "being summed, in registers", WRITTEN: "written"}
-    return ran.run(f"{tile} x {tile}", f"{loaded:,}", frames, facts, key)
-
-
-def runs() -> Iterator[Run]:
-    return map(_run, (4, 1, 2, 8))
+    return ran.run(setting, f"{loaded:,}", frames, facts, key)
 
 
 def _case(random: np.random.Generator) -> Case:
