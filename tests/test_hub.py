@@ -146,7 +146,7 @@ def test_a_fault_is_named_whether_or_not_the_config_is_cached(server, model, fau
 
 @pytest.mark.parametrize("command", [f"profile {NAME}", f"tune {NAME}", f"llm {NAME}", f"train --model {NAME}"])
 def test_no_command_goes_on_without_the_weights(server, model, command, monkeypatch):
-    monkeypatch.setattr("ridgeline.llm.scoring.hardware_here", lambda *where: PAPER_CPU)
+    monkeypatch.setattr("ridgeline.hardware.local.measure", lambda *where: PAPER_CPU)
     for name, data in tokenizer.load("bytes").files.items():
         (server.folder / name).write_bytes(data)
     hub.require(NAME, hub.CONFIG)

@@ -25,7 +25,7 @@ TWO_RANKS = [*TORCHRUN, "--nproc-per-node", "2", "-m", "ridgeline", "train", "--
 def train(tmp_path, monkeypatch):
     """The command in this process."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ridgeline.gpt2.devices.measure_cpu", lambda threads: PAPER_CPU)
+    monkeypatch.setattr("ridgeline.hardware.local.measure_cpu", lambda threads: PAPER_CPU)
 
     def invoke(*args, status=0, **runner):
         done = CliRunner(**runner).invoke(app, ["train", "--threads", "1", *map(str, args)])

@@ -26,7 +26,7 @@ def plan(tmp_path, monkeypatch):
 @pytest.fixture
 def train(plan, monkeypatch):
     """Runs it in this process. `stop_at` is the step during which Ctrl-C is pressed."""
-    monkeypatch.setattr("ridgeline.gpt2.devices.measure_cpu", lambda threads: PAPER_CPU)
+    monkeypatch.setattr("ridgeline.hardware.local.measure_cpu", lambda threads: PAPER_CPU)
 
     def train_(folder=None, resume=False, stop_at=None, **given):
         planned = plan(folder, resume, **given)

@@ -93,7 +93,7 @@ def test_vmap_and_forward_mode():
 def test_profile_shows_our_ops_and_the_same_products(backend, monkeypatch):
     monkeypatch.setattr(live, "BUDGET_S", 0)
     monkeypatch.setattr(live, "BLOCK_S", 0.01)
-    monkeypatch.setattr(live, "_hardware", lambda _: PAPER_CPU)
+    monkeypatch.setattr("ridgeline.hardware.local.measure", lambda *_: PAPER_CPU)
     fast = accelerate(model := decoder())
     profile, want = ridgeline.profile(lambda: fast(IDS)), ridgeline.count(lambda: model(IDS)).matmul_flops
     assert profile.matmul_flops == ridgeline.count(lambda: fast(IDS)).matmul_flops == want
@@ -106,7 +106,7 @@ def test_profile_shows_our_ops_and_the_same_products(backend, monkeypatch):
 def test_a_compiled_twin_and_a_first_call_are_counted_once(backend, monkeypatch):
     monkeypatch.setattr(live, "BUDGET_S", 0)
     monkeypatch.setattr(live, "BLOCK_S", 0.01)
-    monkeypatch.setattr(live, "_hardware", lambda _: PAPER_CPU)
+    monkeypatch.setattr("ridgeline.hardware.local.measure", lambda *_: PAPER_CPU)
     fast, x, want = accelerate(block()), torch.randn(3, 12), 2 * 3 * (12 * 40 + 40 * 9)
     with ridgeline.record() as run:
         fast(x)

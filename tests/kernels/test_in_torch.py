@@ -226,7 +226,7 @@ def test_count_gives_the_closed_form(case):
 def test_profile_has_a_row_for_each_kernel(monkeypatch):
     monkeypatch.setattr(live, "BUDGET_S", 0)
     monkeypatch.setattr(live, "BLOCK_S", 0.01)
-    monkeypatch.setattr(live, "_hardware", lambda _: PAPER_CPU)
+    monkeypatch.setattr("ridgeline.hardware.local.measure", lambda *_: PAPER_CPU)
     inputs = [case.inputs() for case in CASES]
     rows = ridgeline.profile(lambda: every_kernel(inputs)).rows
     seen = {row.op: (row.calls, row.flops) for row in rows if row.flops}

@@ -12,12 +12,12 @@ from typer.testing import CliRunner
 
 from ridgeline import sysinfo
 from ridgeline.cli import app
-from ridgeline.llm import scoring
+from ridgeline.hardware import local
 
 
 @pytest.fixture(autouse=True)
 def _paper_machine(monkeypatch):
-    monkeypatch.setattr(scoring, "hardware_here", lambda _, count: msgspec.structs.replace(PAPER_CPU, threads=count))
+    monkeypatch.setattr(local, "measure", lambda _, count: msgspec.structs.replace(PAPER_CPU, threads=count))
     monkeypatch.setattr(sysinfo, "allowed_cpus", lambda: list(range(4)))
 
 

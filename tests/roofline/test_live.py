@@ -55,7 +55,7 @@ def test_wall_time_comes_from_unprofiled_calls(monkeypatch):
     monkeypatch.setattr(live.Gauges, "read", lambda self: None)  # they take no time on the fake clock
     now, x = [0.0], torch.ones(4)
     ceilings = ridgeline.profile(lambda: x + x).hardware  # they need the real clock
-    monkeypatch.setattr(live, "_hardware", lambda _: ceilings)
+    monkeypatch.setattr("ridgeline.hardware.local.measure", lambda *_: ceilings)
 
     def step():
         now[0] += 5 if torch.autograd._profiler_enabled() else 1

@@ -11,8 +11,6 @@ from ridgeline.errors import InputError
 from ridgeline.gpt2.cpu import CpuKernels
 from ridgeline.gpt2.kernel_set import KernelSet
 from ridgeline.hardware import events, gpu
-from ridgeline.hardware.machine import measure_cpu
-from ridgeline.records import Hardware
 
 
 class Clock(NamedTuple):
@@ -41,10 +39,6 @@ def free_bytes(device: str, ranks_here: int) -> int:
     if device == "cpu":
         return sysinfo.available_memory_bytes() // ranks_here
     return gpu.free_memory_bytes(device) // -(-ranks_here // torch.cuda.device_count())
-
-
-def hardware(device: str, threads: int) -> Hardware:
-    return measure_cpu(threads) if device == "cpu" else gpu.measure_gpu(device)
 
 
 def kernels(device: str, threads: int) -> tuple[KernelSet, Clock]:

@@ -14,6 +14,7 @@ from ridgeline.gpt2.planning import Plan
 from ridgeline.gpt2.profiling import Recorder
 from ridgeline.gpt2.ranks import Ranks
 from ridgeline.gpt2.trainer import Trainer, bytes_needed
+from ridgeline.hardware import local
 from ridgeline.progress import stage
 from ridgeline.records import Hardware
 from ridgeline.records.training import Sample, Training, Validation
@@ -48,7 +49,7 @@ class Run:
             )
         files = weights.files_of(plan.source) if plan.source and not plan.checkpoint else []
 
-        self._hardware: Hardware | None = devices.hardware(plan.device, threads) if ranks.leads else None
+        self._hardware: Hardware | None = local.measure(plan.device, threads) if ranks.leads else None
         ranks.wait()  # the others keep still while it measures
         stage("Building the kernels (cached afterwards)")
         self._kernels, self._clock = devices.kernels(plan.device, threads)

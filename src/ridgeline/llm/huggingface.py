@@ -17,6 +17,7 @@ from ridgeline.forecast import describing, predicting
 from ridgeline.forecast.decoder import Decoder, Deployment, Unaccounted
 from ridgeline.forecast.step import Step
 from ridgeline.gpt2 import finding, texts
+from ridgeline.hardware import local
 from ridgeline.hardware.library import synchronize, using_threads
 from ridgeline.inference.model import accelerate
 from ridgeline.llm import eight_bit, scoring
@@ -198,7 +199,7 @@ def measure(plan: Plan) -> LlmReport:
         unbounded.append(f"There is no bound, because {missing}.")
     text = _scored_text(plan)
     threads = plan.threads[0] if plan.threads else sysinfo.usable_cores()
-    hardware = scoring.hardware_here(plan.device, threads)
+    hardware = local.measure(plan.device, threads)
     predicting.check_dtype(plan.dtype, hardware)
 
     with using_threads(threads), memory.guarded(limit=plan.device == "cpu"):

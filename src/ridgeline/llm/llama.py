@@ -8,6 +8,7 @@ from ridgeline import store, sysinfo, units
 from ridgeline.errors import InputError, warn
 from ridgeline.forecast.decoder import Decoder, Deployment, Unaccounted
 from ridgeline.forecast.serving import Engine
+from ridgeline.hardware import local
 from ridgeline.llm import gguf, gguf_decoder, gguf_files, runners, scoring
 from ridgeline.llm.plan import Plan
 from ridgeline.progress import stage
@@ -39,7 +40,7 @@ def _trials(
     except Unaccounted as missing:
         notes.append(f"There is no bound or forecast for {variant}, because {missing}.")
     for threads in plan.threads:
-        engine = model and ideal_engine(model, scoring.hardware_here(plan.device, threads))
+        engine = model and ideal_engine(model, local.measure(plan.device, threads))
         stage(f"Running {variant} on {units.plural(threads, 'thread')}")
         prefill, decode = runner.time(file.path, plan, threads)
         whole = engine.timed(1, plan.prompt, plan.prompt) if engine else []
@@ -88,5 +89,5 @@ def measure(plan: Plan) -> LlmReport:
         trials=trials,
         knees=scoring.knees(trials),
         notes=notes,
-        hardware=scoring.hardware_here(plan.device, plan.threads[-1]),
+        hardware=local.measure(plan.device, plan.threads[-1]),
     )

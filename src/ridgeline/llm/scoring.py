@@ -14,16 +14,6 @@ CLOSE = 0.9  # of the best rate
 Span = tuple[float, float, float]  # the low, middle and high seconds of a forecast
 
 
-def hardware_here(device: str, threads: int) -> Hardware:
-    if device == "cpu":
-        from ridgeline.hardware.machine import measure_cpu
-
-        return measure_cpu(threads)
-    from ridgeline.hardware.gpu import measure_gpu
-
-    return measure_gpu(device)
-
-
 def ideal_engine(model: Decoder, how: Deployment, hardware: Hardware) -> serving.Engine:
     """A floor lets hits fade out between one cache's worth and two. Weights that stream in a loop get next to none."""
     halved = {level: size // 2 for level, size in hardware.capacity_bytes.items()}

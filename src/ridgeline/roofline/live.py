@@ -18,10 +18,8 @@ from ridgeline.cost.calls import Call
 from ridgeline.cost.peak_memory import held_elsewhere_bytes, memory_note, peak_memory_bytes
 from ridgeline.cost.rows import LayerKey, layer_key
 from ridgeline.errors import InputError
-from ridgeline.hardware import choice, interference
+from ridgeline.hardware import choice, interference, local
 from ridgeline.hardware.gauges import Gauges
-from ridgeline.hardware.gpu import measure_gpu
-from ridgeline.hardware.machine import measure_cpu
 from ridgeline.progress import stage
 from ridgeline.records import BETWEEN_OPS, Hardware, Op, Profile, Samples
 from ridgeline.roofline import device as on_device
@@ -109,7 +107,8 @@ def profile_with(
     runner.step()
     devices, early = _first_look(runner)
     release_freed_heap()
-    run = _Measurement(devices, roofs or _hardware(devices[0]), all_threads=False, notes=[*notes], settings=settings)
+    ceilings = roofs or local.measure(devices[0], torch.get_num_threads())
+    run = _Measurement(devices, ceilings, all_threads=False, notes=[*notes], settings=settings)
     if roofs:
         run.notes.append(f"The times are this machine's, but the floors are those of {roofs.name}.")
 
@@ -244,15 +243,12 @@ def _recording(name: str) -> Iterator[Run]:
     step = capture.steps()[0]
     calls = calls_of(capture, step)
     note = "Recorded once, with no warm-up: the times include first-call costs and the profiler's own."
-    run = _Measurement(capture.devices, _hardware(capture.devices[0]), capture.all_threads, Samples([wall_s]), meter)
+    ceilings = local.measure(capture.devices[0], torch.get_num_threads())
+    run = _Measurement(capture.devices, ceilings, capture.all_threads, Samples([wall_s]), meter)
     run.notes += [note, *_lost(capture.lost_kernels), *capture.unseen()]
     _note_memory(run, capture, calls)
     steps = ProfiledSteps(step, calls, True, run.on_gpu)
     result._profile = _finish(name, run, steps, steps.timed(wall_s) if run.on_gpu else [on_host(calls, None)])
-
-
-def _hardware(device: str) -> Hardware:
-    return measure_cpu(torch.get_num_threads()) if device == "cpu" else measure_gpu(device)
 
 
 def _finish(name: str, run: _Measurement, profiled: ProfiledSteps, steps: Sequence[TimedStep]) -> Profile:
