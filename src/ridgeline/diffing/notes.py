@@ -1,6 +1,5 @@
 """What a reader should know before trusting a comparison."""
 
-import statistics
 from collections.abc import Iterator
 
 from ridgeline import units
@@ -35,11 +34,8 @@ def _slow_steps(profile: Profile) -> str:
     samples = profile.samples.undisturbed()
     if steps := unevenness.period(unevenness.in_a_row(profile)):
         return f"The new run's slow steps come round every {steps} steps."
-    if stalls_s := [stall_s for stall_s in samples.stalls_s() if stall_s]:
-        return (
-            f"{len(stalls_s):,} of the new run's {len(samples.times_s):,} steps took about "
-            f"{units.seconds(statistics.fmean(stalls_s))} longer than those around them."
-        )
+    if any(samples.stalls_s()):
+        return samples.describe_stalls("the new run's ") + "."
     return "The new run's mean rose by more than its best steps did."
 
 

@@ -21,11 +21,11 @@ from ridgeline.ladder.yours import Yours
 from ridgeline.progress import stage
 from ridgeline.records import Ladder, Rung, Samples
 from ridgeline.records.ladder import Kind
+from ridgeline.records.samples import NOISY_SPREAD
 
 ROUNDS = 7
 PATIENCE_S = 10.0  # for one call of a lower rung
 COPIES = 10  # of each array: float64 references, the peers' layouts and the errors
-NOISY = 0.15
 
 
 class Outcome(NamedTuple):
@@ -165,5 +165,5 @@ def _caveats(problem: Problem, found: Sequence[Rung], busy: bool) -> Iterator[st
     spreads = sorted(rung.samples.spread or 0 for rung in found if rung.time_s)
     if busy:  # threads that wait for a core take whole scheduler ticks, so even a steady time can be far too long
         yield "Other programs were using the cores, which slows threaded kernels most. Run it again when they are idle."
-    elif spreads and spreads[len(spreads) // 2] > NOISY:
+    elif spreads and spreads[len(spreads) // 2] > NOISY_SPREAD:
         yield "The machine's speed varied from round to round. Trust the ratios more than the times."

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import os
 import re
-import statistics
 from pathlib import Path
 from typing import Literal
 
@@ -164,14 +163,9 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
 
     def _slow_steps(self) -> str:
         """The median hides them."""
-        stalls_s = [stall_s for stall_s in self.samples.stalls_s() if stall_s]
-        if not stalls_s or sum(stalls_s) <= WORTH_NAMING * sum(self.samples.times_s):
+        if sum(self.samples.stalls_s()) <= WORTH_NAMING * sum(self.samples.times_s):
             return ""
-        return (
-            f" {len(stalls_s):,} of {len(self.samples.times_s):,} steps took about"
-            f" {units.seconds(statistics.fmean(stalls_s))} longer than those around them,"
-            f" and the mean step is {units.seconds(self.samples.mean_s)}."
-        )
+        return f" {self.samples.describe_stalls()}, and the mean step is {units.seconds(self.samples.mean_s)}."
 
     def _trace_verdict(self) -> str:
         text = f"{units.seconds(self.wall_s)} traced"

@@ -5,7 +5,10 @@ from typing import Annotated
 
 import msgspec
 
+from ridgeline import units
+
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+NOISY_SPREAD = 0.15  # above it, a report warns that the timings vary
 STALL = 1.5  # a step that takes this many times its neighbours' time
 NEIGHBOURS = 8  # on each side
 MAX_SAMPLED_STEPS = 32
@@ -54,6 +57,11 @@ class Samples(msgspec.Struct, frozen=True, omit_defaults=True):
             usual_s = near_s[len(near_s) // 4]
             stalls_s.append(time_s - usual_s if time_s > STALL * usual_s else 0.0)
         return stalls_s
+
+    def describe_stalls(self, whose: str = "") -> str:
+        stalls_s = [stall_s for stall_s in self.stalls_s() if stall_s]
+        steps = f"{len(stalls_s):,} of {whose}{len(self.times_s):,} steps"
+        return f"{steps} took about {units.seconds(statistics.fmean(stalls_s))} longer than those around them"
 
 
 def sampled_steps(count: int) -> list[int]:

@@ -22,6 +22,7 @@ from ridgeline.hardware import choice, interference, local
 from ridgeline.hardware.gauges import Gauges
 from ridgeline.progress import stage
 from ridgeline.records import BETWEEN_OPS, Hardware, Op, Profile, Samples
+from ridgeline.records.samples import NOISY_SPREAD
 from ridgeline.roofline import device as on_device
 from ridgeline.roofline.assemble import assemble
 from ridgeline.roofline.attribution import TimedStep, attribute
@@ -35,7 +36,6 @@ BUDGET_S = 8.0
 EVENT_BUDGET = 300_000  # in all rounds
 EVENT_S = 60e-6  # to read one back in detail
 BLOCK_S = 0.1  # of each kind of call in a round
-NOISY = 0.15
 PEAK_CALLS = 8  # in a row, to meet the step in every few that allocates more
 LOST = "The profiler recorded no kernel for {}. Their work is left out, and their time counts as between ops."
 ATTACHED = (
@@ -259,7 +259,7 @@ def _finish(name: str, run: _Measurement, profiled: ProfiledSteps, steps: Sequen
             f"The profiled calls took {1 / scale:.2f}x the plain ones. The rows are scaled to the plain time, "
             "so trust their order more than their values."
         )
-    if (samples.spread or 0) > NOISY:
+    if (samples.spread or 0) > NOISY_SPREAD:
         run.notes.append(
             f"The timings are noisy: their middle half spans {units.percent(samples.spread)} of the median."
         )

@@ -7,11 +7,12 @@ from rich.text import Text
 
 from ridgeline import units
 from ridgeline.records.llm import STAGES, LlmReport, Stage, Trial
+from ridgeline.records.samples import NOISY_SPREAD
 from ridgeline.report import terminal, text
 from ridgeline.report.forecast.text import CurvePoint, Line
 from ridgeline.report.text import plain
 
-BEATS_BOUND, NOISY = 1.1, 0.15
+BEATS_BOUND = 1.1
 HEADERS = ("measured", "predicted", "bound", "of it", "spread", "latency")
 METHOD = (
     "Rates are tokens a second, for the whole batch. The spread and the latency are measured too. The bound is "
@@ -99,7 +100,7 @@ def conclusions(report: LlmReport) -> list[str]:
 def notes(report: LlmReport) -> list[str]:
     paces = [trial.pace(stage) for trial in report.trials for stage in STAGES]
     found = [*report.notes, *report.hardware.notes]
-    if (spread := max(pace.spread or 0 for pace in paces)) > NOISY:
+    if (spread := max(pace.spread or 0 for pace in paces)) > NOISY_SPREAD:
         found.append(f"Timings vary by up to {units.percent(spread)}. Close other programs, or raise --rounds.")
     if any((pace.bound_share or 0) > BEATS_BOUND for pace in paces):
         found.append("A result beats its bound, so the ceilings may be too low. Run: ridgeline machine --refresh")
