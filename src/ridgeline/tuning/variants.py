@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
@@ -12,17 +13,6 @@ from ridgeline.inference.model import accelerate
 from ridgeline.timing import Step
 from ridgeline.tuning.candidates import BF16, CHANNELS_LAST, COMPILE, NO_GRAD, WEIGHTS, Candidate
 from ridgeline.tuning.subject import Subject
-
-
-@contextmanager
-def _forward(model: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
-    before = vars(model).get("forward")
-    model.forward = forward
-    try:
-        yield
-    finally:
-        del model.forward
-        vars(model).update({"forward": before} if before else {})
 
 
 @contextmanager
@@ -69,7 +59,7 @@ class Variant:
             if CHANNELS_LAST in self._names:
                 stack.enter_context(_channels_last(self.subject.models))
             for model, forward in self._forwards.items():
-                stack.enter_context(_forward(model, forward))
+                stack.enter_context(mock.patch.object(model, "forward", forward))
             yield
 
     def run(self, step: Step | None = None) -> object:
