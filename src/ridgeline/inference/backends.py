@@ -7,7 +7,7 @@ costs little more than the kernel. A plan holds addresses and no tensors, so it 
 from collections.abc import Callable
 from functools import partial
 from math import prod
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,18 +25,9 @@ TORCH = "torch"
 Plan = Callable[[Tensor, int], Tensor]  # from a dense input and its address
 
 
-class Operands(NamedTuple):
-    """All float32. A vector is contiguous, and so are a matrix's rows or its columns."""
-
-    weight: Tensor | None = None  # a linear layer's is [out, in], unless it is a PackedWeight
-    bias: Tensor | None = None
-    eps: float = 0.0
-
-
-class Backend(Protocol):
-    def run(self, x: Tensor) -> Tensor: ...
-
-    def plan(self, shape: torch.Size) -> Plan: ...
+class Backend(NamedTuple):
+    run: Callable[[Tensor], Tensor]
+    plan: Callable[[torch.Size], Plan]
 
 
 def _bound(function: native.Function, shape: tuple[int, ...], *arguments: object) -> Plan:
@@ -57,76 +48,53 @@ def _address(t: Tensor | None) -> int | None:
     return None if t is None else t.data_ptr()
 
 
-class FrozenLinear:
-    def __init__(self, weight: PackedWeight, bias: Tensor | None) -> None:
-        self._packed, self._bias = weight.packed(), bias
+def frozen_linear(weight: PackedWeight, bias: Tensor | None) -> Backend:
+    packed = weight.packed()
 
-    def run(self, x: Tensor) -> Tensor:
-        return kernels.linear(x, self._packed, self._bias)
-
-    def plan(self, shape: torch.Size) -> Plan:
-        packed, (N, K) = self._packed, self._packed.shape
-        pointers = map(_address, (packed._panels, packed._scales, self._bias))
+    def plan(shape: torch.Size) -> Plan:
+        (N, K), pointers = packed.shape, map(_address, (packed._panels, packed._scales, bias))
         multiply = linear.function(packed.dtype, packed._panels.shape[-1])
         return _bound(multiply, (*shape[:-1], N), *pointers, prod(shape[:-1]), K, N)
 
-
-class InPlaceLinear:
-    def __init__(self, given: Operands, *, streamed: bool) -> None:
-        assert given.weight is not None
-        self._weight, self._bias, self._streamed = given.weight, given.bias, streamed
-
-    def run(self, x: Tensor) -> Tensor:
-        return in_place.linear(x, self._weight, self._bias, streamed=self._streamed)
-
-    def plan(self, shape: torch.Size) -> Plan:
-        multiply, arguments = in_place.call(self._weight, self._bias, prod(shape[:-1]), streamed=self._streamed)
-        return _bound(multiply, (*shape[:-1], len(self._weight)), *arguments)
+    return Backend(lambda x: kernels.linear(x, packed, bias), plan)
 
 
-class LayerNorm:
-    def __init__(self, given: Operands) -> None:
-        assert given.weight is not None
-        self._weight, self._bias, self._eps = given.weight, given.bias, given.eps
+def _shared_linear(weight: Tensor, bias: Tensor | None, eps: float, *, streamed: bool) -> Backend:
+    def plan(shape: torch.Size) -> Plan:
+        multiply, arguments = in_place.call(weight, bias, prod(shape[:-1]), streamed=streamed)
+        return _bound(multiply, (*shape[:-1], len(weight)), *arguments)
 
-    def run(self, x: Tensor) -> Tensor:
-        return kernels.layernorm(x, self._weight, self._bias, self._eps)
-
-    def plan(self, shape: torch.Size) -> Plan:
-        pointers = self._weight.data_ptr(), _address(self._bias)
-        return _bound(rungs.function(*layernorm.FUSED), tuple(shape), *pointers, prod(shape[:-1]), shape[-1], self._eps)
+    return Backend(lambda x: in_place.linear(x, weight, bias, streamed=streamed), plan)
 
 
-class RmsNorm:
-    def __init__(self, given: Operands) -> None:
-        assert given.weight is not None
-        self._weight, self._eps = given.weight, given.eps
-
-    def run(self, x: Tensor) -> Tensor:
-        return rmsnorm.rmsnorm(x, self._weight, self._eps)
-
-    def plan(self, shape: torch.Size) -> Plan:
-        sizes = prod(shape[:-1]), shape[-1]
-        return _bound(rungs.function(*rmsnorm.FUSED), tuple(shape), self._weight.data_ptr(), *sizes, self._eps)
+def _norm_plan(function: native.Function, operands: list[Tensor | None], eps: float, shape: torch.Size) -> Plan:
+    return _bound(function, tuple(shape), *map(_address, operands), prod(shape[:-1]), shape[-1], eps)
 
 
-class Gelu:
-    def __init__(self, approximate: str) -> None:
-        self._approximate = approximate
-
-    def run(self, x: Tensor) -> Tensor:
-        return kernels.gelu(x, self._approximate)
-
-    def plan(self, shape: torch.Size) -> Plan:
-        return _bound(rungs.function(*gelu.FUSED), tuple(shape), prod(shape), self._approximate == "tanh")
+def _layernorm(weight: Tensor, bias: Tensor | None, eps: float) -> Backend:
+    plan = partial(_norm_plan, rungs.function(*layernorm.FUSED), [weight, bias], eps)
+    return Backend(lambda x: kernels.layernorm(x, weight, bias, eps), plan)
 
 
-BACKENDS: dict[str, dict[str, Callable[[Operands], Backend]]] = {
-    "linear": {"streamed": partial(InPlaceLinear, streamed=True), "packed": partial(InPlaceLinear, streamed=False)},
-    "layernorm": {"fused": LayerNorm},
-    "rmsnorm": {"fused": RmsNorm},
-    "gelu": {"fused": lambda _: Gelu("none")},
-    "gelu-tanh": {"fused": lambda _: Gelu("tanh")},
+def _rmsnorm(weight: Tensor, bias: Tensor | None, eps: float) -> Backend:
+    plan = partial(_norm_plan, rungs.function(*rmsnorm.FUSED), [weight], eps)
+    return Backend(lambda x: rmsnorm.rmsnorm(x, weight, eps), plan)
+
+
+def _gelu(*_: object, approximate: str) -> Backend:
+    def plan(shape: torch.Size) -> Plan:
+        return _bound(rungs.function(*gelu.FUSED), tuple(shape), prod(shape), approximate == "tanh")
+
+    return Backend(lambda x: kernels.gelu(x, approximate), plan)
+
+
+# From a weight, a bias and eps. All are float32, a linear layer's weight is [out, in], and one axis of each is dense.
+BACKENDS: dict[str, dict[str, Callable[[Tensor, Tensor | None, float], Backend]]] = {
+    "linear": {"streamed": partial(_shared_linear, streamed=True), "packed": partial(_shared_linear, streamed=False)},
+    "layernorm": {"fused": _layernorm},
+    "rmsnorm": {"fused": _rmsnorm},
+    "gelu": {"fused": partial(_gelu, approximate="none")},
+    "gelu-tanh": {"fused": partial(_gelu, approximate="tanh")},
 }
 SOURCES = {
     "linear": (in_place.STREAMED[0], in_place.PACKED[0]),

@@ -18,7 +18,7 @@ from ridgeline.capture.internals.compiler import is_exporting
 from ridgeline.capture.internals.module_tables import PARAMETERS, parameters_of
 from ridgeline.capture.internals.observers import unobserved
 from ridgeline.errors import InputError, warn
-from ridgeline.inference.backends import BACKENDS, TORCH, Backend, FrozenLinear, Operands, Plan
+from ridgeline.inference.backends import BACKENDS, TORCH, Backend, Plan, frozen_linear
 from ridgeline.inference.packed_weight import PackedWeight
 from ridgeline.inference.recognition import Kind
 from ridgeline.kernels import checks
@@ -199,10 +199,10 @@ class Routed:
         if not all(t.data_ptr() and 1 in t.stride() and not t.is_neg() for t in plain):
             return None
         if isinstance(weight, PackedWeight):
-            return FrozenLinear(weight, bias)
+            return frozen_linear(weight, bias)
         if (name := self.choose(shape)) == TORCH:
             return None
-        return BACKENDS[self.kind.op][name](Operands(weight.T if self.kind.transposed else weight, bias, self.kind.eps))
+        return BACKENDS[self.kind.op][name](weight.T if self.kind.transposed else weight, bias, self.kind.eps)
 
     def _traced(self, x: Any) -> Any:
         """torch.compile fuses norms and activations by itself. A linear layer stays ours, as one opaque op."""
