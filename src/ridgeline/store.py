@@ -47,6 +47,11 @@ def _unwritable(path: Path, error: OSError) -> InputError:
     return InputError(f"Can't write {path}: {cause}. Choose another place.")
 
 
+def unwritable_folder(folder: Path, error: OSError) -> InputError:
+    cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+    return InputError(f"Can't write to the folder {folder}: {cause}. Choose another place.")
+
+
 def scratch_beside(path: Path) -> Path:
     return path.with_name(SCRATCH.format(secrets.token_hex(6)))
 
@@ -163,8 +168,7 @@ def claimed(folder: Path) -> Iterator[None]:
     except Timeout:
         raise InputError(f"Another run is using {folder}. Stop it, or choose another folder.") from None
     except OSError as error:
-        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise InputError(f"Can't write to the folder {folder}: {cause}. Choose another place.") from None
+        raise unwritable_folder(folder, error) from None
     try:
         yield
     finally:

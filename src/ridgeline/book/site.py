@@ -15,11 +15,10 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from ridgeline import overwriting, units
+from ridgeline import overwriting, store, units
 from ridgeline.book import recording
 from ridgeline.book.scenes import Recording
 from ridgeline.emulator.occupancy import ARCHS, REGISTERS
-from ridgeline.errors import InputError
 from ridgeline.hardware import choice
 from ridgeline.records.chapters import CHAPTERS, Chapter
 
@@ -92,8 +91,7 @@ def write(built: Mapping[str, bytes], folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise InputError(f"Can't write to the folder {folder}: {cause}. Choose another place.") from None
+        raise store.unwritable_folder(folder, error) from None
     overwriting.check_folder(folder, dict.fromkeys(built, GENERATOR), is_ours=True, kind="a page of the book")
     for name, page in built.items():
         overwriting.write(folder / name, page, GENERATOR)

@@ -9,7 +9,7 @@ import numpy as np
 from ridgeline.arrays import Floats, flags
 from ridgeline.diffing import drift, means, memory, noise, notes, unevenness, work
 from ridgeline.diffing.changes import Changes
-from ridgeline.diffing.pairing import KINDS, Pair, Side, is_gpu, pair
+from ridgeline.diffing.pairing import KINDS, Pair, Side, has_one_step, is_gpu, pair
 from ridgeline.errors import InputError
 from ridgeline.records import Diff, Profile
 from ridgeline.records.diff import Basis, Measure, Run
@@ -62,7 +62,7 @@ class _Typical(NamedTuple):
 def _steady(profile: Profile, side: Side, layers: Pair) -> tuple[Floats, float]:
     """Its samples less the drift within its run, and the relative margin of their sum."""
     steady_s, sums_s = side.samples_s / noise.pace(side, layers), side.samples_s.sum(axis=0)
-    if noise.has_one_step(profile):
+    if has_one_step(profile):
         return steady_s, noise.mean_margin(profile) or 0.0
     scale = np.divide(steady_s.sum(axis=0), sums_s, out=np.ones(len(sums_s)), where=sums_s > 0)
     return steady_s, relative_median_margin((side.totals_s * scale).tolist())
@@ -80,7 +80,7 @@ def _typical(old: Profile, new: Profile, layers: Pair) -> _Typical:
     adjusted, low, high = own / allowed.drift, 0.0, math.inf
     if None not in map(noise.mean_margin, (old, new)):
         low = Ratio.of_runs(adjusted, allowed.margin).low
-        if noise.has_one_step(new):
+        if has_one_step(new):
             low = max(min(low, Ratio.of_means(adjusted, old_margin, new_margin).low), adjusted / noise.MAX_CHANCE)
         low /= noise.crowding(new)
         if not (old.timelines or new.timelines):

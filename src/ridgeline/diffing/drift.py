@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ridgeline.arrays import Floats, Ints
-from ridgeline.diffing.pairing import KINDS, is_gpu
+from ridgeline.diffing.pairing import KINDS, has_one_step, is_gpu
 from ridgeline.records import Profile
 
 # What the gauges can miss. A GPU's clocks are steadier than a shared CPU's speed.
@@ -41,7 +41,7 @@ def device(profile: Profile) -> tuple[object, ...]:
 
 
 def allowance(old: Profile, new: Profile) -> Floats:
-    host = ONE_STEP_ALLOWANCE if any(len(each.samples.times_s) == 1 for each in (old, new)) else CPU_ALLOWANCE
+    host = ONE_STEP_ALLOWANCE if has_one_step(old, new) else CPU_ALLOWANCE
     return np.array([GPU_ALLOWANCE if is_gpu(old) and kind != "overhead" else host for kind in KINDS])
 
 

@@ -14,10 +14,6 @@ MIN_CALLS = 6
 MAX_CHANCE = 3.0  # the most by which chance waits are believed to lengthen a trace
 
 
-def has_one_step(*profiles: Profile) -> bool:
-    return any(len(profile.samples.times_s) == 1 for profile in profiles)
-
-
 def scatter(profile: Profile) -> Scatter | None:
     """If it is a trace with calls enough to stand in for steps."""
     return profile.scatter if profile.scatter and profile.scatter.calls >= MIN_CALLS else None

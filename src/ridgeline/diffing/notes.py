@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ridgeline import units
 from ridgeline.diffing import drift, memory, noise, unevenness
+from ridgeline.diffing.pairing import has_one_step
 from ridgeline.records import Profile
 from ridgeline.records.diff import Basis, Verdict
 from ridgeline.records.profile import WORTH_NAMING
@@ -17,7 +18,7 @@ def about(old: Profile, new: Profile, verdict: Verdict, basis: Basis) -> Iterato
             "One sample proves nothing, so the changes are listed untested. Record several steps: in a trace, with the "
             "profiler's schedule and prof.step(); in Python, with ridgeline.profile in place of record."
         )
-    elif noise.has_one_step(old, new):
+    elif has_one_step(old, new):
         yield "With one step, its calls stand in for samples. It takes more steps to tell a long wait from chance."
     elif verdict == "too noisy":
         yield "For a firmer answer, profile both on one idle machine, one after the other, or trace more steps."

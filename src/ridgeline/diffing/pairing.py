@@ -47,6 +47,10 @@ def is_gpu(profile: Profile) -> bool:
     return profile.timelines[0].device is not None if profile.timelines else bool(profile.kernel_s)
 
 
+def has_one_step(*profiles: Profile) -> bool:
+    return any(len(profile.samples.times_s) == 1 for profile in profiles)
+
+
 def _idle_row(profile: Profile) -> Row:
     """A trace's rows are only GPU work, and a slowdown can as well lie between them."""
     spans = [timeline.steps if profile.steps and timeline.steps else [timeline.total] for timeline in profile.timelines]

@@ -5,7 +5,7 @@ import math
 
 from ridgeline.arrays import Floats, flags
 from ridgeline.diffing import drift, noise
-from ridgeline.diffing.pairing import IDLE, Pair, is_gpu
+from ridgeline.diffing.pairing import IDLE, Pair, has_one_step, is_gpu
 from ridgeline.records import BETWEEN_OPS, Profile
 from ridgeline.records.diff import Measure
 from ridgeline.records.profile import WAITING_FAMILIES
@@ -16,7 +16,7 @@ def compare(old: Profile, new: Profile, layers: Pair, threshold: float) -> Measu
     """On a CPU it is the ops' time, and only for a trace of one step: best steps are the better measure there."""
     if is_gpu(old) != is_gpu(new) or bool(old.timelines) != bool(new.timelines):
         return None
-    if not (is_gpu(old) or (old.timelines and noise.has_one_step(old, new))):
+    if not (is_gpu(old) or (old.timelines and has_one_step(old, new))):
         return None
     is_work = flags(row.op not in (IDLE, BETWEEN_OPS) and row.family not in WAITING_FAMILIES for row in layers.rows)
     before_s, after_s = (side.samples_s[is_work].sum(axis=0) for side in (layers.old, layers.new))
@@ -28,7 +28,7 @@ def compare(old: Profile, new: Profile, layers: Pair, threshold: float) -> Measu
     old_s, new_s = float(before_s.mean()), float(after_s.mean())
     adjusted = new_s / old_s / drift.work_allowance(old, new)
     low = Ratio.of_means(adjusted, math.hypot(drift.BETWEEN_PROCESSES, old_margin), new_margin).low
-    if is_gpu(old) or noise.has_one_step(old, new):
+    if is_gpu(old) or has_one_step(old, new):
         # A step drifts as a whole, so every new one must show it against an old one.
         steps = zip(itertools.cycle(layers.old.samples_s[is_work].T), layers.new.samples_s[is_work].T)
         least = min(itertools.starmap(_median_layer, steps)) / drift.work_allowance(old, new)

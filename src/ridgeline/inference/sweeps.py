@@ -1,5 +1,6 @@
 """Times each backend over a grid of sizes, through the very layers that a model would get."""
 
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import cycle
@@ -73,18 +74,14 @@ def _contenders(op: str, layers: Sequence[nn.Module]) -> dict[str, Iterator[Rout
 
 
 def _race(contenders: dict[str, Iterator[Routed]], x: Tensor, point: tuple[int, ...]) -> Iterator[tuple[int, Reading]]:
-    def one(layers: Iterator[Routed]) -> float:
-        routed = next(layers)
-        routed.prepare(x.shape)
-        return timing.once(partial(routed, x))
-
-    def best(layers: Iterator[Routed]) -> float:
-        times_s = [one(layers)]
+    def timed(layers: Iterator[Routed]) -> float:
+        times_s: list[float] = []
         while sum(times_s) < PASS_S:
-            times_s.append(one(layers))
-        return sorted(times_s)[(len(times_s) - 1) // 2]
+            (routed := next(layers)).prepare(x.shape)
+            times_s.append(timing.once(partial(routed, x)))
+        return statistics.median_low(times_s)
 
-    times = timing.take_turns({name: partial(best, layers) for name, layers in contenders.items()}, rounds=PASSES)
+    times = timing.take_turns({name: partial(timed, layers) for name, layers in contenders.items()}, rounds=PASSES)
     for name, samples in times.items():
         yield from ((number, Reading(0, point, name, 1e3 * time_s)) for number, time_s in enumerate(samples.times_s))
 

@@ -4,6 +4,7 @@ from ridgeline import units
 from ridgeline.records.lab import Roof
 from ridgeline.timing.comparison import Ratio
 
+FAR_BELOW = 0.25  # of a roof
 ALIKE = 0.15  # two timings that are closer than this can swap places from run to run
 
 

@@ -11,7 +11,7 @@ from ridgeline.forecast.decoder import Deployment
 from ridgeline.lab.modules import Findings
 from ridgeline.lab.setup import Setup
 from ridgeline.lab.syllabus import band
-from ridgeline.lab.wording import compared, is_faster, is_slower, portion, times
+from ridgeline.lab.wording import FAR_BELOW, compared, is_faster, is_slower, portion, times
 from ridgeline.llm import huggingface
 from ridgeline.llm.huggingface import ACCELERATED, INT8, PLAIN
 from ridgeline.llm.plan import Plan
@@ -25,7 +25,7 @@ from ridgeline.workloads.options import Options
 MOST = 8
 BATCHES = [1, MOST, 2, 4, 1, MOST]
 PROMPT, TOKENS, ROUNDS = 8, 10, 2
-DRIFT, FAR_BELOW = 1.3, 0.25
+DRIFT = 1.3
 # Random weights move the same bytes as trained ones. These are too many for most caches.
 STAND_IN = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "vocab_size": 4096, "hidden_size": 1024}
 STAND_IN |= {"intermediate_size": 2816, "num_hidden_layers": 6, "num_attention_heads": 16, "num_key_value_heads": 4}

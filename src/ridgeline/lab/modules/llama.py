@@ -5,14 +5,13 @@ from ridgeline.errors import InputError
 from ridgeline.lab.modules import Findings
 from ridgeline.lab.setup import Setup
 from ridgeline.lab.syllabus import band
-from ridgeline.lab.wording import compared, is_slower, portion
+from ridgeline.lab.wording import FAR_BELOW, compared, is_slower, portion
 from ridgeline.llm import llama, runners
 from ridgeline.llm.plan import Plan
 from ridgeline.records.lab import Table
 from ridgeline.records.llm import STAGES, LlmReport, Pace, Trial
 
 PROMPT, TOKENS, ROUNDS = 64, 32, 2
-FAR_BELOW = 0.25  # of a roof
 LIMITS = {"memory": "memory's bandwidth", "compute": "the peak arithmetic"}
 HOW = "give a file in llama.cpp's format, GGUF, with --gguf"
 NO_MODEL = f"It needs a model. Add --download to fetch a small one (145 MB), or {HOW}."
