@@ -99,9 +99,9 @@ def check_model(card: Scorecard, name: str, fn: timing.Step, folder: Path) -> No
         torch.cuda.synchronize()
 
     timing.warm_up(step)
-    before_s = timing.repeat(step, budget_s=0.4, least=5).median_s
+    before_s = timing.repeat(step, budget_s=0.4, min_calls=5).median_s
     profile = ridgeline.profile(fn)
-    after_s = timing.repeat(step, budget_s=0.4, least=5).median_s
+    after_s = timing.repeat(step, budget_s=0.4, min_calls=5).median_s
     torch.cuda.reset_peak_memory_stats()
     step()
     memory = profile.peak_memory_bytes / torch.cuda.max_memory_allocated()
@@ -217,7 +217,7 @@ def pytorchs_step_s(vocabulary: int, batch: int, seq: int) -> float:
         torch.cuda.synchronize()
 
     timing.warm_up(step)
-    return timing.repeat(step, budget_s=2, least=5).median_s
+    return timing.repeat(step, budget_s=2, min_calls=5).median_s
 
 
 def training(card: Scorecard, folder: Path) -> None:

@@ -25,7 +25,7 @@ def main() -> None:
         plain_s, ratios = [], []
         for _ in range(ROUNDS):
             timing.warm_up(fn)
-            plain_s.append(timing.repeat(fn, budget_s=1.5, least=5).median_s)
+            plain_s.append(timing.repeat(fn, budget_s=1.5, min_calls=5).median_s)
             ratios.append(ridgeline.profile(fn).wall_s / plain_s[-1])
         noise = max(plain_s) / min(plain_s) - 1
         measured = f"{ratio_text(ratios)} a loop of {units.seconds(min(plain_s))} that varies by {noise:.0%}"

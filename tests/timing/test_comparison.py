@@ -44,7 +44,7 @@ def in_turns(step, truth, rounds):
 
 
 def apart(step, truth, rounds):
-    old, new = (timing.repeat(step(time_s), budget_s=0, least=rounds) for time_s in (1, truth))
+    old, new = (timing.repeat(step(time_s), budget_s=0, min_calls=rounds) for time_s in (1, truth))
     return Ratio.of_runs(new.median_s / old.median_s, *(relative_median_margin(each.times_s) for each in (old, new)))
 
 
@@ -67,7 +67,7 @@ def test_false_alarms_are_rare_and_changes_are_caught(step, compare):
 
 def test_a_ratio_of_means_is_seldom_bounded_above_the_truth(step):
     def low():
-        old, new = (timing.repeat(step(1), budget_s=0, least=32) for _ in range(2))
+        old, new = (timing.repeat(step(1), budget_s=0, min_calls=32) for _ in range(2))
         margins = (mean_margin(statistics.stdev(each.times_s), 32) / each.mean_s for each in (old, new))
         return Ratio.of_means(new.mean_s / old.mean_s, *margins).low
 

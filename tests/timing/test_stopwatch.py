@@ -27,8 +27,8 @@ def taking(monkeypatch):
 
 def test_repeat_keeps_to_its_budget_and_bounds(taking):
     assert timing.repeat(taking(1), budget_s=3.5).times_s == [1] * 4
-    assert len(timing.repeat(taking(10), budget_s=1, least=3).times_s) == 3
-    assert len(timing.repeat(taking(1), budget_s=100, most=5).times_s) == 5
+    assert len(timing.repeat(taking(10), budget_s=1, min_calls=3).times_s) == 3
+    assert len(timing.repeat(taking(1), budget_s=100, max_calls=5).times_s) == 5
 
 
 def test_warm_up_waits_until_calls_stop_getting_faster(taking):

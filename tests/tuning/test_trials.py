@@ -289,8 +289,8 @@ def test_a_race_ends_at_its_budget(monkeypatch):
 
     monkeypatch.setattr(timing, "clock", lambda: now[0])
     monkeypatch.setattr(racing, "sample", sample)
-    assert len(racing.race(["a", "b"], 1, enough_s=1, most_s=100)[0].times_s) == racing.MIN_ROUNDS
-    assert len(racing.race(["a", "b"], 1, enough_s=100, most_s=7)[0].times_s) == 3
+    assert len(racing.race(["a", "b"], 1, enough_s=1, max_s=100)[0].times_s) == racing.MIN_ROUNDS
+    assert len(racing.race(["a", "b"], 1, enough_s=100, max_s=7)[0].times_s) == 3
 
 
 @pytest.mark.parametrize(("gain", "least", "most"), [(1, 0, 5), (1.2, 95, 100)])
@@ -298,6 +298,6 @@ def test_stopping_early_seldom_crowns_a_tie_or_misses_a_gain(monkeypatch, gain, 
     rng = random.Random(0)
     monkeypatch.setattr(timing, "clock", lambda: 0.0)
     monkeypatch.setattr(racing, "sample", lambda time_s, step_s: time_s * rng.lognormvariate(0, 0.1))
-    races = (racing.race([gain, 1], 1, enough_s=1, most_s=1) for _ in range(100))
+    races = (racing.race([gain, 1], 1, enough_s=1, max_s=1) for _ in range(100))
     verdicts = [racing.verdict(racing.speedup(comparison.speedups(*times))) for times in races]
     assert least <= verdicts.count("faster") <= most

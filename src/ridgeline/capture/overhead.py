@@ -41,10 +41,10 @@ def _cost_per_event(fn: timing.Step, detailed: bool) -> float:
         with capture.step():
             batch()
 
-    plain_s = timing.repeat(batch, budget_s=0, least=SAMPLES).median_s
+    plain_s = timing.repeat(batch, budget_s=0, min_calls=SAMPLES).median_s
     capture = Capture(detailed=detailed, cuda=False)
     with capture.running():
-        profiled_s = timing.repeat(marked, budget_s=0, least=SAMPLES).median_s
+        profiled_s = timing.repeat(marked, budget_s=0, min_calls=SAMPLES).median_s
     events = sum(len(event.children) + len(event.allocations) for event in capture.steps()[-1].walk())
     return max(0.0, profiled_s - plain_s) / max(1, events)
 

@@ -73,7 +73,7 @@ class Runner:
         capture = Capture(self.modules, detailed=detailed, all_threads=all_threads)
         with capture.running(), _Waiting(self._waits_for) if self._waits_for else nullcontext():
             if lead_in:  # starting the profiler leaves the caches cold and the worker threads asleep
-                timing.repeat(self.step, budget_s=0.002, most=20)
+                timing.repeat(self.step, budget_s=0.002, max_calls=20)
             for _ in range(steps):
                 with capture.step():
                     self.step()

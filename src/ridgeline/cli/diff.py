@@ -36,7 +36,7 @@ def command(
     json: session.JsonFlag = False,
 ) -> None:
     """Say what got slower or faster between two profiles or traces, and whether it is more than noise."""
-    from ridgeline.diffing.comparison import compare  # scipy is slow to import
+    from ridgeline.diffing.comparison import compare  # NumPy is slow to import
 
     with session.handling_errors():
         threshold = THRESHOLD if fail_above is None else _parse_percent(fail_above, "--fail-above")

@@ -55,7 +55,7 @@ class _Typical(NamedTuple):
     """The step as it usually is, less drift."""
 
     adjusted: Ratio
-    most_drift: float
+    max_drift: float
     changes: Changes
 
 
@@ -98,8 +98,8 @@ def _typical(old: Profile, new: Profile, layers: Pair) -> _Typical:
         high = max(Ratio.of_runs(own / each.drift, each.margin, doubt).high for each in (shown, allowed))
         high *= noise.crowding(old)
     weights = layers.old.time_s if layers.old.time_s.any() else None
-    most_drift = np.average(loose.high[layers.kind], weights=weights) if layers.keys else loose.high.max()
-    return _Typical(Ratio(adjusted, low, high), float(most_drift), Changes(layers, allowed.expected_s, [old_s, new_s]))
+    max_drift = np.average(loose.high[layers.kind], weights=weights) if layers.keys else loose.high.max()
+    return _Typical(Ratio(adjusted, low, high), float(max_drift), Changes(layers, allowed.expected_s, [old_s, new_s]))
 
 
 def compare(
@@ -111,12 +111,12 @@ def compare(
     layers = pair(old, new)
     typical, ratio = _typical(old, new, layers), new.samples.median_s / old.samples.median_s
     adjusted = typical.adjusted
-    mean = means.compare(old, new, threshold, typical=adjusted.value, most_drift=typical.most_drift)
+    mean = means.compare(old, new, threshold, typical=adjusted.value, max_drift=typical.max_drift)
     others: dict[Basis, Measure | None] = {"mean": mean, "work": work.compare(old, new, layers, threshold)}
     gauges = drift.gauged(old, new, statistics.median)
     if not (mean and mean.slower):
         # A mean that may have risen must not be called no change, even if it can't be called a slowdown.
-        least = noise.least_mean_ratio(old.samples.undisturbed(), new.samples.undisturbed())
+        least = noise.low_mean_ratio(old.samples.undisturbed(), new.samples.undisturbed())
         adjusted = adjusted._replace(high=max(adjusted.high, least / max([1.0, *gauges.values()])))
     verdict, (low, high) = adjusted.verdict(threshold), adjusted.interval
     if verdict == "slower" and not gauges and ratio <= 1 + threshold:

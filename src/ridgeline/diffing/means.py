@@ -16,13 +16,13 @@ PERIODIC_MARGIN = 0.04
 SLICED_MARGIN = 0.12  # more, if a run only waited for cores: time slices come round too, and leave the caches cold
 
 
-def compare(old: Profile, new: Profile, threshold: float, *, typical: float, most_drift: float) -> Measure | None:
-    """`typical` is the typical step's ratio less drift, and `most_drift` the most that the gauges leave possible."""
+def compare(old: Profile, new: Profile, threshold: float, *, typical: float, max_drift: float) -> Measure | None:
+    """`typical` is the typical step's ratio less drift, and `max_drift` the most that the gauges leave possible."""
     if len(new.samples.times_s) < 2 or (old_margin := noise.mean_margin(old)) is None:
         return None
     old_s, new_s = (each.samples.undisturbed().mean_s for each in (old, new))
     ratio = new_s / old_s
-    adjusted = ratio / most_drift / (1 if is_gpu(old) else HOST_ALLOWANCE)
+    adjusted = ratio / max_drift / (1 if is_gpu(old) else HOST_ALLOWANCE)
     signs = [Ratio.of_means(adjusted, old_margin, noise.mean_margin(new) or 0)]
     if new.timelines:
         signs.append(Ratio(adjusted, adjusted / noise.MAX_CHANCE))

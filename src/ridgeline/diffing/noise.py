@@ -40,7 +40,7 @@ def mean_margin(profile: Profile) -> float | None:
     return call_quantile(within) * within.step_s / samples.mean_s if (within := scatter(profile)) else None
 
 
-def least_mean_ratio(old: Samples, new: Samples) -> float:
+def low_mean_ratio(old: Samples, new: Samples) -> float:
     """The ratio of the means, less its standard error."""
     errors = (float(np.std(side.times_s)) / len(side.times_s) ** 0.5 / side.mean_s for side in (old, new))
     return comparison.Ratio.of_runs(new.mean_s / old.mean_s, *errors).low

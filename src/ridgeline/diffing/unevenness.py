@@ -9,7 +9,7 @@ from ridgeline.arrays import Floats
 from ridgeline.records import Profile, Samples
 from ridgeline.timing.distributions import f_tail
 
-LONGEST_PERIOD, MIN_REPEATS = 64, 3
+MAX_PERIOD, MIN_REPEATS = 64, 3
 UNEVEN = 1.1  # the mean over the usual step
 CHANCE = 1e-4  # that noise passes for any one period
 
@@ -38,7 +38,7 @@ def _by_phase(times_s: Floats, period: int) -> Floats:
 def period(times_s: Floats) -> int | None:
     """The number of steps after which slow ones come round, if any. A neighbour doesn't count our steps."""
     logs, chances = np.log(times_s.clip(1e-9)), {}
-    for each in range(2, min(LONGEST_PERIOD, len(logs) // MIN_REPEATS) + 1):
+    for each in range(2, min(MAX_PERIOD, len(logs) // MIN_REPEATS) + 1):
         table = _by_phase(logs, each)
         between, within = len(table) * table.mean(axis=0).var(ddof=1), table.var(axis=0, ddof=1).mean()
         chances[each] = f_tail(between / (within + 1e-6), each - 1, table.size - each)

@@ -14,7 +14,7 @@ from ridgeline.records import Hardware
 
 METHOD = "Ridgeline's catalogue of datasheets"
 # Words in drivers' names that don't change which device it is. Any other word does: Ti, Laptop, MIG.
-IDLE_WORDS = re.compile(
+IGNORED_WORDS = re.compile(
     r"NVIDIA|TESLA|GEFORCE|RTX|AMD|INSTINCT|APPLE|GPU|VF|OAM|HBM\dE?|BLACKWELL|EDITION|GENERATION|CORES?"
 )
 SYNONYMS = (
@@ -42,7 +42,7 @@ def _words(name: str) -> list[str]:
     text = " ".join(re.findall(r"[A-Z0-9]+", name[:200].upper()))
     for pattern, replacement in SYNONYMS:
         text = re.sub(pattern, replacement, text)
-    return [word for word in text.split() if not IDLE_WORDS.fullmatch(word)]
+    return [word for word in text.split() if not IGNORED_WORDS.fullmatch(word)]
 
 
 @cache

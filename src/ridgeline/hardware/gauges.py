@@ -14,7 +14,7 @@ from ridgeline.hardware.survey import MIB
 from ridgeline.records import Hardware
 
 PYTHON_TURNS = 50_000
-LARGEST_BYTES = 512 * MIB
+MAX_PROBED_BYTES = 512 * MIB
 SLOW, FAST = 0.75, 1.15  # of the ceiling
 
 
@@ -40,7 +40,7 @@ class Gauges:
         if not library.threaded and threads > 1:
             return
         self._jobs["compute"] = partial(library.function("probe_fma"), threads, probes.FMA_ROUNDS)
-        point = max((p for p in hardware.sweep if p.bytes <= LARGEST_BYTES), key=lambda p: p.bytes)
+        point = max((p for p in hardware.sweep if p.bytes <= MAX_PROBED_BYTES), key=lambda p: p.bytes)
         if 4 * point.bytes < sysinfo.available_memory_bytes():
             share = point.bytes // threads
             self._buffer, address = probes.touched_buffer(library, point.bytes, threads)

@@ -29,7 +29,7 @@ NATIVE_FROM = {
     "int8": (7, 5),
 }
 MATMUL_BYTES = 64  # to have free for each element of a square: a few times what the widest one takes
-LARGEST = 8192  # a matmul's side
+MAX_MATMUL_SIDE = 8192
 LIBRARY_PEAKS = (
     "This GPU isn't in the catalogue, so its peaks are the rates of torch's matmul. They are lower than the "
     "hardware's, and an op can beat its floor. --hardware takes a file with the datasheet's figures."
@@ -83,8 +83,8 @@ def measure_gpu(device: str, *, refresh: bool = False) -> Hardware:
         stage(f"Measuring {gpu.name} (cached afterwards)")
         dtypes = list(dict.fromkeys([*gpu.native, "fp16", "bf16"]))
         free = free_memory_bytes(device)
-        largest = max(1024, min(LARGEST, math.isqrt(free // MATMUL_BYTES)))
-        rates = library.matmul_rates(dtypes, device, budget_s=BUDGET_S, largest=largest)
+        max_side = max(1024, min(MAX_MATMUL_SIDE, math.isqrt(free // MATMUL_BYTES)))
+        rates = library.matmul_rates(dtypes, device, budget_s=BUDGET_S, max_side=max_side)
         size = max(64, min(1024, free // 4 // MIB)) * MIB
         sweep = library.sweep([size], 1, device, budget_s=BUDGET_S / 4)
         fill = library.fill_rate(size, device, budget_s=BUDGET_S / 20)
@@ -95,7 +95,7 @@ def measure_gpu(device: str, *, refresh: bool = False) -> Hardware:
     def has_room() -> bool:
         if device.startswith("cuda"):
             torch.cuda.empty_cache()  # what torch's allocator holds in reserve doesn't show as free
-        return free_memory_bytes(device) >= min(MATMUL_BYTES * LARGEST**2, gpu.memory_bytes // 4)
+        return free_memory_bytes(device) >= min(MATMUL_BYTES * MAX_MATMUL_SIDE**2, gpu.memory_bytes // 4)
 
     survey = cached_survey("gpu", gpu, 1, measure, refresh=refresh, has_room=has_room)
     sheets = catalogue.matches(gpu.name, gpu.memory_bytes, gpu.multiprocessors) if gpu.multiprocessors else []

@@ -92,19 +92,19 @@ def _matmul(dtype: str, n: int, device: str) -> Callable[[], int]:
     return _finished(lambda: multiply(a, b.T, out=out), 2 * n**3, device)
 
 
-def matmul_rates(dtypes: Sequence[str], device: str, *, budget_s: float, largest: int = 2048) -> dict[str, float]:
+def matmul_rates(dtypes: Sequence[str], device: str, *, budget_s: float, max_side: int = 2048) -> dict[str, float]:
     """Best FLOP/s of a square matmul in each dtype that the device can run at all."""
     rates, long_s = {}, 0.008 * (1 if device == "cpu" else QUEUED)
     for dtype in dtypes:
         try:
             with exact_precision(dtype, device):
                 # An emulated dtype can be 100x slower than a native one, so grow until a call is long enough.
-                for n in (2**power for power in range(7, largest.bit_length())):
+                for n in (2**power for power in range(7, max_side.bit_length())):
                     run = _matmul(dtype, n, device)
                     flops = run()
-                    if timing.repeat(run, budget_s=0, least=2).best_s > long_s:
+                    if timing.repeat(run, budget_s=0, min_calls=2).best_s > long_s:
                         break
-                rates[dtype] = flops / timing.repeat(run, budget_s=budget_s / len(dtypes), least=2).best_s
+                rates[dtype] = flops / timing.repeat(run, budget_s=budget_s / len(dtypes), min_calls=2).best_s
         except (RuntimeError, TypeError):
             if dtype == "fp32":
                 raise
@@ -114,7 +114,7 @@ def matmul_rates(dtypes: Sequence[str], device: str, *, budget_s: float, largest
 def fill_rate(size: int, device: str, *, budget_s: float) -> float:
     data = torch.empty(size // 4, dtype=torch.float32, device=device)
     run = _finished(partial(data.fill_, 1.5), size, device)
-    return run() / timing.repeat(run, budget_s=budget_s, least=2).best_s
+    return run() / timing.repeat(run, budget_s=budget_s, min_calls=2).best_s
 
 
 def sweep(sizes: Sequence[int], threads: int, device: str, *, budget_s: float) -> list[SweepPoint]:

@@ -23,7 +23,7 @@ from ridgeline.ladder.climb import climb
 
 RUNG_SHAPE, RUNG_GAIN = (256, 256, 256), 4
 SMALL, LARGE = 2**18, 2**28
-SLOWEST = 50  # times slower than C: NumPy on a busy machine passes, and a wrong formula is further off
+MAX_SLOWDOWN = 50  # against C: NumPy on a busy machine passes, and a wrong formula is further off
 
 
 class Check(NamedTuple):
@@ -83,7 +83,7 @@ def _cache(path: Path) -> Iterator[Check]:
         rate = float(theirs)
         text = f"bandwidth: {units.byte_rate(rate)} at {units.cache_size(size)}, and C reads {units.byte_rate(ours)}"
         hint = "Divide all the bytes read by the time." if rate < ours else "Is every byte filled, and really read?"
-        yield _check(ours / SLOWEST < rate < 2 * ours, text, hint)
+        yield _check(ours / MAX_SLOWDOWN < rate < 2 * ours, text, hint)
 
 
 def _rung(path: Path) -> Iterator[Check]:

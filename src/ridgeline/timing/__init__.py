@@ -29,11 +29,11 @@ def rate(job: Callable[[], int]) -> float:
     return done / (clock() - start)
 
 
-def repeat(fn: Step, *, budget_s: float, least: int = 1, most: int = 1000) -> Samples:
+def repeat(fn: Step, *, budget_s: float, min_calls: int = 1, max_calls: int = 1000) -> Samples:
     """Times single calls until the budget is spent."""
     times_s: list[float] = []
     deadline = clock() + budget_s
-    while len(times_s) < least or (len(times_s) < most and clock() < deadline):
+    while len(times_s) < min_calls or (len(times_s) < max_calls and clock() < deadline):
         times_s.append(once(fn))
     return Samples(times_s)
 

@@ -13,7 +13,7 @@ from ridgeline.tuning.subject import Subject
 from ridgeline.tuning.variants import Variant
 
 KEPT_BYTES = 2**28  # of one model's outputs in a step. Its later calls aren't compared.
-REPEATS = 1e-5
+MAX_REPEAT_ERROR = 1e-5
 REPLAYED = "The step's results don't repeat, so its model's forward pass was checked, in eval mode."
 UNCHECKED = "The step or one of its models gives no floating-point result that repeats, so rounding can't be checked."
 
@@ -46,10 +46,10 @@ class Checker:
         self._inputs: dict[nn.Module, tuple[Any, Any]] = {}
         self._steady: list[bool] = []  # which of the step's results repeat: a clock's reading or a counter doesn't
         self._sees_floats = False
-        self._able = not trains and self._repeats()
-        if not self._able:
+        self._can_check = not trains and self._repeats()
+        if not self._can_check:
             self._record_inputs()
-            self._able = bool(self._inputs) and self._repeats()
+            self._can_check = bool(self._inputs) and self._repeats()
         self.note = UNCHECKED if not self._sees_floats else REPLAYED if self._inputs else None
 
     def _record_inputs(self) -> None:
@@ -98,11 +98,11 @@ class Checker:
             if not self._inputs:
                 raise
             return False  # such as a cache that couldn't be copied, and has grown since
-        if any(error(*pair) >= REPEATS for pair in zip(first.of_models, second.of_models, strict=True)):
+        if any(error(*pair) >= MAX_REPEAT_ERROR for pair in zip(first.of_models, second.of_models, strict=True)):
             return False
         alike = len(first.returned) == len(second.returned)
         self._steady = [
-            error([a], [b]) < REPEATS for a, b in zip(first.returned, second.returned, strict=False) if alike
+            error([a], [b]) < MAX_REPEAT_ERROR for a, b in zip(first.returned, second.returned, strict=False) if alike
         ]
         self._sees_floats = all(map(_has_floats, first.of_models or [self._steady_part(first)]))
         return True
@@ -112,7 +112,7 @@ class Checker:
 
     def error(self, variant: Variant, *, lossy: bool) -> float | None:
         """Against a fresh result, since training moves the weights. None if nothing compared could show one."""
-        if not self._able:
+        if not self._can_check:
             return None
         expected, got = self._results(self._plain), self._results(variant)
         if self._steady and len(expected.returned) != len(got.returned):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 MAX_DEPTH = 12
-SMALLEST_FILLER = 50
+MIN_FILLER = 50
 GAP = 16  # fillers are at least this many times the rest
 NEAR = 4  # an unchanged value up to this many times the changed ones is one of their kind
 MAX_OUTLIERS = 16
@@ -73,7 +73,7 @@ def _relative_error(a: Tensor, b: Tensor) -> float:
     sizes = a.abs()
     high = sizes > sizes.max() / GAP
     # A filler may change too, if it was added to the values or rounded to bf16. It then gets a scale of its own.
-    if sizes.max() >= SMALLEST_FILLER and not high.all() and 0 < sizes[~high].max() < sizes[high].min() / GAP:
+    if sizes.max() >= MIN_FILLER and not high.all() and 0 < sizes[~high].max() < sizes[high].min() / GAP:
         return max(_relative_error(a[part], b[part]) for part in (high, ~high))
     return (a - b).abs().max().item() / _scale(sizes, changed)
 

@@ -71,7 +71,7 @@ def sample(variant: Variant, step_s: float) -> float:
         return timing.burst(call, budget_s=BURST_S) if step_s < 2 * BURST_S else timing.once(call)
 
 
-def race(variants: Sequence[Variant], step_s: float, *, enough_s: float, most_s: float) -> list[Samples]:
+def race(variants: Sequence[Variant], step_s: float, *, enough_s: float, max_s: float) -> list[Samples]:
     """Each one's times. It stops early once the answer is sharp, and goes past `enough_s` only while there is none."""
     start = timing.clock()
 
@@ -83,7 +83,7 @@ def race(variants: Sequence[Variant], step_s: float, *, enough_s: float, most_s:
             return True
         is_hopeful = said == "too noisy" and last.median >= WORTHWHILE
         allowed_s = math.inf if done < MIN_ROUNDS else enough_s * (3 if is_hopeful else 1)
-        return (timing.clock() - start) * (done + 1) / done > min(most_s, allowed_s)
+        return (timing.clock() - start) * (done + 1) / done > min(max_s, allowed_s)
 
     timers = {at: partial(sample, variant, step_s) for at, variant in enumerate(variants)}
     return list(timing.take_turns(timers, rounds=MAX_ROUNDS, until=is_over).values())

@@ -44,7 +44,7 @@ class _Session:
 
     def _race(self, *variants: Variant) -> list[Samples]:
         enough_s = self._race_s * (1 + len(variants)) / 2
-        return racing.race([self._plain, *variants], self._step_s, enough_s=enough_s, most_s=self.left_s)
+        return racing.race([self._plain, *variants], self._step_s, enough_s=enough_s, max_s=self.left_s)
 
     def attempt(self, chosen: Sequence[Candidate], why: str) -> Trial:
         gc.collect()  # the last loser's packed weights

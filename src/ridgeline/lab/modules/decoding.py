@@ -22,8 +22,8 @@ from ridgeline.workloads.options import Options
 
 # Batches are timed one after another. So the two that the question compares come side by side, and twice, and the
 # better reading counts: a slow spell then can't reverse the answer unseen.
-MOST = 8
-BATCHES = [1, MOST, 2, 4, 1, MOST]
+MAX_BATCH = 8
+BATCHES = [1, MAX_BATCH, 2, 4, 1, MAX_BATCH]
 PROMPT, TOKENS, ROUNDS = 8, 10, 2
 DRIFT = 1.3
 # Random weights move the same bytes as trained ones. These are too many for most caches.
@@ -62,7 +62,7 @@ def findings(report: LlmReport) -> Findings:
     for trial in sorted(report.trials, key=lambda each: (each.batch, _rate(each))):
         best[trial.variant][trial.batch] = trial
     base = ACCELERATED if ACCELERATED in best else PLAIN
-    one, many = best[base][1], best[base][MOST]
+    one, many = best[base][1], best[base][MAX_BATCH]
     headers = ["model", *(f"batch {batch}" for batch in best[base])]
     rows = [[name, *(units.token_rate(_rate(each)) for each in trials.values())] for name, trials in best.items()]
     lines = {name: [(float(batch), _rate(each)) for batch, each in trials.items()] for name, trials in best.items()}
@@ -114,7 +114,7 @@ def _batching(one: Trial, many: Trial) -> str:
 
 
 def _drift(trials: Sequence[Trial]) -> list[str]:
-    readings = [[_rate(trial) for trial in trials if trial.batch == batch] for batch in (1, MOST)]
+    readings = [[_rate(trial) for trial in trials if trial.batch == batch] for batch in (1, MAX_BATCH)]
     if (drift := max(max(rates) / min(rates) for rates in readings)) < DRIFT:
         return []
     return [
@@ -147,7 +147,7 @@ def _forecast(model: str, gpu: Hardware) -> list[Table]:
     options = Options(seq=PROMPT, dtype=dtype, mode="decode")
     [prediction] = targets.forecast(model, options, [gpu], "graph", Deployment(dtype)).predictions
     points = prediction.serving.points if prediction.serving else []
-    shown = [point for point in points if point.context == PROMPT and point.batch in (1, MOST, 64, 256)]
+    shown = [point for point in points if point.context == PROMPT and point.batch in (1, MAX_BATCH, 64, 256)]
     rows = [[str(p.batch), units.seconds(p.token_s), units.token_rate(p.tokens_per_s), p.bound] for p in shown]
     title = f"The same model under a serving engine on the {gpu.name}, in {dtype}"
     return [Table(title, "predicted", ["batch", "a step", "tokens/s", "bound by"], rows)] if rows else []
