@@ -17,6 +17,7 @@ from ridgeline.emulator import kernel, launching
 from ridgeline.emulator.cuda import compiling
 from ridgeline.hardware import catalogue, nvidia_driver
 from ridgeline.kernels.gpu import tritons
+from ridgeline.ladder import climb
 from ridgeline.ladder.gpu import cold_timer, timed
 
 ARCH = "sm_90"
@@ -71,7 +72,7 @@ class StandIn(TorchFunctionMode):
         monkeypatch.setattr("ridgeline.hardware.gpu.measure_gpu", lambda device: hardware)
         monkeypatch.setattr(tritons, "is_installed", lambda: False)  # it has a driver of its own
         monkeypatch.setattr(cold_timer, "MIN_EVICTED_BYTES", 0)
-        monkeypatch.setattr(timed, "ROUNDS", 1)
+        monkeypatch.setattr(climb, "ROUNDS", 1)
         monkeypatch.setattr(timed, "CALLS_A_ROUND", 1)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):

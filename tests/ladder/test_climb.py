@@ -144,5 +144,5 @@ def test_the_roof_is_doubted_before_the_user_is(trusted, yours, status, noted):
 @pytest.mark.parametrize(("roof", "noted"), [(100e9, True), (40e9, False)])
 def test_a_roof_far_above_the_probe_at_that_size_is_called_loose(roof, noted):
     hardware = replace(PAPER_CPU, sweep=[SweepPoint(2**20, 99e9, 99e9, 99e9), SweepPoint(2**23, 30e9, 30e9, 30e9)])
-    bill = scoring.Bill(Work(0, 0, 10**7), Floor(0, 1e7 / roof, "L3"))
-    assert bool(list(scoring.loose_roofs({"top": bill}, hardware))) == noted
+    call = scoring.Costed(Work(0, 0, 10**7), Floor(0, 1e7 / roof, "L3"))
+    assert bool(list(scoring.loose_roofs({"top": call}, hardware))) == noted

@@ -9,6 +9,7 @@ from typing import Any, Unpack, cast
 import msgspec
 import torch
 
+import ridgeline.kernels.ops  # noqa: F401  # registers the rules of the kernels that have ladders
 from ridgeline.capture.arguments import dtype_name
 from ridgeline.cost.calls import Call
 from ridgeline.cost.registry import RULES

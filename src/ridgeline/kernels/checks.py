@@ -38,9 +38,9 @@ def shaped(op: str, name: str, value: Tensor, shape: Sequence[int]) -> None:
         raise InputError(f"{op}: {name} must have the shape {list(shape)}, not {list(value.shape)}.")
 
 
-def number(op: str, name: str, value: object, least: float = -LARGEST) -> float:
-    if isinstance(value, bool) or not isinstance(value, NUMBERS) or not least <= value <= LARGEST:
-        limit = f" of at least {least}" if least > -LARGEST else ""
+def number(op: str, name: str, value: object, minimum: float = -LARGEST) -> float:
+    if isinstance(value, bool) or not isinstance(value, NUMBERS) or not minimum <= value <= LARGEST:
+        limit = f" of at least {minimum}" if minimum > -LARGEST else ""
         raise InputError(f"{op}: {name} must be a finite number{limit}, not {value!r:.40}.")
     return float(value)
 

@@ -61,10 +61,10 @@ def calls(tensor: Callable[..., Tensor], batches: int = 1) -> dict[str, Callable
 def on_cpu(runs: Mapping[str, Callable[[], Tensor]], hardware: Hardware) -> list[Timed]:
     stage("Timing the ops")
     with peers.level_field(hardware.threads or 1):
-        bills = {name: scoring.bill(run, hardware) for name, run in runs.items()}
+        costs = {name: scoring.costed(run, hardware) for name, run in runs.items()}
         timers = {name: partial(timing.burst, run, budget_s=BURST_S) for name, run in runs.items()}
         samples = timing.take_turns(timers, rounds=ROUNDS)
-    return [Timed(name, work, samples[name].median_s, floor) for name, (work, floor) in bills.items()]
+    return [Timed(name, work, samples[name].median_s, floor) for name, (work, floor) in costs.items()]
 
 
 def table(title: str, origin: Origin, ops: Sequence[Timed]) -> Table:

@@ -59,7 +59,9 @@ class Bench:
 
 
 def climb(problem: Problem, shape: Shape, threads: int, mine: Path | None = None, timeout_s: float = 30) -> Outcome:
-    _check_fits(problem, shape, processes=1 + bool(mine) + bool(problem.benchdnn))
+    processes = 1 + bool(mine) + bool(problem.benchdnn)
+    floats = COPIES * processes * problem.elements(shape) + problem.working_floats(*shape)
+    check_fits(floats, sysinfo.available_memory_bytes(), "memory")
     with peers.level_field(threads), ExitStack() as workers:
         yours = None
         if mine:  # first, so that a file that doesn't compile costs no wait
@@ -69,13 +71,12 @@ def climb(problem: Problem, shape: Shape, threads: int, mine: Path | None = None
         stage("Building the rungs (cached afterwards)")
         bench = Bench(problem, shape)
         ours, libraries = bench.top_rungs(), bench.peers()
-        bills = {entry.rung.name: scoring.bill(entry.contender.run, hardware) for entry in ours or libraries[:1]}
-        main = next(iter(bills.values()))
+        costs = {entry.rung.name: scoring.costed(entry.contender.run, hardware) for entry in ours or libraries[:1]}
+        main = next(iter(costs.values()))
         asked = problem.benchdnn and peers.has_onednn(problem)
         entries = [*_lessons(bench), *ours, *filter(None, [yours]), *libraries]
         entries += _instruction_sets(bench, workers) if asked else []
         for entry in entries:
-            stage(f"Checking against float64, {entry.rung.name}")
             entry.check()
         busy = busy_now(threads)  # not during the timing, when our own workers would count as other programs
         time_in_turns(entries)
@@ -88,26 +89,11 @@ def climb(problem: Problem, shape: Shape, threads: int, mine: Path | None = None
 
     picked = next((rung.implementation for rung in found if rung.name == onednn.NO_LIMIT), None)
     for rung in found:
-        scoring.rate(rung, bills.get(rung.name, main))
+        scoring.rate(rung, costs.get(rung.name, main))
         if rung.name == "oneDNN":
             rung.implementation = picked
-    ladder = Ladder(
-        op=problem.name,
-        formula=problem.formula,
-        shape=dict(zip(problem.axes, shape, strict=True)),
-        threads=threads,
-        flops=main.work.flops,
-        bytes=main.work.bytes,
-        floor_s=main.floor.time_s,
-        bound=main.floor.bound,
-        level=main.floor.level if main.floor.bound == "memory" else None,
-        tolerance=problem.tolerance(shape),
-        best_peer=scoring.compare(found),
-        rungs=found,
-        notes=[*scoring.doubt(found), *scoring.loose_roofs(bills, hardware), *_caveats(problem, found, busy)],
-        hardware=hardware,
-    )
-    return Outcome(ladder, users_output)
+    notes = [*scoring.loose_roofs(costs, hardware), *_caveats(problem, found, busy)]
+    return Outcome(scoring.ladder(problem, shape, main, found, notes, hardware, threads), users_output)
 
 
 def time_in_turns(entries: Sequence[Entry]) -> None:
@@ -119,11 +105,10 @@ def time_in_turns(entries: Sequence[Entry]) -> None:
             entry.rung.samples = samples.get(entry) or Samples([entry.first_s])
 
 
-def _check_fits(problem: Problem, shape: Shape, processes: int) -> None:
-    floats = COPIES * processes * problem.elements(shape) + problem.working_floats(*shape)
-    if (needed := 4 * floats) > (free := sysinfo.available_memory_bytes()):
+def check_fits(floats: int, free: int, where: str) -> None:
+    if (needed := 4 * floats) > free:
         raise InputError(
-            f"That shape is too large for memory: with its float64 check it needs about {units.size(needed)}, "
+            f"That shape is too large for {where}: with its float64 check it needs about {units.size(needed)}, "
             f"and {units.size(free)} is free. Use a smaller --shape."
         )
 

@@ -11,8 +11,9 @@ from ridgeline.kernels import rungs
 from ridgeline.kernels.contenders import Contender, Run
 from ridgeline.kernels.folders import Problem, Shape
 from ridgeline.ladder import answers
-from ridgeline.ladder.answers import Answer
+from ridgeline.ladder.answers import Answer, Verdict
 from ridgeline.ladder.isolation import Failure
+from ridgeline.progress import stage
 from ridgeline.records import Rung
 
 BURST_S = 0.04
@@ -40,6 +41,7 @@ class Entry:
         return math.nan
 
     def check(self) -> None:
+        stage(f"Checking against float64, {self.rung.name}")
         self.first_s = self._guarded(self._check)
 
     def time(self) -> float:
@@ -50,11 +52,11 @@ class Entry:
         """Never a peer: the ratios rest on those."""
         return self.first_s > SLOW_S and self.rung.kind != "peer"
 
-    def _accept(self, answer: Answer, result: Tensor, when: str = "") -> None:
-        verdict = answer.judge(result)
-        if verdict.fault:
-            raise Failure("wrong", when + verdict.fault, verdict.error)
-        self.rung.error = max(self.rung.error or 0, verdict.error or 0)
+
+def accept(rung: Rung, verdict: Verdict, when: str = "") -> None:
+    if verdict.fault:
+        raise Failure("wrong", when + verdict.fault, verdict.error)
+    rung.error = max(rung.error or 0, verdict.error or 0)
 
 
 class Local(Entry):
@@ -70,7 +72,7 @@ class Local(Entry):
         time_s = timing.once(lambda: results.append(self.contender.run()))
         timing.settle()
         result = answers.as_tensor(results[0])
-        self._accept(self._own or self._answer, result)
+        accept(self.rung, (self._own or self._answer).judge(result))
         if self._own:  # right for its rounded weights, but the error to show includes the rounding
             self.rung.error = self._answer.judge(result).error
         return time_s

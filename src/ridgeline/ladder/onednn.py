@@ -12,7 +12,7 @@ from ridgeline import sysinfo
 from ridgeline.errors import first_line
 from ridgeline.kernels.folders import Problem, Shape
 from ridgeline.ladder.answers import Answer
-from ridgeline.ladder.entries import BURST_S, Entry
+from ridgeline.ladder.entries import BURST_S, Entry, accept
 from ridgeline.ladder.isolation import START_S, Failure, Worker
 from ridgeline.records import Rung, Samples
 
@@ -49,7 +49,7 @@ class Limited(Entry):
 
     def _check(self) -> float:
         time_s = self._ask(0)
-        self._accept(self._answer, self._worker.output())
+        accept(self.rung, self._answer.judge(self._worker.output()))
         self.rung.implementation = next(iter(EXECUTED.findall(self._worker.log())), None)
         return time_s
 

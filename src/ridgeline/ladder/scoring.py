@@ -7,7 +7,8 @@ from ridgeline import timing, units
 from ridgeline.capture.profiler import Capture
 from ridgeline.capture.runner import calls_of
 from ridgeline.cost.floors import Floor
-from ridgeline.records import Hardware, Rung, Work
+from ridgeline.kernels.folders import Problem, Shape
+from ridgeline.records import Hardware, Ladder, Rung, Work
 from ridgeline.roofline.attribution import score
 from ridgeline.timing.comparison import Ratio, speedups
 
@@ -15,26 +16,26 @@ LOOSE = 1.5
 LEEWAY = 1.15  # a ceiling is itself measured, on a machine whose speed wanders
 
 
-class Bill(NamedTuple):
+class Costed(NamedTuple):
     work: Work
     floor: Floor
 
 
-def bill(run: timing.Step, hardware: Hardware) -> Bill:
+def costed(run: timing.Step, hardware: Hardware) -> Costed:
     """From the cost model, as a profile of the same call would have it."""
     capture = Capture()
     with capture.running(), capture.step():
         run()
     scored = score(calls_of(capture, capture.steps()[0]), hardware)
-    pairs = [Bill(item.call.cost, item.floor) for item in scored if item.call.cost and item.floor]
-    return max(pairs, key=lambda pair: pair.floor.time_s)
+    calls = [Costed(item.call.cost, item.floor) for item in scored if item.call.cost and item.floor]
+    return max(calls, key=lambda call: call.floor.time_s)
 
 
-def rate(rung: Rung, least: Bill) -> None:
-    rung.floor_s = least.floor.time_s
+def rate(rung: Rung, call: Costed) -> None:
+    rung.floor_s = call.floor.time_s
     if rung.status == "ok":
         rung.time_s = rung.samples.median_s
-        rung.flops_per_s, rung.bytes_per_s = least.work.flops / rung.time_s, least.work.bytes / rung.time_s
+        rung.flops_per_s, rung.bytes_per_s = call.work.flops / rung.time_s, call.work.bytes / rung.time_s
         rung.roof_share = rung.floor_s / rung.time_s
 
 
@@ -66,9 +67,32 @@ def doubt(rungs: Sequence[Rung]) -> list[str]:
     return []
 
 
-def loose_roofs(bills: Mapping[str, Bill], hardware: Hardware) -> Iterator[str]:
+def ladder(
+    problem: Problem, shape: Shape, call: Costed, rungs: list[Rung], notes: list[str], hardware: Hardware, threads: int
+) -> Ladder:
+    """Of rungs that have been rated."""
+    return Ladder(
+        op=problem.name,
+        formula=problem.formula,
+        shape=dict(zip(problem.axes, shape, strict=True)),
+        device="cuda" if hardware.kind == "gpu" else "cpu",
+        threads=threads,
+        flops=call.work.flops,
+        bytes=call.work.bytes,
+        floor_s=call.floor.time_s,
+        bound=call.floor.bound,
+        level=call.floor.level if call.floor.bound == "memory" else None,
+        tolerance=problem.tolerance(shape),
+        best_peer=compare(rungs),
+        rungs=rungs,
+        notes=[*doubt(rungs), *notes],
+        hardware=hardware,
+    )
+
+
+def loose_roofs(calls: Mapping[str, Costed], hardware: Hardware) -> Iterator[str]:
     """A floor must allow for a cache that holds the data, even where it is so full that it seldom will."""
-    for name, (work, floor) in bills.items():
+    for name, (work, floor) in calls.items():
         point = max((p for p in hardware.sweep if p.bytes <= work.bytes), key=lambda p: p.bytes, default=None)
         if point and floor.memory_s > floor.compute_s and work.bytes / floor.time_s > LOOSE * point.best:
             yield (

@@ -9,7 +9,7 @@ from ridgeline import progress
 from ridgeline.errors import InputError
 from ridgeline.kernels.folders import Problem, Shape
 from ridgeline.ladder import answers
-from ridgeline.ladder.entries import BURST_S, Entry
+from ridgeline.ladder.entries import BURST_S, Entry, accept
 from ridgeline.ladder.isolation import START_S, Failure, Worker
 from ridgeline.records import Rung
 
@@ -54,7 +54,7 @@ class Yours(Entry):
             raise Failure("wrong", reply["fault"])
         first, *rest = answers.inputs(self._problem, self._shape, seed)
         answer = answers.Answer(self._problem, self._shape, [first.roll(-reply["turn"]), *rest])
-        self._accept(answer, self._worker.output(), when)
+        accept(self.rung, answer.judge(self._worker.output()), when)
         return max(float(reply["time_s"]), 1e-9)  # a coarse clock can read 0
 
     def _check(self) -> float:

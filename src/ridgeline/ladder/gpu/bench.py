@@ -18,6 +18,7 @@ from ridgeline.kernels.gpu import launchers, tritons
 from ridgeline.kernels.gpu.launchers import Launcher
 from ridgeline.kernels.gpu.recipes import Recipe
 from ridgeline.ladder import answers
+from ridgeline.ladder.entries import accept
 from ridgeline.ladder.isolation import Failure
 from ridgeline.ladder.yours import rung_for
 from ridgeline.records import Rung, Work
@@ -91,10 +92,7 @@ class Bench:
             if not torch.equal(array, values):
                 raise Failure("wrong", f"it changed its input {name}")
         output = answers.as_tensor(result) if isinstance(result, Tensor | np.ndarray) else self.out
-        verdict = self._answer.judge(output.to(self.out.device), entrant.precision.tolerance)
-        if verdict.fault:
-            raise Failure("wrong", verdict.fault, verdict.error)
-        entrant.rung.error = max(entrant.rung.error or 0, verdict.error or 0)
+        accept(entrant.rung, self._answer.judge(output.to(self.out.device), entrant.precision.tolerance))
 
 
 def notes_on(entrants: Sequence[Entrant]) -> list[str]:

@@ -9,24 +9,22 @@ from pathlib import Path
 
 import torch
 
-from ridgeline import timing, units
 from ridgeline.cost import floors
-from ridgeline.errors import InputError, first_line
+from ridgeline.errors import first_line
 from ridgeline.hardware import events, gpu, library
 from ridgeline.kernels import contenders
 from ridgeline.kernels.folders import Problem, Shape
 from ridgeline.kernels.gpu import tritons
 from ridgeline.kernels.gpu.driver import Gpu
 from ridgeline.ladder import scoring
-from ridgeline.ladder.climb import ROUNDS, Outcome
-from ridgeline.ladder.entries import SLOW_S
+from ridgeline.ladder.climb import Outcome, check_fits, time_in_turns
+from ridgeline.ladder.entries import Entry
 from ridgeline.ladder.gpu import bench as benches
 from ridgeline.ladder.gpu.bench import Bench, Entrant
 from ridgeline.ladder.gpu.cold_timer import ColdTimer
 from ridgeline.ladder.gpu.visitor import Visitor
 from ridgeline.ladder.isolation import Failure
-from ridgeline.progress import stage
-from ridgeline.records import Ladder, Rung, Samples
+from ridgeline.records import Rung
 
 CALLS_A_ROUND = 3
 # Of each array, in floats: the inputs as they were, the float64 reference, and its errors.
@@ -37,7 +35,9 @@ IN_CACHE = "The output fits in L2, where it can stay until after the clock stops
 
 def climb(problem: Problem, shape: Shape, device: str, mine: Path | None, timeout_s: float) -> Outcome:
     launcher = Gpu(device)
-    _check_fits(problem, shape, launcher.device)
+    floats = INPUT_COPIES * sum(map(math.prod, problem.inputs(shape)))
+    floats += OUTPUT_COPIES * math.prod(problem.output(shape)) + problem.gpu_working_floats(*shape)
+    check_fits(floats, gpu.free_memory_bytes(launcher.device), "the GPU")
     hardware, work = gpu.measure_gpu(launcher.device), benches.work_of(problem, shape)
     l2_bytes, visitor = hardware.capacity_bytes.get("L2", 0), Visitor(mine) if mine else None
     with library.exact_precision("fp32", launcher.device):
@@ -46,58 +46,47 @@ def climb(problem: Problem, shape: Shape, device: str, mine: Path | None, timeou
         entrants = _race_with(visitor, bench, cold, timeout_s) if visitor else _race(bench, cold)
     notes = [*benches.notes_on(entrants), *(visitor.notes if visitor else ())]
     for entrant in entrants:
-        scoring.rate(entrant.rung, scoring.Bill(work, floors.cold_floor(work, entrant.precision.dtype, hardware)))
+        scoring.rate(entrant.rung, scoring.Costed(work, floors.cold_floor(work, entrant.precision.dtype, hardware)))
     rungs, floor = [entrant.rung for entrant in entrants], floors.cold_floor(work, "fp32", hardware)
     if work.bytes < 2 * l2_bytes and floor.bound == "memory" and bench.out.numel() > 1:
         notes.append(IN_CACHE)
-    ladder = Ladder(
-        op=problem.name,
-        formula=problem.formula,
-        shape=dict(zip(problem.axes, shape, strict=True)),
-        device="cuda",
-        threads=1,
-        flops=work.flops,
-        bytes=work.bytes,
-        floor_s=floor.time_s,
-        bound=floor.bound,
-        level=floor.level if floor.bound == "memory" else None,
-        tolerance=problem.tolerance(shape),
-        best_peer=scoring.compare(rungs),
-        rungs=rungs,
-        notes=[*scoring.doubt(rungs), *notes],
-        hardware=hardware,
-    )
+    ladder = scoring.ladder(problem, shape, scoring.Costed(work, floor), rungs, notes, hardware, threads=1)
     return Outcome(ladder, visitor.traceback if visitor else "")
 
 
-def _check_fits(problem: Problem, shape: Shape, device: str) -> None:
-    floats = INPUT_COPIES * sum(map(math.prod, problem.inputs(shape)))
-    floats += OUTPUT_COPIES * math.prod(problem.output(shape)) + problem.gpu_working_floats(*shape)
-    if (needed := 4 * floats) > (free := gpu.free_memory_bytes(device)):
-        raise InputError(
-            f"That shape is too large for the GPU: with its float64 check it needs about {units.size(needed)}, "
-            f"and {units.size(free)} is free. Use a smaller --shape."
-        )
+class OnGpu(Entry):
+    def __init__(self, entrant: Entrant, bench: Bench, cold: ColdTimer, timeout_s: float = math.inf) -> None:
+        super().__init__(entrant.rung)
+        self.entrant, self._bench, self._cold, self._timeout_s = entrant, bench, cold, timeout_s
+
+    def _check(self) -> float:
+        self._bench.reset()
+        result = self.entrant.run()
+        if not events.finishes_within(self._timeout_s):
+            raise Failure("timed out", f"it was still running after {self._timeout_s:g} s")
+        self._bench.judge(self.entrant, result)
+        return self._cold(self.entrant.run)
+
+    def _burst(self) -> float:
+        return statistics.median(self._cold(self.entrant.run) for _ in range(CALLS_A_ROUND))
 
 
-def _race(bench: Bench, cold: ColdTimer, *yours: Entrant) -> list[Entrant]:
-    lessons, libraries = list(_lessons(bench)), list(_peers(bench))
-    for entrant in [*lessons, *libraries]:
-        _check(bench, entrant)
-    entrants = [*lessons, *yours, *libraries]
-    _time(entrants, cold)
-    return entrants
+def _race(bench: Bench, cold: ColdTimer, *yours: OnGpu) -> list[Entrant]:
+    lessons, libraries = ([OnGpu(each, bench, cold) for each in some] for some in (_lessons(bench), _peers(bench)))
+    for entry in [*lessons, *libraries]:
+        entry.check()
+    time_in_turns(entries := [*lessons, *yours, *libraries])
+    return [entry.entrant for entry in entries]
 
 
 def _race_with(visitor: Visitor, bench: Bench, cold: ColdTimer, timeout_s: float) -> list[Entrant]:
     """The user's kernel is checked first, and again at the end, when an answer that it kept would be stale."""
     try:
-        yours = visitor.enter(bench)
-        _check(bench, yours, timeout_s)
+        (yours := OnGpu(visitor.enter(bench), bench, cold, timeout_s)).check()
         if yours.rung.status != "timed out":
             entrants = _race(bench, cold, yours)
             bench.refill(secrets.randbits(63))
-            _check(bench, yours, timeout_s)
+            yours.check()
             return entrants
     except Exception as error:  # a fault shows in whichever call comes next, as any of several errors
         if not events.has_crashed():
@@ -131,35 +120,3 @@ def _peers(bench: Bench) -> Iterator[Entrant]:
     if bench.problem.has_triton and tritons.is_installed():
         compiled = torch.compile(theirs.reference, dynamic=False)
         yield Entrant(Rung(name="torch.compile", kind="peer"), _optional(partial(compiled, *given)))
-
-
-def _check(bench: Bench, entrant: Entrant, timeout_s: float = math.inf) -> None:
-    if entrant.rung.status != "ok":
-        return
-    stage(f"Checking against float64, {entrant.rung.name}")
-    try:
-        bench.reset()
-        result = entrant.run()
-        if not events.finishes_within(timeout_s):
-            raise Failure("timed out", f"it was still running after {timeout_s:g} s")
-        bench.judge(entrant, result)
-    except Failure as failure:
-        failure.mark(entrant.rung)
-
-
-def _time(entrants: list[Entrant], cold: ColdTimer) -> None:
-    def turn(entrant: Entrant, calls: int) -> float:
-        try:
-            if entrant.rung.status == "ok":
-                return statistics.median(cold(entrant.run) for _ in range(calls))
-        except Failure as failure:
-            failure.mark(entrant.rung)
-        return math.nan
-
-    stage("Timing")
-    first_s = [turn(entrant, 1) for entrant in entrants]
-    quick = [at for at, each in enumerate(entrants) if first_s[at] < SLOW_S or each.rung.kind == "peer"]
-    samples = timing.take_turns({at: partial(turn, entrants[at], CALLS_A_ROUND) for at in quick}, rounds=ROUNDS)
-    for at, entrant in enumerate(entrants):
-        if entrant.rung.status == "ok":
-            entrant.rung.samples = samples.get(at) or Samples([first_s[at]])

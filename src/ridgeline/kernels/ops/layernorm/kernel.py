@@ -35,7 +35,7 @@ def layernorm(
     for name, vector in (("weight", weight), ("bias", bias)):
         if vector is not None:
             checks.shaped("layernorm", name, vector, (x.shape[-1],))
-    return _KERNEL(x.shape, out, (x, weight, bias), checks.number("layernorm", "eps", eps, least=0))
+    return _KERNEL(x.shape, out, (x, weight, bias), checks.number("layernorm", "eps", eps, minimum=0))
 
 
 def _numpy(out: Array, x: Array, weight: Array, bias: Array) -> Array:

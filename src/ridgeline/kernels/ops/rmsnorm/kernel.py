@@ -25,4 +25,4 @@ _KERNEL = Kernel("rmsnorm", "Tensor x, Tensor weight, float eps", _run, referenc
 def rmsnorm(x: Tensor, weight: Tensor, eps: float, *, out: Tensor | None = None) -> Tensor:
     checks.rows("rmsnorm", x)
     checks.shaped("rmsnorm", "weight", weight, (x.shape[-1],))
-    return _KERNEL(x.shape, out, (x, weight), checks.number("rmsnorm", "eps", eps, least=0))
+    return _KERNEL(x.shape, out, (x, weight), checks.number("rmsnorm", "eps", eps, minimum=0))
