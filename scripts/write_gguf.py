@@ -26,9 +26,7 @@ def write(model, tokenizer, path):
     writer.add_head_count(config.num_attention_heads)
     writer.add_head_count_kv(config.num_key_value_heads)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_rope_freq_base(
-        getattr(config, "rope_parameters", vars(config))["rope_theta"]
-    )  # transformers 5 or 4
+    writer.add_rope_freq_base(getattr(config, "rope_parameters", vars(config))["rope_theta"])  # transformers 5 or 4
 
     vocabulary = sorted(tokenizer.get_vocab(), key=tokenizer.get_vocab().get)
     merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]

@@ -129,7 +129,7 @@ def _reason_to_keep(old: Path) -> str | None:
 
 
 @contextmanager
-def reading(checkpoint: Path) -> Iterator[None]:
+def with_way_back(checkpoint: Path) -> Iterator[None]:
     """Adds the way out to whatever is wrong with it."""
     try:
         yield
@@ -141,7 +141,7 @@ def reading(checkpoint: Path) -> Iterator[None]:
 
 def read_state(checkpoint: Path) -> State:
     path = checkpoint / STATE
-    with reading(checkpoint):
+    with with_way_back(checkpoint):
         try:
             document = msgspec.json.decode(store.read_text_bytes(path, MAX_STATE_BYTES), type=dict)
             store.check_format(document.get("format"), path)
@@ -156,7 +156,7 @@ def read_state(checkpoint: Path) -> State:
 
 
 def restore(checkpoint: Path, trainer: Trainer) -> None:
-    with reading(checkpoint):
+    with with_way_back(checkpoint):
         for tensors, file in (trainer.weights.named, hub.WEIGHTS), (_moments(trainer), MOMENTS):
             if not (checkpoint / file).is_file():
                 raise hub.not_found(str(checkpoint), file)

@@ -106,7 +106,7 @@ def plan(given: Mapping[str, Any], folder: Path | None, resume: bool, ranks: Ran
 
     source = str(checkpoint) if checkpoint else _newest(settings.model)
     name = saved.name if saved else hub.name_of(settings.model) if settings.model else "A new GPT-2"
-    with checkpoints.reading(checkpoint) if checkpoint else nullcontext():
+    with checkpoints.with_way_back(checkpoint) if checkpoint else nullcontext():
         document = _read_config(source) if source else None
         positions = config.parse(document, name).n_positions if document is not None else DEFAULT_SEQ
         chosen = None if saved else _newest(settings.tokenizer)

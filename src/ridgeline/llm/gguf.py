@@ -150,9 +150,10 @@ class _Header:
 
 
 def _read_one(path: Path) -> Gguf:
-    try:
+    with reading(path):
         if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
             raise InputError(f"{path} isn't a regular file. Give a GGUF file.")
+    try:
         with reading(path), path.open("rb") as file:
             header = _Header(file)
             if (magic := file.read(4)) != b"GGUF":
