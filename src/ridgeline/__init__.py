@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ridgeline import presenting
+
 if TYPE_CHECKING:
     from ridgeline.capture.counting import count
     from ridgeline.cost import rule
@@ -63,3 +65,12 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _profile_view(profile: "Profile") -> presenting.Presentation:
+    from ridgeline.report.profile import ProfileView
+
+    return ProfileView(profile)
+
+
+presenting.of_profile = _profile_view

@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 
 from ridgeline.cli import app
 from ridgeline.records.prediction import Forecast
-from ridgeline.report import html
+from ridgeline.report import writing
+from ridgeline.report.forecast import ForecastView
 
 PROFILE = FIXTURES / "profile-1.json"
 NAME = "<img src=x onerror=alert(1)>[red]"
@@ -72,7 +73,7 @@ def test_a_decoder_on_several_devices(predict, tmp_path, open_page):
     saved = msgspec.json.decode((tmp_path / "out.json").read_bytes(), type=Forecast)
     assert saved.settings["dtype"] == "fp16"
     assert "checkpoint is in bf16" in saved.notes[0]
-    (tmp_path / "out.html").write_text(html.forecast_page(saved), encoding="utf-8")
+    writing.replace(ForecastView(saved), tmp_path / "out.html")
     page = open_page(tmp_path / "out.html", width=390)
     assert NAME in page.inner_text("main")
     assert page.locator("main img").count() == 0

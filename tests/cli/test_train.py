@@ -104,7 +104,7 @@ def test_names_and_samples_stay_text(train, open_page, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_the_step_and_exits_130(train, monkeypatch, number):
-    monkeypatch.setattr("ridgeline.cli.train._write_reports", lambda *_: None)
+    monkeypatch.setattr("ridgeline.report.training.write_folder", lambda *_: None)
     expected = json.loads(train(*SMALL, "--steps", 6, "--json").stdout)["losses"]
     signal_in_step_3(monkeypatch, number)
     done = train(*SMALL, "--steps", 6, "-o", "my run", "--json", status=130)
@@ -124,7 +124,7 @@ def test_ctrl_c_saves_even_if_it_ends_the_reader_of_the_log(train, monkeypatch):
         if checkpoints.listed(Path("run")) and "000002" not in line:
             sys.exit(1)  # as Rich does on a broken pipe
 
-    monkeypatch.setattr(train_run, "_say", say)
+    monkeypatch.setattr(train_run, "say", say)
     signal_in_step_3(monkeypatch, signal.SIGINT)
     train(*SMALL, "-o", "run", "--save-every", 2, "--val-every", 3, status=1)
     assert checkpoints.listed(Path("run"))[-1].name == "step-000003"

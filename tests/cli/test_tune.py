@@ -6,7 +6,7 @@ from rich.console import Console
 from support import FIXTURES
 
 from ridgeline.records.tuning import Speedup, Trial, Tuning
-from ridgeline.report import tuning as tuning_text
+from ridgeline.report.tuning import TuningView
 
 SCRIPT = """
 import torch
@@ -67,7 +67,7 @@ def test_the_report_shows_losers_and_keeps_names_as_text(width):
         notes=[],
     )
     with (console := Console(width=width)).capture() as shown:
-        console.print(tuning_text.render(found, width))
+        console.print(TuningView(found))
     text = " ".join(shown.get().split())
     assert "[b]net" in text and "[red]oh\\x1b" in text and "emulated" in text and "becomes 10.0 ms" in text
     assert text.endswith("import ridgeline model = ridgeline.accelerate(model)")

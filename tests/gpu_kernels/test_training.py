@@ -91,7 +91,7 @@ def test_both_matmuls_take_a_bias_and_add(k, gpu):
 
 def test_the_command_trains_saves_and_resumes_through_the_driver(gpu, command, tmp_path, monkeypatch):
     monkeypatch.setattr("ridgeline.hardware.local.measure_cpu", lambda threads: None)
-    monkeypatch.setattr("ridgeline.cli.train._write_reports", lambda result, folder: None)
+    monkeypatch.setattr("ridgeline.report.training.write_folder", lambda result, folder: None)
     options = "train --size 1x2x8 --batch 1 --seq 4 --warmup 0 --final-lr 1 --val-tokens 4 --sample-tokens 1 --json"
     command(f"{options} --steps 1 -o run --device cuda")
     ours = json.loads(command("train -o run --resume --steps 2 --device cuda --json").stdout)

@@ -8,7 +8,7 @@ from ridgeline import InputError, RidgelineWarning
 from ridgeline.hardware import choice, gpu, interference, library
 from ridgeline.hardware.survey import Survey
 from ridgeline.records import SweepPoint
-from ridgeline.report import machine as machine_text
+from ridgeline.report.machine import MachineView
 
 
 @pytest.mark.parametrize("device", ["tpu", "cuda:x", "cuda:99", ""])
@@ -54,7 +54,7 @@ def test_a_ceiling_is_the_higher_of_the_datasheet_and_what_ran():
     assert gpu.gpu_hardware(survey, facts, None).peak_flops == rates
     console = Console(width=120)
     with console.capture() as shown:
-        console.print(machine_text.render([hardware]))
+        console.print(MachineView([hardware]))
     assert re.search(r"Peak bf16 +989 TFLOP/s +datasheet +800 TFLOP/s", shown.get())
 
 

@@ -10,7 +10,7 @@ from torch import nn
 from typer.testing import CliRunner
 
 from ridgeline import accelerate, store
-from ridgeline.cli import route
+from ridgeline.cli import app
 from ridgeline.errors import RidgelineWarning
 from ridgeline.hardware import interference
 from ridgeline.hardware.library import using_threads
@@ -73,7 +73,7 @@ def test_a_real_sweep_ignores_the_users_defaults_and_spares_the_seed(folder):
 
 def test_route_measure_writes_every_timing_and_refreshes_the_cache(folder):
     threads = str(torch.get_num_threads())
-    done = CliRunner().invoke(route.app, ["measure", "-o", str(folder / "x.csv"), "--threads", threads, "--json"])
+    done = CliRunner().invoke(app, ["route", "measure", "-o", str(folder / "x.csv"), "--threads", threads, "--json"])
     assert done.exit_code == 0, done.output
     rows = list(csv.DictReader((folder / "x.csv").read_text("utf-8-sig").splitlines()))
     assert len({(row["pass"], row["M"], row["K"], row["backend"]) for row in rows}) == len(rows)
@@ -125,5 +125,5 @@ def test_without_a_working_compiler_it_is_torch_and_nothing_is_cached(folder, co
     with says_once("kernels can't be built"):
         assert_same(fast := accelerate(model := block()), model)
     assert routed(fast) == {}
-    assert CliRunner().invoke(route.app, ["measure"]).exit_code == 2
+    assert CliRunner().invoke(app, ["route", "measure"]).exit_code == 2
     assert list(folder.glob("*.json")) == []

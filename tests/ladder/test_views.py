@@ -1,14 +1,15 @@
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from msgspec.structs import replace
-from rich.console import Console
+from rich.console import Console, Group
 from support import PAPER_CPU
 
 from ridgeline.records import Ladder, Rung, Samples
-from ridgeline.report import charts, html
-from ridgeline.report.ladder import charts as ladder_charts
+from ridgeline.report.ladder import LadderView
 from ridgeline.report.ladder import text as ladder_text
+from ridgeline.report.writing import content
 
 NAME = "<img src=x onerror=alert(1)>[red]{{7*7}}\x1b[2J.c"
 SHOWN = NAME.replace("\x1b", "\\x1b")
@@ -64,7 +65,7 @@ def test_the_roof_is_given_in_the_unit_that_bounds_it():
 def test_the_table(width):
     console = Console(width=width, color_system=None)
     with console.capture() as capture:
-        console.print(ladder_text.render(LADDER, width, plain_ascii=True))
+        console.print(Group(*ladder_text.render(LADDER, width, plain_ascii=True)))
     rows = [line.split() for line in capture.get().splitlines()]
     assert ["packed", "2.00", "ms", "0%", "50.0", "50%", "2.00x", "1e-06", "#####....."] in rows
     assert f"{SHOWN} fails" in capture.get()
@@ -72,13 +73,13 @@ def test_the_table(width):
 
 
 def test_images():
-    svg = ElementTree.fromstring(charts.image(ladder_charts.rungs(LADDER), ".svg", "title", "subtitle"))
+    svg = ElementTree.fromstring(content(LadderView(LADDER), Path("a.svg")))
     assert {SHOWN, "crashed", "2.00 ms, 50.0 GFLOP/s, error 1e-06"} <= set(svg.itertext())
-    assert charts.image(ladder_charts.rungs(LADDER), ".png", "title", "subtitle").startswith(b"\x89PNG")
+    assert content(LadderView(LADDER), Path("a.png")).startswith(b"\x89PNG")
 
 
 def test_the_page_keeps_names_as_text_and_fits_a_phone(open_page, tmp_path):
-    (path := tmp_path / "ladder.html").write_text(html.ladder_page(LADDER), "utf-8")
+    (path := tmp_path / "ladder.html").write_bytes(content(LadderView(LADDER), path))
     page = open_page(path, width=390, scheme="dark")
     assert page.locator("img").count() == 0
     assert page.inner_text(".verdict") == f"{SHOWN} fails: crashed."

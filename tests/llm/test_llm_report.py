@@ -1,6 +1,7 @@
 """A saved report, in the terminal, as a page and as a chart."""
 
 import io
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -9,9 +10,8 @@ from rich.console import Console
 from support import FIXTURES
 
 from ridgeline.records.llm import Knee, LlmReport
-from ridgeline.report import charts, html
-from ridgeline.report.llm import charts as llm_charts
-from ridgeline.report.llm import text as llm_text
+from ridgeline.report.llm import LlmView
+from ridgeline.report.writing import content
 
 MARKUP = "[red]<img src=x></script>"
 
@@ -29,7 +29,7 @@ def threaded(sweep):
 
 
 def shown(report, width=200):
-    Console(file=(file := io.StringIO()), width=width).print(llm_text.render(report))
+    Console(file=(file := io.StringIO()), width=width).print(LlmView(report))
     return file.getvalue()
 
 
@@ -55,12 +55,12 @@ def test_noise_and_beating_the_bound_get_notes(sweep):
 
 
 def test_a_sweep_is_drawn_against_latency(sweep):
-    picture = charts.image(llm_charts.engine_rates(sweep), ".svg", "", "").decode()
+    picture = content(LlmView(sweep), Path("a.svg")).decode()
     assert all(f">{words}<" in picture for words in ("time a token, in ms", "measured", "predicted", "int8"))
 
 
 def test_the_page_fits_a_phone_and_keeps_names_as_text(threaded, open_page, tmp_path):
-    (path := tmp_path / "llm.html").write_text(html.llm_page(threaded), encoding="utf-8")
+    (path := tmp_path / "llm.html").write_bytes(content(LlmView(threaded), path))
     page = open_page(path, width=390, scheme="dark")
     assert page.inner_text("h1") == MARKUP
     assert page.locator("img").count() == 0

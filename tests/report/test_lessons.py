@@ -10,7 +10,7 @@ import ridgeline
 from ridgeline.records import Finding
 from ridgeline.records.chapters import CHAPTERS
 from ridgeline.report import lessons
-from ridgeline.report.profile import text as profile_text
+from ridgeline.report.profile import ProfileView
 from ridgeline.roofline.findings.registry import KINDS
 
 
@@ -27,7 +27,7 @@ def test_a_stored_finding_of_an_unknown_kind_is_shown_without_a_lesson(tmp_path)
     profile = ridgeline.load(tmp_path / "old.json")
     profile.save(tmp_path / "report.html")
     console = Console(width=400, record=True)
-    console.print(profile_text.render(profile, 5))
+    console.print(ProfileView(profile, 5))
     for shown in ((tmp_path / "report.html").read_text(), console.export_text()):
         assert "A cause from another release" in shown and "Why:" not in shown
 
@@ -41,5 +41,5 @@ def test_a_report_links_a_finding_to_its_lesson(tmp_path):
     assert re.search(rf'id="lesson-9">\s*<a href="{CHAPTERS[9].address}"', page)
 
     console = Console(width=400, record=True)
-    console.print(profile_text.render(profile, 5))
+    console.print(ProfileView(profile, 5))
     assert "Why: ridgeline book 9" in console.export_text()

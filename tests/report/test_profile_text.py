@@ -4,13 +4,13 @@ from rich.console import Console
 from support import FIXTURES
 
 import ridgeline
-from ridgeline.report.profile import text as profile_text
+from ridgeline.report.profile import ProfileView
 
 
 def rendered(profile, width):
     console = Console(width=width)
     with console.capture() as capture:
-        console.print(profile_text.render(profile, top=3))
+        console.print(ProfileView(profile, top=3))
     return capture.get()
 
 

@@ -1,47 +1,63 @@
-"""The command line: a thin file for each command, and one place where errors become exit statuses."""
+"""The command line: a thin file for each command, which is imported only when it is named."""
 
-from typing import Annotated
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from ridgeline import __version__
-from ridgeline.cli import (
-    book,
-    diff,
-    emulate,
-    hardware,
-    lab,
-    ladder,
-    llm,
-    machine,
-    predict,
-    profile,
-    route,
-    simulate,
-    train,
-    tune,
-)
+
+# The module of the same name has the function `command`, or `VERBS`, a tuple of functions.
+COMMANDS = {
+    "profile": "Set every op of a workload against the hardware's limit, and say what could be won back.",
+    "tune": "Try the fixes that a workload's profile suggests, and print the Python for those that work here.",
+    "diff": "Say what got slower or faster between two profiles or traces, and whether it is more than noise.",
+    "predict": "Forecast a workload's time and memory on hardware that you don't have. No weights are loaded.",
+    "llm": "Measure llama.cpp or transformers here, and set each result beside its bound and our forecast.",
+    "ladder": "Check and time an op's kernels, from the naive one up, beside PyTorch, NumPy, oneDNN and your own.",
+    "train": "Train a GPT-2 on Ridgeline's own kernels, and set its step against the hardware's limit.",
+    "emulate": "Run a CUDA kernel without a GPU, and see each source line's costs and hazards.",
+    "simulate": "Simulate a tiled accelerator's pipeline, beside a closed-form model of it.",
+    "lab": "Learn performance on your own machine: predict, measure, and read why. It resumes where it stopped.",
+    "book": "Read the interactive GPU book, and have your own kernels graded. It needs no GPU.",
+    "machine": "Measure this machine's ceilings: peak FLOP/s, and bandwidth at each level of memory.",
+    "hardware": "List the GPUs that --hardware can name, or show one device's ceilings.",
+    "route": "Learn which backend is fastest for which sizes, here or on another device.",
+}
+
+
+def _load(name: str) -> Any:
+    from ridgeline.cli.session import handling_errors
+
+    module = import_module(f"ridgeline.cli.{name}")
+    loaded = typer.Typer(name=name, help=COMMANDS[name], no_args_is_help=True, add_completion=False)
+    if hasattr(module, "VERBS"):
+        for verb in module.VERBS:
+            loaded.command()(handling_errors()(verb))
+    else:
+        loaded.command(name, help=COMMANDS[name])(handling_errors()(module.command))
+    return typer.main.get_command(loaded)
+
+
+class _LoadedOnUse(TyperGroup):
+    """Until a command is named, an empty one with its summary stands in the list."""
+
+    def resolve_command(self, context: Any, args: list[str]) -> Any:
+        if args[0] in COMMANDS:
+            self.add_command(_load(args[0]))
+        return super().resolve_command(context, args)
+
 
 app = typer.Typer(
+    cls=_LoadedOnUse,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("profile")(profile.command)
-app.command("tune")(tune.command)
-app.command("diff")(diff.command)
-app.command("predict")(predict.command)
-app.command("llm")(llm.command)
-app.command("ladder")(ladder.command)
-app.command("train")(train.command)
-app.add_typer(route.app, name="route")
-app.command("emulate")(emulate.command)
-app.command("simulate")(simulate.command)
-app.command("lab")(lab.command)
-app.command("book")(book.command)
-app.command("machine")(machine.command)
-app.command("hardware")(hardware.command)
+for _name, _summary in COMMANDS.items():
+    app.command(_name, help=_summary)(lambda: None)
 
 
 def _show_version(asked: bool) -> None:

@@ -10,6 +10,7 @@ import typer
 from ridgeline.cli import session
 from ridgeline.errors import InputError
 from ridgeline.records.chapters import CHAPTERS, PORT
+from ridgeline.report.terminal import say
 
 
 def command(
@@ -22,23 +23,21 @@ def command(
     ] = None,
     browser: Annotated[bool, typer.Option(help="Open it in a browser.")] = True,
 ) -> None:
-    """Read the interactive GPU book, and have your own kernels graded. It needs no GPU."""
-    with session.handling_errors():
-        from ridgeline.book import server, site
+    from ridgeline.book import server, site
 
-        if build:
-            if chapter or port is not None:
-                raise InputError("--build writes the whole book and serves nothing. Leave out the chapter and --port.")
-            with session.working():
-                site.write(site.pages(served=False), build.expanduser())
-            session.say("", f"Wrote {build / 'index.html'}")
-            return
-        with server.listening(site.pages(served=True), port) as serving:
-            address = serving.address(CHAPTERS[chapter].page if chapter else "")
-            print(f"The book is at {address}", flush=True)
-            if port is None and serving.server_port != PORT:
-                session.say("", f"Port {PORT} is taken, and a browser keeps its progress apart for each port.")
-            session.say("", "Ctrl-C stops it.")
-            if browser:  # one that lives in a terminal would block until it was closed
-                threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-            serving.serve_forever()
+    if build:
+        if chapter or port is not None:
+            raise InputError("--build writes the whole book and serves nothing. Leave out the chapter and --port.")
+        with session.working():
+            site.write(site.pages(served=False), build.expanduser())
+        say(f"Wrote {build / 'index.html'}")
+        return
+    with server.listening(site.pages(served=True), port) as serving:
+        address = serving.address(CHAPTERS[chapter].page if chapter else "")
+        print(f"The book is at {address}", flush=True)
+        if port is None and serving.server_port != PORT:
+            say(f"Port {PORT} is taken, and a browser keeps its progress apart for each port.")
+        say("Ctrl-C stops it.")
+        if browser:  # one that lives in a terminal would block until it was closed
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        serving.serve_forever()

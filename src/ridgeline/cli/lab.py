@@ -6,13 +6,16 @@ from typing import Annotated
 import typer
 
 from ridgeline import store, units
-from ridgeline.cli import lab_run, session
+from ridgeline.cli import lab_run, session, shared
 from ridgeline.errors import InputError
 from ridgeline.hardware import choice
 from ridgeline.lab import predictions, syllabus
 from ridgeline.lab import results as saved
 from ridgeline.progress import stage
 from ridgeline.report.lab import text as lab_text
+from ridgeline.report.terminal import console, say
+from ridgeline.report.views import View
+from ridgeline.report.writing import show
 
 GGUF, MODEL = "bartowski/SmolLM2-135M-Instruct-GGUF:Q8_0", "HuggingFaceTB/SmolLM2-135M-Instruct"
 FOLDER = Path("ridgeline-lab")
@@ -46,38 +49,34 @@ def command(
         str | None, typer.Option(metavar="NAME", help="op, cache, rung or quantise: write its file, or check it.")
     ] = None,
     list_: Annotated[bool, typer.Option("--list", help="Show the modules and their questions.")] = False,
-    json: session.JsonFlag = False,
+    json: shared.Json = False,
 ) -> None:
-    """Learn performance on your own machine: predict, measure, and read why. It resumes where it stopped."""
-    passed = True
-    with session.handling_errors():
-        chosen, folder = syllabus.chosen(modules or ()), output.expanduser()
-        if list_:
-            _list(chosen, json)
-        elif exercise is not None:
-            if modules or merge:
-                raise InputError("--exercise runs no module and merges nothing. Give it alone, or with -o.")
-            passed = _exercise(exercise, folder, json)
-        else:
-            _check_sources(gguf, hardware)
-            if download:
-                gguf, model = gguf or GGUF, model or MODEL
-            request = lab_run.Request(gguf, model, hardware, predictions.parse(predict or []), again, json)
-            others = [saved.read(path.expanduser()) for path in merge or ()]
-            with store.claimed(folder):
-                with session.working():
-                    results = saved.opened(folder)
-                if others:
-                    added = sum(saved.merge(results, other) for other in others)
-                    session.say("", f"Merged {units.plural(added, 'new result')}.")
-                saved.save(results, folder)
-                if modules or not merge:
-                    lab_run.run(chosen, request, results, folder)
-                lab_run.report(results, folder)
-            if json:
-                session.print_json(results)
-    if not passed:
-        raise typer.Exit(session.CHECK_FAILED)
+    chosen, folder = syllabus.chosen(modules or ()), output.expanduser()
+    if list_:
+        _list(chosen, json)
+    elif exercise is not None:
+        if modules or merge:
+            raise InputError("--exercise runs no module and merges nothing. Give it alone, or with -o.")
+        if not _exercise(exercise, folder, json):
+            raise typer.Exit(session.CHECK_FAILED)
+    else:
+        _check_sources(gguf, hardware)
+        if download:
+            gguf, model = gguf or GGUF, model or MODEL
+        request = lab_run.Request(gguf, model, hardware, predictions.parse(predict or []), again, json)
+        others = [saved.read(path.expanduser()) for path in merge or ()]
+        with store.claimed(folder):
+            with session.working():
+                results = saved.opened(folder)
+            if others:
+                added = sum(saved.merge(results, other) for other in others)
+                say(f"Merged {units.plural(added, 'new result')}.")
+            saved.save(results, folder)
+            if modules or not merge:
+                lab_run.run(chosen, request, results, folder)
+            lab_run.report(results, folder)
+        if json:
+            show(View(results), json=True)
 
 
 def _check_sources(gguf: str | None, hardware: str | None) -> None:
@@ -94,12 +93,12 @@ def _list(modules: list[syllabus.Module], json: bool) -> None:
             module.key: [{"question": each.text, "choices": predictions.lettered(each)} for each in module.questions]
             for module in modules
         }
-        session.print_json(questions)
+        show(View(questions), json=True)
         return
     for module in modules:
-        session.console().print(lab_text.introduction(module.key, module.title, module.introduction))
+        console().print(lab_text.introduction(module.key, module.title, module.introduction))
         for question in module.questions:
-            session.console().print(lab_text.question(question.text, predictions.lettered(question)))
+            console().print(lab_text.question(question.text, predictions.lettered(question)))
 
 
 def _exercise(name: str, folder: Path, json: bool) -> bool:
@@ -110,10 +109,10 @@ def _exercise(name: str, folder: Path, json: bool) -> bool:
         path, checks = exercises.attempt(name, folder)
     passed = all(check.passed for check in checks)
     if json:
-        session.print_json({"solved": passed and bool(checks), "checks": [check._asdict() for check in checks]})
+        show(View({"solved": passed and bool(checks), "checks": [check._asdict() for check in checks]}), json=True)
     if not checks:
-        session.say("", f"Wrote {path}. Edit it, then run this command again to check it.")
+        say(f"Wrote {path}. Edit it, then run this command again to check it.")
         return True
-    session.console(stderr=json).print(lab_text.checks(checks))
-    session.say("", "Solved." if passed else f"Keep going in {path}.")
+    console(stderr=json).print(lab_text.checks(checks))
+    say("Solved." if passed else f"Keep going in {path}.")
     return passed

@@ -12,7 +12,9 @@ from ridgeline.lab.predictions import Predicted
 from ridgeline.lab.syllabus import Module, Question
 from ridgeline.progress import stage
 from ridgeline.records.lab import LabResults, ModuleResult
+from ridgeline.report import terminal
 from ridgeline.report.lab import text as lab_text
+from ridgeline.report.terminal import say
 
 
 class Request(NamedTuple):
@@ -34,12 +36,12 @@ def run(modules: list[Module], request: Request, results: LabResults, folder: Pa
         saved.put(results, result)
         saved.save(results, folder)
 
-    setup, console = Setup(request.gguf, request.model, request.hardware), session.console(stderr=request.json)
+    setup, console = Setup(request.gguf, request.model, request.hardware), terminal.console(stderr=request.json)
     try:
         for module in modules:
             before = saved.find(results, setup.machine, module.key)
             if before and before.ran and not request.again and set(setup.inputs(module)) <= set(before.inputs):
-                session.say("", f"{module.key} is done. --again runs it once more.")
+                say(f"{module.key} is done. --again runs it once more.")
                 continue
             console.print(lab_text.introduction(module.key, module.title, module.introduction))
             predicted = _predicted(module, request, before)
@@ -49,18 +51,18 @@ def run(modules: list[Module], request: Request, results: LabResults, folder: Pa
             keep(result)
             console.print(lab_text.render(result, module.further))
     except KeyboardInterrupt:
-        session.say("\n", "The finished modules are saved. Run the lab again, without --again, to go on.")
+        say("The finished modules are saved. Run the lab again, without --again, to go on.", "\n")
         raise
 
 
 def report(results: LabResults, folder: Path) -> None:
     with session.working():
         stage("Writing the report")
-        from ridgeline.lab import capstone  # altair is slow to import
+        from ridgeline.lab import capstone
 
         page, markdown = capstone.write(results, folder)
-    session.say("\n", capstone.score(results))
-    session.say("", f"Wrote {page}, and {markdown} to edit.")
+    say(capstone.score(results), "\n")
+    say(f"Wrote {page}, and {markdown} to edit.")
 
 
 def is_interactive() -> bool:
@@ -76,13 +78,13 @@ def _predicted(module: Module, request: Request, before: ModuleResult | None) ->
     if not is_interactive() or ("gguf" in module.options and not request.gguf):
         return earlier
     if before and not before.ran and any(earlier):
-        session.say("\n", f"You predicted: {units.listing([each for each in earlier if each])}.")
+        say(f"You predicted: {units.listing([each for each in earlier if each])}.", "\n")
         return earlier
     return [_ask(question, kept) or kept for question, kept in zip(module.questions, earlier, strict=True)]
 
 
 def _ask(question: Question, kept: str | None) -> str | None:
-    console, choices = session.console(stderr=True), predictions.lettered(question)
+    console, choices = terminal.console(stderr=True), predictions.lettered(question)
     console.print(lab_text.question(question.text, choices))
     prompt = f"Your prediction (a letter, or Enter to {'keep your last' if kept else 'skip'}): "
     try:

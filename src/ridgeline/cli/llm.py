@@ -6,18 +6,10 @@ from typing import Annotated
 
 import typer
 
-from ridgeline import store
-from ridgeline.cli import session
-from ridgeline.cli import target as run
+from ridgeline.cli import session, shared
 from ridgeline.errors import InputError
-from ridgeline.llm import gguf_files
-from ridgeline.llm.plan import Plan
 from ridgeline.progress import stage
-from ridgeline.records.llm import LlmReport
-from ridgeline.report.llm import text as llm_text
-from ridgeline.workloads.options import parse_dtype
 
-KIND = "llm report"
 LLAMA, TRANSFORMERS = "llama.cpp", "transformers"
 LONGEST = 2**20
 
@@ -28,7 +20,7 @@ def command(
     prompt: Annotated[int, typer.Option(min=1, max=LONGEST, metavar="N", help="Tokens to prefill.")] = 64,
     tokens: Annotated[int, typer.Option(min=1, max=LONGEST, metavar="N", help="Tokens to decode.")] = 64,
     rounds: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Times to repeat each.")] = 3,
-    device: run.Device = None,
+    device: shared.Device = None,
     threads: Annotated[
         str | None,
         typer.Option(
@@ -56,47 +48,44 @@ def command(
             metavar="FILE", help="For perplexity.", show_default="a built-in text", rich_help_panel=TRANSFORMERS
         ),
     ] = None,
-    trust_remote_code: run.TrustRemoteCode = False,
-    output: session.ChartOutputs = None,
-    json: session.JsonFlag = False,
+    trust_remote_code: shared.TrustRemoteCode = False,
+    output: shared.ChartOutputs = None,
+    json: shared.Json = False,
 ) -> None:
-    """Measure llama.cpp or transformers here, and set each result beside its bound and our forecast."""
-    with session.handling_errors():
-        plan = Plan(
-            model=model,
-            prompt=prompt,
-            tokens=tokens,
-            rounds=rounds,
-            device="cpu",
-            threads=[session.threads_here(count) for count in _numbers("--threads", threads)],
-            batches=_numbers("--batch", batch),
-            quants=list(dict.fromkeys((quant or "").upper().replace(",", " ").split())),
-            dtype=None if dtype is None else parse_dtype(dtype),
-            text=text and text.expanduser(),
-            trust_remote_code=trust_remote_code,
-        )
-        outputs = [path.expanduser() for path in output or ()]
-        session.check_outputs(outputs, session.check_chart_destination, inputs=[model, str(text or "")], own=KIND)
-        with session.working():
-            if device and device.strip().lower() != "cpu":
-                from ridgeline.hardware.gpu import check_device
+    from ridgeline.llm.plan import Plan
+    from ridgeline.report.llm import LlmView
+    from ridgeline.report.writing import Outputs
+    from ridgeline.workloads.options import parse_dtype
 
-                plan = plan._replace(device=check_device(device))
-            if _uses_llama(engine, model):
-                from ridgeline.llm import llama
+    plan = Plan(
+        model=model,
+        prompt=prompt,
+        tokens=tokens,
+        rounds=rounds,
+        device="cpu",
+        threads=[shared.threads_here(count) for count in _numbers("--threads", threads)],
+        batches=_numbers("--batch", batch),
+        quants=list(dict.fromkeys((quant or "").upper().replace(",", " ").split())),
+        dtype=None if dtype is None else parse_dtype(dtype),
+        text=text and text.expanduser(),
+        trust_remote_code=trust_remote_code,
+    )
+    outputs = Outputs(LlmView.formats, output, inputs=[model, text])
+    with session.working():
+        if device and device.strip().lower() != "cpu":
+            from ridgeline.hardware.gpu import check_device
 
-                result = llama.measure(plan)
-            else:
-                stage("Importing torch")
-                from ridgeline.llm import huggingface
+            plan = plan._replace(device=check_device(device))
+        if _uses_llama(engine, model):
+            from ridgeline.llm import llama
 
-                result = huggingface.measure(plan)
-        if json:
-            session.print_json(result, KIND)
+            result = llama.measure(plan)
         else:
-            session.console().print(llm_text.render(result))
-        for path in outputs:
-            session.save(path, _document(result, path.suffix.lower()), own=KIND)
+            stage("Importing torch")
+            from ridgeline.llm import huggingface
+
+            result = huggingface.measure(plan)
+    outputs.write(LlmView(result), json=json)
 
 
 def _numbers(option: str, text: str | None) -> list[int]:
@@ -107,19 +96,10 @@ def _numbers(option: str, text: str | None) -> list[int]:
 
 
 def _uses_llama(engine: str | None, model: str) -> bool:
+    from ridgeline.llm import gguf_files
+
     if engine is None:
         return gguf_files.is_gguf(model)
     if (name := engine.strip().lower()) not in (LLAMA, "llama", TRANSFORMERS):
         raise InputError(f"Unknown engine {engine!r:.40}. Choose {LLAMA} or {TRANSFORMERS}.")
     return name != TRANSFORMERS
-
-
-def _document(result: LlmReport, suffix: str) -> bytes:
-    if suffix == ".json":
-        return store.to_json(result)
-    from ridgeline.report import charts, html
-    from ridgeline.report.llm import charts as llm_charts
-
-    if suffix in (".svg", ".png"):
-        return charts.image(llm_charts.engine_rates(result), suffix, llm_text.title(result), llm_text.subtitle(result))
-    return html.llm_page(result).encode()

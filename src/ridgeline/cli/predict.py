@@ -7,22 +7,14 @@ from typing import Annotated
 
 import typer
 
-from ridgeline import store, units
-from ridgeline.cli import session
-from ridgeline.cli import target as run
+from ridgeline import units
+from ridgeline.cli import session, shared
 from ridgeline.errors import InputError
-from ridgeline.forecast import predicting
 from ridgeline.forecast.decoder import STORED_BYTES, Deployment
-from ridgeline.forecast.step import Step
 from ridgeline.hardware import catalogue, choice
 from ridgeline.progress import stage
 from ridgeline.records import Hardware
-from ridgeline.records.prediction import Forecast
-from ridgeline.report.forecast import text as forecast_text
-from ridgeline.roofline import loading
-from ridgeline.workloads.options import Options
 
-KIND = "forecast"
 FORMATS = units.listing(list(STORED_BYTES), "or")
 SERVING = "Serving a decoder"
 
@@ -30,10 +22,7 @@ SERVING = "Serving a decoder"
 def command(
     target: Annotated[
         str | None,
-        typer.Argument(
-            help="A Hugging Face name, folder or config.json, file.py:function, a trace or a saved profile.",
-            show_default="a built-in GPT",
-        ),
+        shared.target("A Hugging Face name, folder or config.json, file.py:function, a trace or a saved profile."),
     ] = None,
     more_hardware: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="NAME")] = None,
     hardware: Annotated[
@@ -41,9 +30,9 @@ def command(
         typer.Option(metavar="NAME...", help="Names from `ridgeline hardware`, TOML or JSON files, or local."),
     ] = None,
     launch: Annotated[str, typer.Option(help="eager, or graph for a replayed CUDA graph.")] = "eager",
-    mode: run.Mode = None,
-    batch: run.Batch = None,
-    seq: run.Seq = None,
+    mode: shared.Mode = None,
+    batch: shared.Batch = None,
+    seq: shared.Seq = None,
     dtype: Annotated[
         str | None, typer.Option(help="fp32, bf16, fp16 or fp64.", show_default="the checkpoint's on GPUs, else fp32")
     ] = None,
@@ -52,43 +41,45 @@ def command(
     ] = 1,
     weights: Annotated[str | None, typer.Option(help=f"Quantise them: {FORMATS}.", rich_help_panel=SERVING)] = None,
     kv: Annotated[str | None, typer.Option(help=f"Quantise the cache: {FORMATS}.", rich_help_panel=SERVING)] = None,
-    trust_remote_code: run.TrustRemoteCode = False,
-    top: Annotated[int, typer.Option(min=0, metavar="N", help="Rows to print.")] = 8,
-    output: session.ChartOutputs = None,
-    json: session.JsonFlag = False,
+    trust_remote_code: shared.TrustRemoteCode = False,
+    top: shared.Top = 8,
+    output: shared.ChartOutputs = None,
+    json: shared.Json = False,
 ) -> None:
-    """Forecast a workload's time and memory on hardware that you don't have. No weights are loaded."""
-    with session.handling_errors():
-        options = Options(batch, seq, dtype, None, mode, trust_remote_code=trust_remote_code).parsed()
-        launching = predicting.parse_launch(launch)
-        how = Deployment("fp32", _format("--weights", weights), _format("--kv", kv), tp)
-        outputs = [path.expanduser().absolute() for path in output or ()]
-        target, names = _target_and_hardware([] if target is None else [target, *(more_hardware or ())], hardware or [])
-        session.check_outputs(outputs, session.check_chart_destination, inputs=[target or "", *names], own=KIND)
-        if not hardware:
-            raise InputError('Name the hardware, as in --hardware "H100 SXM" L4. `ridgeline hardware` lists the names.')
-        with session.working():
-            devices = _devices(names)
-            if target and loading.is_saved(target):
-                if options != Options() or how != Deployment("fp32"):
-                    raise InputError(f"{target} has already run, so options for running or serving it don't apply.")
-                step = Step.of_profile(loading.load(target))
-                predictions = [predicting.forecast(step, device, launching) for device in devices]
-                result = Forecast(name=step.name, settings=step.settings, notes=[], predictions=predictions)
-            else:
-                stage("Importing torch")
-                from ridgeline.forecast.targets import forecast
-                from ridgeline.workloads import memory
+    from ridgeline.forecast import predicting
+    from ridgeline.forecast.step import Step
+    from ridgeline.records.prediction import Forecast
+    from ridgeline.report.forecast import ForecastView
+    from ridgeline.report.writing import Outputs
+    from ridgeline.roofline import loading
+    from ridgeline.workloads.options import Options
 
-                gc.freeze()  # or each collection during the trace walks all that was imported
-                with memory.guarded(limit=True):
-                    result = forecast(target, options, devices, launching, how)
-        if json:
-            session.print_json(result, KIND)
+    options = Options(batch, seq, dtype, None, mode, trust_remote_code=trust_remote_code).parsed()
+    launching = predicting.parse_launch(launch)
+    way_out = "For 16 or 32 bits, use --dtype."
+    weights = shared.one_of("--weights", weights, STORED_BYTES, way_out)
+    how = Deployment("fp32", weights, shared.one_of("--kv", kv, STORED_BYTES, way_out), tp)
+    target, names = _target_and_hardware([] if target is None else [target, *(more_hardware or ())], hardware or [])
+    outputs = Outputs(ForecastView.formats, output, inputs=[target, *names])
+    if not hardware:
+        raise InputError('Name the hardware, as in --hardware "H100 SXM" L4. `ridgeline hardware` lists the names.')
+    with session.working():
+        devices = _devices(names)
+        if target and loading.is_saved(target):
+            if options != Options() or how != Deployment("fp32"):
+                raise InputError(f"{target} has already run, so options for running or serving it don't apply.")
+            step = Step.of_profile(loading.load(target))
+            predictions = [predicting.forecast(step, device, launching) for device in devices]
+            result = Forecast(name=step.name, settings=step.settings, notes=[], predictions=predictions)
         else:
-            session.console().print(forecast_text.render(result, top))
-        for path in outputs:
-            session.save(path, _document(result, path.suffix.lower()), own=KIND)
+            stage("Importing torch")
+            from ridgeline.forecast.targets import forecast
+            from ridgeline.workloads import memory
+
+            gc.freeze()  # or each collection during the trace walks all that was imported
+            with memory.guarded(limit=True):
+                result = forecast(target, options, devices, launching, how)
+    outputs.write(ForecastView(result, top), json=json)
 
 
 def _target_and_hardware(words: list[str], named: list[str]) -> tuple[str | None, list[str]]:
@@ -107,26 +98,8 @@ def _names_hardware(word: str) -> bool:
     return bool(first and not is_path and catalogue.matches(first))
 
 
-def _format(option: str, text: str | None) -> str | None:
-    if text is not None and text.strip().lower() not in STORED_BYTES:
-        raise InputError(f"{option} takes {FORMATS}, not {text!r:.40}. For 16 or 32 bits, use --dtype.")
-    return text and text.strip().lower()
-
-
 def _devices(names: Sequence[str]) -> list[Hardware]:
     """Commas separate names too."""
     each = [part for name in names for part in ([name] if os.path.exists(name) else name.split(","))]  # noqa: PTH110
     found = [choice.resolve(name) for name in each if name.strip() or len(each) == 1]
     return [device for at, device in enumerate(found) if device not in found[:at]]
-
-
-def _document(result: Forecast, suffix: str) -> bytes:
-    if suffix == ".json":
-        return store.to_json(result)
-    from ridgeline.report import charts, html
-    from ridgeline.report.forecast import charts as forecast_charts
-
-    if suffix in (".svg", ".png"):
-        chart = forecast_charts.throughput(forecast_text.curves(result)) or forecast_charts.forecasts(result)
-        return charts.image(chart, suffix, forecast_text.title(result), forecast_text.chart_subtitle(result))
-    return html.forecast_page(result).encode()

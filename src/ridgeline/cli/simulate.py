@@ -7,11 +7,10 @@ from typing import Annotated
 import typer
 from msgspec import structs
 
-from ridgeline import store, units
-from ridgeline.cli import session
+from ridgeline.cli import session, shared
 from ridgeline.errors import InputError
-from ridgeline.records.simulation import LONGEST_NAME, VARIANTS, Sweep, Topology
-from ridgeline.report.sweep import text as simulation_text
+from ridgeline.records.simulation import LONGEST_NAME, VARIANTS, Topology
+from ridgeline.report.terminal import print_bytes
 from ridgeline.roofline import loading
 from ridgeline.simulator import shapes as shaping
 from ridgeline.simulator import sweeping
@@ -21,7 +20,6 @@ from ridgeline.simulator.gemm import EPILOGUES
 from ridgeline.simulator.perfetto import Timeline
 from ridgeline.simulator.schedule import Workload
 
-KIND, TIMELINE = "sweep", "timeline"
 MAX_TILES = 1_000_000
 
 
@@ -63,47 +61,43 @@ def command(
     ] = None,
     timeline: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JSON trace for Perfetto.")] = None,
     print_topology: Annotated[bool, typer.Option("--print-topology", help="Print the default, to edit.")] = False,
-    output: session.ChartOutputs = None,
-    json: session.JsonFlag = False,
+    output: shared.ChartOutputs = None,
+    json: shared.Json = False,
 ) -> None:
-    """Simulate a tiled accelerator's pipeline, beside a closed-form model of it."""
-    with session.handling_errors():
-        if print_topology:
-            session.print_bytes(topologies.default_text().encode())
-            return
-        source, topology, timeline = (path and path.expanduser() for path in (source, topology, timeline))
-        if source and source.suffix.lower() == ".toml":
-            if topology:
-                raise InputError(f"Both {source} and {topology} are topologies. Give one.")
-            source, topology = None, source
-        outputs, inputs = [path.expanduser() for path in output or ()], [str(p) for p in (source, topology) if p]
-        session.check_outputs(outputs, session.check_chart_destination, inputs=inputs, own=KIND)
-        session.check_outputs([timeline] if timeline else [], store.check_writable, inputs=inputs, own=TIMELINE)
-        if timeline and timeline.resolve() in [path.resolve() for path in outputs]:
-            raise InputError(f"--timeline and -o both name {timeline}. Give each its own file.")
-        events = Timeline() if timeline else None
-        with session.working():
-            if sweep := source and sweeping.load(source):
-                given = (topology, shapes, attention, causal, variants, math, set_, vary, data, timeline)
-                if any(given) or tile_limit is not None:
-                    raise InputError(f"{source} is a finished sweep, which can only be shown again, or drawn with -o.")
-            else:
-                base, math = _topology(topology, set_ or []), _math(math)
-                workloads, profile, notes = _workloads(source, shapes, attention, causal, math)
-                stagings = shaping.variants(variants or VARIANTS)
-                plan = sweeping.Plan(base, workloads, stagings, sweeping.changes(base, vary or ()), carry=data)
-                if tile_limit is None:
-                    tile_limit = sweeping.shared_tile_limit(plan) if source else TILE_LIMIT
-                sweep = sweeping.run(replace(plan, tile_limit=tile_limit), events.add if events else None)
-                sweep.profile, sweep.math, sweep.notes = profile, math, notes + sweep.notes
-        if json:
-            session.print_json(sweep, KIND)
+    from ridgeline.report.sweep import SweepView
+    from ridgeline.report.views import Formats
+    from ridgeline.report.writing import Outputs
+
+    if print_topology:
+        print_bytes(topologies.default_text().encode())
+        return
+    source, topology, timeline = (path and path.expanduser() for path in (source, topology, timeline))
+    if source and source.suffix.lower() == ".toml":
+        if topology:
+            raise InputError(f"Both {source} and {topology} are topologies. Give one.")
+        source, topology = None, source
+    outputs = Outputs(SweepView.formats, output, inputs=[source, topology])
+    trace = Outputs(Formats(None, "timeline"), [timeline], inputs=[source, topology])
+    if timeline and timeline.resolve() in [path.resolve() for path in outputs.paths]:
+        raise InputError(f"--timeline and -o both name {timeline}. Give each its own file.")
+    events = Timeline() if timeline else None
+    with session.working():
+        if sweep := source and sweeping.load(source):
+            given = (topology, shapes, attention, causal, variants, math, set_, vary, data, timeline)
+            if any(given) or tile_limit is not None:
+                raise InputError(f"{source} is a finished sweep, which can only be shown again, or drawn with -o.")
         else:
-            session.console().print(simulation_text.render(sweep))
-        for path in outputs:
-            session.save(path, _document(sweep, path.suffix.lower()), own=KIND)
-        if timeline and events:
-            session.save(timeline, events.to_json(), "Open it in Perfetto.", TIMELINE)
+            base, math = _topology(topology, set_ or []), shared.one_of("--math", math, EPILOGUES)
+            workloads, profile, notes = _workloads(source, shapes, attention, causal, math)
+            stagings = shaping.variants(variants or VARIANTS)
+            plan = sweeping.Plan(base, workloads, stagings, sweeping.changes(base, vary or ()), carry=data)
+            if tile_limit is None:
+                tile_limit = sweeping.shared_tile_limit(plan) if source else TILE_LIMIT
+            sweep = sweeping.run(replace(plan, tile_limit=tile_limit), events.add if events else None)
+            sweep.profile, sweep.math, sweep.notes = profile, math, notes + sweep.notes
+    outputs.write(SweepView(sweep), json=json)
+    if events:
+        trace.save(events.to_json(), "Open it in Perfetto.")
     if any(row.data_matches is False for row in sweep.rows):
         raise typer.Exit(session.CHECK_FAILED)
 
@@ -119,12 +113,6 @@ def _topology(path: Path | None, assignments: list[str]) -> Topology:
     base = topologies.read(path) if path else topologies.default()
     changed = topologies.changed(base, values)
     return base if changed == base else structs.replace(changed, name=f"modified {base.name}"[:LONGEST_NAME])
-
-
-def _math(text: str | None) -> str | None:
-    if text is not None and text.strip().lower() not in EPILOGUES:
-        raise InputError(f"--math takes {units.listing(list(EPILOGUES), 'or')}, not {text!r:.40}.")
-    return text and text.strip().lower()
 
 
 def _workloads(
@@ -144,15 +132,3 @@ def _workloads(
     found: list[Workload] = [*shaping.gemms(shapes or [shaping.DEFAULT], math)] if shapes or not attention else []
     found += shaping.attentions(attention, causal) if attention else []
     return dict.fromkeys(found, 1), None, []
-
-
-def _document(sweep: Sweep, suffix: str) -> bytes:
-    if suffix == ".json":
-        return store.to_json(sweep)
-    from ridgeline.report import charts, html
-    from ridgeline.report.sweep import charts as sweep_charts
-
-    if suffix in (".svg", ".png"):
-        subtitle = [simulation_text.machine(sweep.topology), *simulation_text.marks(sweep, sweep_charts.MAX_SHAPES), ""]
-        return charts.image(sweep_charts.sweep_sheet(sweep), suffix, simulation_text.title(sweep), subtitle)
-    return html.simulation_page(sweep).encode()

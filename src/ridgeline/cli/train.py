@@ -8,20 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
-from ridgeline import overwriting
-from ridgeline.cli import session
+from ridgeline.cli import session, shared
 from ridgeline.progress import stage
-from ridgeline.records import profile
-from ridgeline.records.training import Settings, Training
-from ridgeline.report.text import plain
-from ridgeline.report.training import text as training_text
+from ridgeline.records.training import Settings
+from ridgeline.report.terminal import say
 
 DEFAULTS = Settings()
 NOT_SETTINGS = ("output", "resume", "threads", "device", "json")
-LOSS, PAGE, PROFILES = "loss.svg", "report.html", ("profile.html", "profile.json")
-REPORTS: dict[str, overwriting.Own | None] = {LOSS: overwriting.CHART, PAGE: None} | dict.fromkeys(
-    PROFILES, profile.KIND
-)
 WHAT, STEPS, WATCHING, SAVING = "Model and data", "Steps", "Validation and samples", "Checkpoints"
 
 
@@ -78,48 +71,30 @@ def command(
         int | None, typer.Option(min=1, metavar="N", help="On each rank.", show_default="its share of the cores")
     ] = None,
     device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = "cpu",
-    json: session.JsonFlag = False,
+    json: shared.Json = False,
 ) -> None:
-    """Train a GPT-2 on Ridgeline's own kernels, and set its step against the hardware's limit."""
     given = {name: value for name, value in locals().items() if name not in NOT_SETTINGS and value not in (None, [])}
     folder = output and output.expanduser()
-    with session.handling_errors(), ExitStack() as stack:
-        threads = threads and session.threads_here(threads)
+    from ridgeline.report import training as reports
+    from ridgeline.report.writing import show
+
+    with ExitStack() as stack:
+        threads = threads and shared.threads_here(threads)
         with session.working():
             if folder and os.path.isdir(folder):  # noqa: PTH112  # never raises
-                is_ours = any(folder.glob("step-*/training.json")) or overwriting.is_sealed(folder / LOSS)
-                overwriting.check_folder(folder, REPORTS, is_ours=is_ours)
+                reports.check_folder(folder)
             stage("Importing torch")
             from ridgeline.cli.train_run import train
 
             result = train(given, folder, resume, threads, device, stack)
         if result is None:
             return
-        if json:
-            session.print_json(result)
-        else:
-            console = session.console()
-            console.print(training_text.render(result, console.width, plain_ascii=console.options.ascii_only))
+        show(reports.TrainingView(result), json=json)
         if folder:
-            _write_reports(result, folder)
+            reports.write_folder(result, folder)
+            say(f"Wrote {folder / reports.PAGE}. The model is in {folder / (result.checkpoint or '')}")
         if len(result.losses) < result.settings.steps:
             if folder:
                 where = f" --device {shlex.quote(device)}" * (device != "cpu")
-                session.say("", f"To go on: ridgeline train -o {shlex.quote(str(folder))} --resume{where}")
+                say(f"To go on: ridgeline train -o {shlex.quote(str(folder))} --resume{where}")
             raise KeyboardInterrupt
-
-
-def _write_reports(result: Training, folder: Path) -> None:
-    from ridgeline.report import charts, html
-    from ridgeline.report.training import charts as training_charts
-
-    title, subtitle = plain(result.name), plain(training_text.subtitle(result))  # a control character aborts the image
-    overwriting.write(
-        folder / LOSS, charts.image(training_charts.losses(result), ".svg", title, subtitle), REPORTS[LOSS]
-    )
-    if result.profile or not (folder / PAGE).exists():
-        overwriting.write(folder / PAGE, html.training_page(result).encode())
-    if result.profile:
-        for name in PROFILES:
-            overwriting.write(folder / name, result.profile.document(Path(name).suffix), profile.KIND)
-    session.say("", f"Wrote {folder / PAGE}. The model is in {folder / (result.checkpoint or '')}")

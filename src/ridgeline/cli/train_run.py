@@ -15,6 +15,7 @@ from ridgeline.cli import session
 from ridgeline.gpt2 import checkpoints, devices, planning, ranks
 from ridgeline.gpt2.run import Event, Run, Stepped
 from ridgeline.records.training import Sample, Training, Validation
+from ridgeline.report.terminal import say
 from ridgeline.report.training import text as training_text
 
 LINE_EVERY_S = 0.5
@@ -43,20 +44,16 @@ def train(
         return run.result() if team.leads else None
 
 
-def _say(line: str) -> None:
-    session.say("", line)
-
-
 def _introduce(plan: planning.Plan, run: Run, folder: Path | None) -> None:
     session.clear_progress()
     tokens = units.plural(len(plan.data.train) * plan.seq, "token")
-    _say(f"Training {plan.state.name}: {units.plural(run.parameters, 'parameter')}, on {tokens}.")
+    say(f"Training {plan.state.name}: {units.plural(run.parameters, 'parameter')}, on {tokens}.")
     if run.done == plan.state.settings.steps:
-        _say(f"The run has done all its {units.plural(run.done, 'step')}. Raise --steps to go on.")
+        say(f"The run has done all its {units.plural(run.done, 'step')}. Raise --steps to go on.")
     elif plan.checkpoint:
-        _say(f"Resuming from {plan.checkpoint}.")
+        say(f"Resuming from {plan.checkpoint}.")
     elif not folder:
-        _say("Nothing will be saved. For checkpoints and reports, add -o FOLDER.")
+        say("Nothing will be saved. For checkpoints and reports, add -o FOLDER.")
 
 
 class _Lines:
@@ -79,10 +76,10 @@ class _Lines:
             if event.step < self._steps:  # the report has the last
                 self._at(event.step, f"sample: {event.prompt}{event.text}")
         else:
-            _say(f"Saved {event}")
+            say(f"Saved {event}")
 
     def _at(self, step: int, text: str) -> None:
-        _say(f"step {step:>{len(str(self._steps))}}/{self._steps}  {text}")
+        say(f"step {step:>{len(str(self._steps))}}/{self._steps}  {text}")
 
 
 @contextmanager

@@ -12,9 +12,10 @@ from ridgeline.lab import results as saved
 from ridgeline.lab import wording
 from ridgeline.lab.syllabus import BY_KEY
 from ridgeline.records.lab import LabResults, Roof
-from ridgeline.report import charts, html
-from ridgeline.report.lab import charts as lab_charts
+from ridgeline.report import pages, pictures
+from ridgeline.report.lab import charts
 from ridgeline.report.text import plain
+from ridgeline.report.views import Page, Picture
 
 # Marks anywhere, those that start a block, and what would turn an address into a link.
 MARKDOWN = re.compile(r"[\\`*_\[\]<>|#&!~$@]|^[-+=]|(?<=:)/|(?<=www)\.|(?<=^\d)[.)](?= )", re.IGNORECASE)
@@ -63,18 +64,15 @@ def escaped(text: object) -> str:
 
 def write(results: LabResults, folder: Path) -> tuple[Path, Path]:
     """Returns the page and the Markdown."""
-    specs, drawn = {}, roofs(results)
+    figures, drawn = {}, roofs(results)
     for module in results.modules:
         for curves in module.curves:
-            specs[name := saved.figure(module, curves)] = lab_charts.curves(curves)
-            image = charts.image(specs[name], ".svg", plain(curves.title), curves.origin)
-            overwriting.write(folder / f"{name}.svg", image, overwriting.CHART)
-    if roofline := lab_charts.joint_roofline(drawn):
-        specs["roofline"] = roofline
+            figures[saved.figure(module, curves)] = Picture(charts.curves(curves), plain(curves.title), curves.origin)
+    if roofline := charts.joint_roofline(drawn):
         key = "Lines are roofs and marks are ops. Filled marks are measured, and hollow ones predicted."
-        overwriting.write(
-            folder / saved.ROOFLINE, charts.image(roofline, ".svg", "One roofline", key), overwriting.CHART
-        )
+        figures[Path(saved.ROOFLINE).stem] = Picture(roofline, "One roofline", key)
+    for name, picture in figures.items():
+        overwriting.write(folder / f"{name}.svg", pictures.render(picture, ".svg"), overwriting.CHART)
     context = {
         "r": results,
         "score": score(results),
@@ -84,8 +82,9 @@ def write(results: LabResults, folder: Path) -> tuple[Path, Path]:
         "figure": saved.figure,
         "md": escaped,
     }
-    overwriting.write(folder / saved.PAGE, html.page("lab/page.html", specs, context).encode(), saved.OWN_PAGE)
-    markdown, target = html.page("lab/report.md", specs, context).encode(), _unedited(results, folder)
+    page = Page("lab/page.html", {name: picture.chart for name, picture in figures.items()}, context)
+    overwriting.write(folder / saved.PAGE, pages.render(page).encode(), saved.OWN_PAGE)
+    markdown, target = pages.render(page._replace(template="lab/report.md")).encode(), _unedited(results, folder)
     store.write(target, markdown)
     results.markdown_digest = store.digest(markdown)
     saved.save(results, folder)

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import builtins
 import os
 import re
-from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from ridgeline import overwriting, store, units
-from ridgeline.errors import InputError
+from ridgeline import presenting, store, units
 from ridgeline.records.contractions import Contraction
 from ridgeline.records.hardware import Hardware, Rate
 from ridgeline.records.ops import ITEM_BYTES
 from ridgeline.records.samples import Samples, Seconds
 from ridgeline.records.timeline import Scatter, Straggler, Timeline
 
-KIND = "profile"  # in the seal of a saved one
 BETWEEN_OPS = "(between ops)"
 COLLECTIVE = "collective"  # the family of rows that are communication, which has no floor
 TRANSFER = "transfer"  # and of copies to or from the host
@@ -197,27 +193,10 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes JSON that `ridgeline.load` reads, or an offline HTML report, by the file's suffix."""
-        path = Path(path)
-        check_destination(path)
-        store.write(path, overwriting.sealed(self.document(path.suffix), path.suffix, KIND))
-
-    def document(self, suffix: str) -> builtins.bytes:
-        return store.to_json(self) if suffix.lower() == ".json" else self._html().encode()
-
-    def _html(self, *, framed: bool = False) -> str:
-        from ridgeline.report import html
-
-        page = html.profile_page(self)
-        return html.framed(page) if framed else page
+        presenting.of_profile(self).save(os.fspath(path))
 
     def _repr_html_(self) -> str:
-        return self._html(framed=True)
+        return presenting.of_profile(self).notebook_html()
 
     def __repr__(self) -> str:
         return f"<Profile of {self.name}: {self.verdict}>"
-
-
-def check_destination(path: Path) -> None:
-    if path.suffix.lower() not in (".json", ".html", ".htm") and not path.is_dir():
-        raise InputError(f"Can't tell what to write to {path}. End its name in .html or .json.")
-    store.check_writable(path)

@@ -1,1 +1,1 @@
-"""Views of the records: terminal text, HTML and charts."""
+"""Views of the records, a module or folder for each, and the one writer behind them."""

@@ -1,8 +1,9 @@
 """The hardware catalogue in the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from rich.console import Group, RenderableType
+from rich.console import ConsoleOptions, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -10,15 +11,24 @@ from ridgeline import units
 from ridgeline.records import Hardware
 from ridgeline.report import terminal
 from ridgeline.report.text import plain
+from ridgeline.report.views import View
 
 DTYPES = ("fp32", "tf32", "fp16", "bf16", "fp8", "int8")
+
+
+@dataclass
+class CatalogueView(View):
+    record: Sequence[Hardware] | Hardware
+
+    def terminal(self, screen: ConsoleOptions) -> Iterator[RenderableType]:
+        yield _device(self.record) if isinstance(self.record, Hardware) else _table(self.record)
 
 
 def _cell(hardware: Hardware, key: str, rate: float | None, scale: float) -> str:
     return ("~" if hardware.origin.get(key) == "estimated" else "") + f"{rate / scale:.4g}" if rate else "-"
 
 
-def table(devices: Sequence[Hardware]) -> RenderableType:
+def _table(devices: Sequence[Hardware]) -> RenderableType:
     listed = terminal.table(left=["name"], right=[*DTYPES, "GB/s", "GiB"])
     for hardware in devices:
         listed.add_row(
@@ -31,7 +41,7 @@ def table(devices: Sequence[Hardware]) -> RenderableType:
     return Group(listed, Text(key, "dim"))
 
 
-def device(hardware: Hardware) -> RenderableType:
+def _device(hardware: Hardware) -> RenderableType:
     facts = Table.grid(padding=(0, 2))
     facts.add_column()
     facts.add_column(justify="right")

@@ -1,45 +1,60 @@
-"""What every chart shares: colours, its data, and its finish for a page or a file."""
+"""What every chart is built from. A chart is a Vega-Lite specification, as plain dicts."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import altair as alt
-import vl_convert
-
 Spec = dict[str, Any]
-# Mid tones, which read on both a light and a dark page and differ in more than red and green.
-BOUND_COLOURS = {"compute": "#3b82d6", "memory": "#e08a1e", "overhead": "#a66bc9"}
-PART_COLOURS = {"floor": "#3b82d6", "recoverable": "#e08a1e", "collectives": "#a66bc9", "uncosted": "#98a2ad"}
-CHANGE_COLOURS = {"in both": "#98a2ad", "added": "#e08a1e", "saved": "#3b82d6"}
-SPLIT_COLOURS = ("#3b82d6", "#a66bc9", "#e08a1e", "#98a2ad")
-KIND_COLOURS = {"our rungs": "#3b82d6", "yours": "#e08a1e", "libraries": "#98a2ad", "oneDNN alone": "#a66bc9"}
-BACKEND_COLOURS = ("#3b82d6", "#e08a1e", "#a66bc9", "#2a9d8f", "#d1495b", "#98a2ad", "#8d6e3f", "#b5bd2f")
-LOSS_COLOURS = {"training": "#3b82d6", "validation": "#e08a1e"}
-ROOF = "#7d8894"
-MAX_POINTS, MAX_MODULES, MAX_STEPS = 400, 14, 20
+TYPES = {"Q": "quantitative", "N": "nominal", "O": "ordinal"}
 
 
-def chart_of(values: Iterable[dict[str, Any]]) -> Any:
-    return alt.Chart(alt.Data(values=list(values)))
+def field(name: str, **properties: object) -> Spec:
+    """The name ends in its type, as in "time:Q", unless it is for the far end of a bar or a rule."""
+    name, _, kind = name.partition(":")
+    return {"field": name, **({"type": TYPES[kind]} if kind else {}), **properties}
 
 
-def colour_by(field: str, colours: dict[str, str], present: Iterable[str]) -> Any:
-    names = [name for name in colours if name in set(present)]
-    scale = alt.Scale(domain=names, range=[colours[name] for name in names])
-    return alt.Color(f"{field}:N", scale=scale, legend=alt.Legend(title=None, orient="top", symbolOpacity=1))
+def mark(kind: str, **style: object) -> Spec:
+    return {"type": kind, **style}
 
 
-def image(spec: Spec, suffix: str, title: str, subtitle: str | list[str]) -> bytes:
-    """A chart on its own, as .svg or .png."""
-    alone = spec | {"padding": 16} | ({"width": 760, "height": spec["height"] + 50} if "height" in spec else {})
-    alone |= {"title": {"text": title, "subtitle": subtitle, "anchor": "start"}, "config": {"view": {"stroke": None}}}
-    return (
-        vl_convert.vegalite_to_png(alone, scale=2) if suffix == ".png" else vl_convert.vegalite_to_svg(alone).encode()
-    )
+def layer(values: Iterable[Mapping[str, object]], drawn: Spec, **channels: object) -> Spec:
+    """A mark for each value. A string, alone or in a tooltip's list, is a field's name."""
+
+    def spelt_out(channel: object) -> object:
+        if isinstance(channel, list):
+            return [spelt_out(each) for each in channel]
+        return field(channel) if isinstance(channel, str) else channel
+
+    encoding = {name: spelt_out(channel) for name, channel in channels.items()}
+    return {"data": {"values": list(values)}, "mark": drawn, "encoding": encoding}
 
 
-def finished(chart: Any, *, height: int) -> Spec:
-    sized = chart.properties(width="container", height=height, autosize={"type": "fit", "contains": "padding"})
-    spec: Spec = sized.to_dict(validate=False)
-    del spec["$schema"]  # an address that nothing needs, in a page that must work offline
-    return spec
+def chart(*layers: Spec, height: int) -> Spec:
+    """As wide as its place on the page."""
+    fitted = {"width": "container", "autosize": {"type": "fit", "contains": "padding"}}
+    return {"layer": list(layers), "height": height, **fitted}
+
+
+def when(test: str, then: object, otherwise: object) -> Spec:
+    return {"condition": {"test": test, "value": then}, "value": otherwise}
+
+
+def colour_by(name: str, colours: Mapping[str, str], present: Iterable[object] | None = None, **legend: object) -> Spec:
+    """The legend lists only what is `present`."""
+    listed = set(colours if present is None else present)
+    domain = [each for each in colours if each in listed]
+    scale = {"domain": domain, "range": [colours[each] for each in domain]}
+    return field(f"{name}:N", scale=scale, legend={"title": None, "orient": "top", "symbolOpacity": 1, **legend})
+
+
+def by_decades(name: str, low: float, high: float, title: str, form: str) -> Spec:
+    """A logarithmic axis."""
+    ticks = [10.0**power for power in range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)]
+    scale = {"type": "log", "domain": [low, high], "nice": False}
+    return field(f"{name}:Q", scale=scale, axis={"values": ticks, "format": form}, title=title)
+
+
+def by_name(name: str, **axis: object) -> Spec:
+    """An axis of names, in the order of the values."""
+    return field(f"{name}:N", title=None, sort=None, axis=axis)

@@ -1,9 +1,11 @@
-"""A machine's ceilings in the terminal."""
+"""A machine's ceilings."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
+import msgspec
 from rich import box
-from rich.console import Group, RenderableType
+from rich.console import ConsoleOptions, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -11,31 +13,40 @@ from ridgeline import units
 from ridgeline.records import Hardware
 from ridgeline.report import terminal
 from ridgeline.report.text import plain
+from ridgeline.report.views import View
 from ridgeline.sysinfo import System
 
 
-def render(measured: Sequence[Hardware]) -> RenderableType:
-    """One column for each thread count."""
-    return Group(*_parts(measured))
+@dataclass
+class MachineView(View):
+    record: Sequence[Hardware]  # one for each thread count, fewest first
 
+    def json(self) -> object:
+        one_thread = _with_ridges(self.record[0]) if self.record[0].threads == 1 else None
+        return _with_ridges(self.record[-1]) | {"one_thread": one_thread}
 
-def _parts(measured: Sequence[Hardware]) -> Iterator[RenderableType]:
-    main = measured[-1]
-    yield Text(plain(main.name), "bold")
-    facts = Table.grid(padding=(0, 2))
-    facts.add_column(style="dim")
-    for label, value in _facts(main, main.system) if main.system else ():
-        facts.add_row(label, Text(plain(value)))
-    yield facts
-    yield Text()
-    if main.kind == "gpu":
-        yield _gpu_ceilings(main)
-        yield from map(terminal.note, main.notes)
-    else:
-        yield _ceilings(measured)
-    if len(main.sweep) > 1:
+    def terminal(self, screen: ConsoleOptions) -> Iterator[RenderableType]:
+        measured, main = self.record, self.record[-1]
+        yield Text(plain(main.name), "bold")
+        facts = Table.grid(padding=(0, 2))
+        facts.add_column(style="dim")
+        for label, value in _facts(main, main.system) if main.system else ():
+            facts.add_row(label, Text(plain(value)))
+        yield facts
         yield Text()
-        yield _sweep(measured)
+        if main.kind == "gpu":
+            yield _gpu_ceilings(main)
+            yield from map(terminal.note, main.notes)
+        else:
+            yield _ceilings(measured)
+        if len(main.sweep) > 1:
+            yield Text()
+            yield _sweep(measured)
+
+
+def _with_ridges(hardware: Hardware) -> dict[str, object]:
+    ridge = {dtype: hardware.ridge(dtype) for dtype in hardware.peak_flops}
+    return {**msgspec.structs.asdict(hardware), "ridge": ridge}
 
 
 def _facts(hardware: Hardware, system: System) -> Iterator[tuple[str, str]]:

@@ -1,8 +1,10 @@
-"""Estimates and studies, in the terminal."""
+"""The views of routing's estimates and studies."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 
-from rich.console import Group, RenderableType
+from rich.console import ConsoleOptions, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -10,8 +12,11 @@ from ridgeline import units
 from ridgeline.records.policy import Regret
 from ridgeline.records.routing import Estimate, PolicyTable, Slowdown, Study
 from ridgeline.report import terminal
+from ridgeline.report.policy import PolicyView
 from ridgeline.report.policy import text as policy_text
 from ridgeline.report.text import plain
+from ridgeline.report.views import Formats, View
+from ridgeline.routing import export
 from ridgeline.routing.slowing import BANDWIDTH, COMPUTE, CPU
 from ridgeline.routing.timings import NOTABLE
 
@@ -36,20 +41,38 @@ def slowdown(slow: Slowdown, found: Mapping[str, str]) -> Text:
     )
 
 
-def estimate(found: Estimate) -> Group:
-    notes = map(terminal.note, found.notes)
-    return Group(slowdown(found.slowdown, found.kinds), kinds(found.kinds), *notes, Text())
+@dataclass
+class EstimateView(View):
+    record: Estimate
+    policy: PolicyView
+
+    def terminal(self, screen: ConsoleOptions) -> Iterator[RenderableType]:
+        found = self.record
+        yield from (slowdown(found.slowdown, found.kinds), kinds(found.kinds), *map(terminal.note, found.notes))
+        yield from (Text(), self.policy)
 
 
-def chip_table(table: PolicyTable) -> Group:
-    rows = terminal.table(left=["chip:GPU:CPU", "anchor", "basis"], right=["q", "margin", "compute", "bandwidth"])
-    for slow in (row.slowdown for row in table.chips):
-        chip, anchor = slow.chip, slow.anchor
-        names = f"{chip.name}:{chip.gpu_cores}:{chip.cpu_cores}", f"{anchor.name}:{anchor.gpu_cores}", slow.basis
-        figures = (f"{figure:g}" for figure in (slow.margin, slow.compute, slow.bandwidth))
-        rows.add_row(*(Text(plain(name.removeprefix("Apple "))) for name in names), f"{slow.q:.2f}", *figures)
-    title = f"{units.plural(len(table.chips), 'chip')}, each with the estimated slowdowns that pick its policy"
-    return Group(Text(title, "bold"), rows, Text(), kinds(table.kinds), *map(terminal.note, table.notes))
+@dataclass
+class ChipTableView(View):
+    formats = Formats((".json", ".py", ".h", ".csv"), "table of policies", export.SHEETS, suffix_optional=True)
+    record: PolicyTable
+
+    def csv(self) -> bytes:
+        return export.chip_rows(self.record)
+
+    def code(self, path: Path) -> bytes:
+        return export.code(self.record, path)
+
+    def terminal(self, screen: ConsoleOptions) -> Iterator[RenderableType]:
+        table = self.record
+        rows = terminal.table(left=["chip:GPU:CPU", "anchor", "basis"], right=["q", "margin", "compute", "bandwidth"])
+        for slow in (row.slowdown for row in table.chips):
+            chip, anchor = slow.chip, slow.anchor
+            names = f"{chip.name}:{chip.gpu_cores}:{chip.cpu_cores}", f"{anchor.name}:{anchor.gpu_cores}", slow.basis
+            figures = (f"{figure:g}" for figure in (slow.margin, slow.compute, slow.bandwidth))
+            rows.add_row(*(Text(plain(name.removeprefix("Apple "))) for name in names), f"{slow.q:.2f}", *figures)
+        title = f"{units.plural(len(table.chips), 'chip')}, each with the estimated slowdowns that pick its policy"
+        yield from (Text(title, "bold"), rows, Text(), kinds(table.kinds), *map(terminal.note, table.notes))
 
 
 def _regrets(regrets: Mapping[str, Regret]) -> Table:
@@ -67,8 +90,12 @@ def _simulated(study: Study) -> Table:
     return table
 
 
-def study(found: Study) -> Group:
-    def parts() -> Iterator[RenderableType]:
+@dataclass
+class StudyView(View):
+    record: Study
+
+    def terminal(self, screen: ConsoleOptions) -> Iterator[RenderableType]:
+        found = self.record
         yield Text.assemble(
             (plain(found.source), "bold"), (plain(f"  {found.device.title}" if found.device else ""), "dim")
         )
@@ -102,5 +129,3 @@ def study(found: Study) -> Group:
                 points = "; ".join(map(policy_text.point, second.calibration_points))
                 yield Text(plain(f"Calibrated at points chosen from the anchor's times alone: {points}."), "dim")
         yield from map(terminal.note, found.notes)
-
-    return Group(*parts())

@@ -1,5 +1,7 @@
-"""Pieces that the terminal reports share. Every name goes in as Text, so none is read as markup."""
+"""The terminal, and pieces that its reports share. Every name goes in as Text, so none is read as markup."""
 
+import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -10,6 +12,27 @@ from rich.table import Table
 from rich.text import Text
 
 from ridgeline.report.text import plain
+
+PIPE_WIDTH = 120
+
+
+def console(*, stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    if hasattr(stream, "reconfigure"):
+        stream.reconfigure(errors="replace")  # a terminal that lacks µ still gets its report
+    width = None if stream.isatty() or "COLUMNS" in os.environ else PIPE_WIDTH
+    return Console(file=stream, width=width, highlight=False, markup=False, emoji=False)
+
+
+def say(message: str, label: str = "", style: str = "") -> None:
+    """On stderr, which leaves stdout to the result."""
+    console(stderr=True).print(Text.assemble((label, style), plain(message)), soft_wrap=True)
+
+
+def print_bytes(data: bytes) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.write(data)
+    sys.stdout.flush()
 
 
 def table(*, left: Sequence[str] = (), right: Sequence[str] = ()) -> Table:
@@ -22,8 +45,12 @@ def table(*, left: Sequence[str] = (), right: Sequence[str] = ()) -> Table:
     return made
 
 
-def heading(title: str, aside: str = "") -> Text:
-    return Text.assemble("\n", (title, "bold"), (f"  {aside}", "dim"))
+def title(name: str, aside: str) -> Text:
+    return Text.assemble((plain(name), "bold"), "  ", (plain(aside), "dim"))
+
+
+def heading(name: str, aside: str = "") -> Text:
+    return Text.assemble("\n", (name, "bold"), (f"  {aside}", "dim"))
 
 
 def note(text: str) -> Text:

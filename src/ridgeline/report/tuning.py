@@ -1,8 +1,9 @@
 """What `tune` found, in the terminal."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from rich.console import Group, RenderableType
+from rich.console import ConsoleOptions, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -10,6 +11,7 @@ from ridgeline import units
 from ridgeline.records.tuning import Speedup, Trial, Tuning
 from ridgeline.report import terminal
 from ridgeline.report.text import plain
+from ridgeline.report.views import View
 
 STYLES = {"faster": "green", "slower": "red", "failed": "red", "inexact": "yellow", "skipped": "dim"}
 
@@ -45,11 +47,13 @@ def code(trial: Trial) -> list[str]:
     return [*imports, *[""] * bool(imports), *trial.code]
 
 
-def render(found: Tuning, width: int) -> Group:
-    wide = width >= 110
+@dataclass
+class TuningView(View):
+    record: Tuning
 
-    def parts() -> Iterator[RenderableType]:
-        yield Text.assemble((plain(found.name), "bold"), (f"  {plain(found.hardware)}", "dim"))
+    def terminal(self, screen: ConsoleOptions) -> Iterator[RenderableType]:
+        found, wide = self.record, screen.max_width >= 110
+        yield terminal.title(found.name, found.hardware)
         yield Text(verdict(found) + "\n")
         yield _table(found, wide)
         yield Text(
@@ -65,5 +69,3 @@ def render(found: Tuning, width: int) -> Group:
         if found.best:
             yield terminal.heading("To apply it")
             yield Text("\n".join(code(found.best)))
-
-    return Group(*parts())

@@ -4,6 +4,7 @@ import keyword
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from ridgeline import tables
@@ -72,6 +73,10 @@ def _parts(document: Policy | PolicyTable) -> tuple[list[Policy], str]:
     if isinstance(document, Policy):
         return [document], f"Written by Ridgeline from {document.origin} timings:"
     return [entry.policy for entry in document.entries], "Written by Ridgeline from estimated timings, such as"
+
+
+def code(document: Policy | PolicyTable, path: Path) -> bytes:
+    return python(document) if path.suffix.lower() == ".py" else c_header(document, path.stem)
 
 
 def python(document: Policy | PolicyTable) -> bytes:

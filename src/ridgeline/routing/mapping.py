@@ -28,6 +28,13 @@ class Sheet(NamedTuple):
     cells: list[Cell]
 
 
+class Point(NamedTuple):
+    sizes: dict[str, float]
+    backend: str
+    regret: float
+    times: list[tuple[float | None, bool]]  # each backend's seconds, and whether it failed
+
+
 def _spread(values: list[float], most: int) -> list[float]:
     return [values[at] for at in np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)]
 
@@ -57,4 +64,13 @@ def sheets(policy: Policy, timings: Timings, most: int = MAX_SHEETS, ticks: int 
             y, regret = place[1] if len(place) > 1 else None, None if at is None else float(regrets[at])
             cells.append(Cell(place[0], y, policy.choose(**sizes), best, regret))
         found.append(Sheet(axes[0], axes[1] if len(axes) > 1 else None, layer | middles, cells))
+    return found
+
+
+def worst_points(policy: Policy, timings: Timings, most: int) -> list[Point]:
+    regrets, found = timings.regrets_of(policy), []
+    worst = (-regrets).argsort(kind="stable")[:most]
+    for at, sizes in zip(worst, timings.named(worst), strict=True):
+        times = zip((ms / 1e3 if ms > 0 else None for ms in timings.ms[at]), timings.failed[at], strict=True)
+        found.append(Point(sizes, policy.choose(**sizes), regrets[at], list(times)))
     return found

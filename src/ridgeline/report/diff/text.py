@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
 from ridgeline import units
@@ -39,15 +39,13 @@ def _sections(diff: Diff, top: int) -> Iterator[tuple[str, Sequence[Change], str
             yield noun, changes[:top], f"and {units.plural(len(rest), f'more {noun}')}: {total} in all" if rest else ""
 
 
-def render(diff: Diff, top: int) -> RenderableType:
-    parts: list[RenderableType] = [
-        Text(plain(f"old  {describe(diff.old)}"), "dim"),
-        Text(plain(f"new  {describe(diff.new)}"), "dim"),
-        Text(diff.summary, f"bold {STYLES.get(diff.verdict, '')}"),
-        *map(Text, diff.details),
-    ]
+def render(diff: Diff, top: int) -> Iterator[RenderableType]:
+    yield Text(plain(f"old  {describe(diff.old)}"), "dim")
+    yield Text(plain(f"new  {describe(diff.new)}"), "dim")
+    yield Text(diff.summary, f"bold {STYLES.get(diff.verdict, '')}")
+    yield from map(Text, diff.details)
     if diff.memory:
-        parts.append(Text(diff.memory.summary, "bold red" if diff.memory.exceeded else ""))
+        yield Text(diff.memory.summary, "bold red" if diff.memory.exceeded else "")
     sections = list(_sections(diff, top))
     for noun, changes, rest in sections:
         table = terminal.table(left=["module"] if noun == "module" else ["op", "module"], right=FIGURES)
@@ -55,10 +53,10 @@ def render(diff: Diff, top: int) -> RenderableType:
             old, new, excess, relative = cells(change)
             names = [Text(plain(change.label))] * (noun == "row") + [Text(plain(change.module or ""), "cyan")]
             table.add_row(*names, old, new, *(Text(cell, STYLES[change.status]) for cell in (excess, relative)))
-        parts += [Text(), table, *([Text(rest, "dim")] if rest else [])]
+        yield from (Text(), table, *([Text(rest, "dim")] if rest else []))
     if top:
-        parts.append(Text(DRIFT_IS_OUT if sections else NO_CHANGE, "dim"))
-    return Group(*parts, *map(terminal.note, diff.notes))
+        yield Text(DRIFT_IS_OUT if sections else NO_CHANGE, "dim")
+    yield from map(terminal.note, diff.notes)
 
 
 def _code(text: str | None) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
 from ridgeline import units
@@ -69,23 +69,17 @@ def method(ladder: EmulatedLadder) -> str:
     )
 
 
-def render(ladder: EmulatedLadder, width: int) -> Group:
-    def parts() -> Iterator[RenderableType]:
-        yield Text.assemble((ladder_text.title(ladder), "bold"), (f"  {subtitle(ladder)}", "dim"))
-        yield Text(why(ladder))
-        yield Text(plain(verdict(ladder)))
-        yield Text(work(ladder) + "\n", "dim")
-        shown, wide = HEADERS if width >= 100 else NARROW, width >= 135
-        table = terminal.table(left=["kernel", *["idea"] * wide], right=shown)
-        for rung in ladder.rungs:
-            figures = [cell for name, cell in zip(HEADERS, cells(ladder, rung), strict=True) if name in shown]
-            label = Text(plain(rung.name), "bold" if rung.kind == "yours" else "")
-            idea, style = [Text(rung.idea, "dim")] * wide, "red" if rung.failed else ""
-            table.add_row(label, *idea, *(Text(each, style) for each in figures))
-        yield table
-        yield Text("\n" + method(ladder), "dim")
-        for rung, fault in ladder_text.faults(ladder):
-            yield Text(fault, "red" if rung.failed else "")
-        yield from map(terminal.note, ladder.notes)
-
-    return Group(*parts())
+def render(ladder: EmulatedLadder, width: int) -> Iterator[RenderableType]:
+    yield terminal.title(ladder_text.title(ladder), subtitle(ladder))
+    yield Text(why(ladder))
+    yield Text(plain(verdict(ladder)))
+    yield Text(work(ladder) + "\n", "dim")
+    shown, wide = HEADERS if width >= 100 else NARROW, width >= 135
+    table = terminal.table(left=["kernel", *["idea"] * wide], right=shown)
+    for rung in ladder.rungs:
+        figures = [cell for name, cell in zip(HEADERS, cells(ladder, rung), strict=True) if name in shown]
+        label = Text(plain(rung.name), "bold" if rung.kind == "yours" else "")
+        idea, style = [Text(rung.idea, "dim")] * wide, "red" if rung.failed else ""
+        table.add_row(label, *idea, *(Text(each, style) for each in figures))
+    yield table
+    yield from ladder_text.closing(ladder, method(ladder))

@@ -1,1 +1,24 @@
-"""An emulated launch."""
+"""An emulated launch's view."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rich.console import ConsoleOptions, RenderableType
+
+from ridgeline.records.emulation import Emulation
+from ridgeline.report.emulation import charts, text
+from ridgeline.report.views import PAGE_OR_JSON, Formats, Page, View
+
+
+@dataclass
+class EmulationView(View):
+    formats = Formats(PAGE_OR_JSON, "emulation")
+    record: Emulation
+    changed: text.Arrays
+
+    def terminal(self, screen: ConsoleOptions) -> Iterable[RenderableType]:
+        return text.render(self.record, self.changed, screen.max_width)
+
+    def page(self) -> Page:
+        hiding = charts.latency_hiding(self.record) if self.record.latency_hiding else None
+        return Page("emulation/page.html", {"hiding": hiding}, {"r": self.record, "text": text})

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -15,6 +15,7 @@ from ridgeline.records.emulation import WARP, Counts, Emulation, Hazard, Line
 from ridgeline.report import terminal
 from ridgeline.report.text import plain
 
+Arrays = Mapping[str, NDArray[np.generic]]
 HEADERS = ("instr", "lanes", "FLOPs", "requests", "sectors", "shared", "conflicts", "divergent")
 METHOD = (
     "Counts are simulated, from PTX, and are not GPU time. Instructions, requests and shared accesses are a warp's; "
@@ -190,28 +191,25 @@ def _table(run: Emulation, width: int) -> Table:
     return table
 
 
-def render(run: Emulation, changed: Mapping[str, NDArray[np.generic]], width: int) -> Group:
-    def parts() -> Iterator[RenderableType]:
-        yield Text.assemble((title(run), "bold"), (f"  {subtitle(run)}", "dim"))
-        yield Text(verdict(run), "bold red" if run.hazards else "")
-        for each in run.hazards[:MAX_HAZARDS]:
-            yield Text.assemble((f"{plain(each.file)}:{each.line}: {each.kind}: ", "red"), hazard(each))
-        if len(run.hazards) > MAX_HAZARDS:
-            yield Text(f"and {len(run.hazards) - MAX_HAZARDS:,} more, in the JSON and the page", "dim")
-        for line, advice in findings(run)[:MAX_ADVICE]:
-            yield Text.assemble((f"{plain(line.file)}:{line.line}: ", "yellow"), advice)
-        summary = Table.grid(padding=(0, 2))
-        for name, fact in facts(run):
-            summary.add_row(Text(name, "dim"), Text(fact))
-        yield from (Text(), summary, Text(), _table(run, width), Text(f"\n{METHOD}", "dim"))
-        if printed := run.printed.splitlines():
-            is_cut = len(printed) > MAX_PRINTED_LINES
-            yield terminal.heading("Printed", f"the first {MAX_PRINTED_LINES} lines; the JSON has more" * is_cut)
-            yield from (Text(plain(line.expandtabs())) for line in printed[:MAX_PRINTED_LINES])
-        yield terminal.heading("Arrays that changed", "" if changed else "none")
-        for name, values in changed.items():
-            shown = np.array2string(values.ravel(), max_line_width=10**4, precision=5, threshold=8, edgeitems=3)
-            yield Text(plain(f"{name} = {shown}"))
-        yield from map(terminal.note, run.notes)
-
-    return Group(*parts())
+def render(run: Emulation, changed: Arrays, width: int) -> Iterator[RenderableType]:
+    yield terminal.title(run.kernel, subtitle(run))
+    yield Text(verdict(run), "bold red" if run.hazards else "")
+    for each in run.hazards[:MAX_HAZARDS]:
+        yield Text.assemble((f"{plain(each.file)}:{each.line}: {each.kind}: ", "red"), hazard(each))
+    if len(run.hazards) > MAX_HAZARDS:
+        yield Text(f"and {len(run.hazards) - MAX_HAZARDS:,} more, in the JSON and the page", "dim")
+    for line, advice in findings(run)[:MAX_ADVICE]:
+        yield Text.assemble((f"{plain(line.file)}:{line.line}: ", "yellow"), advice)
+    summary = Table.grid(padding=(0, 2))
+    for name, fact in facts(run):
+        summary.add_row(Text(name, "dim"), Text(fact))
+    yield from (Text(), summary, Text(), _table(run, width), Text(f"\n{METHOD}", "dim"))
+    if printed := run.printed.splitlines():
+        is_cut = len(printed) > MAX_PRINTED_LINES
+        yield terminal.heading("Printed", f"the first {MAX_PRINTED_LINES} lines; the JSON has more" * is_cut)
+        yield from (Text(plain(line.expandtabs())) for line in printed[:MAX_PRINTED_LINES])
+    yield terminal.heading("Arrays that changed", "" if changed else "none")
+    for name, values in changed.items():
+        shown = np.array2string(values.ravel(), max_line_width=10**4, precision=5, threshold=8, edgeitems=3)
+        yield Text(plain(f"{name} = {shown}"))
+    yield from map(terminal.note, run.notes)

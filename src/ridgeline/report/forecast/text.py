@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
 from ridgeline import units
@@ -188,9 +188,9 @@ def serving_notes(forecast: Forecast) -> list[str]:
     return notes(forecast, lambda each: each.serving.notes if each.serving else ())
 
 
-def _parts(forecast: Forecast, top: int) -> Iterator[RenderableType]:
+def render(forecast: Forecast, top: int) -> Iterator[RenderableType]:
     devices = names(forecast)
-    yield Text.assemble((title(forecast), "bold"), "  ", (plain(subtitle(forecast)), "dim"))
+    yield terminal.title(forecast.name, subtitle(forecast))
     yield Text(f"One step in PyTorch. {work(forecast)}\n", "dim")
     yield terminal.side_by_side("", devices, step_lines(forecast))
     if top:
@@ -215,7 +215,3 @@ def _parts(forecast: Forecast, top: int) -> Iterator[RenderableType]:
             yield terminal.heading("Tokens a second", "by context and batch, where they fit")
             yield terminal.side_by_side("device, context", [f"{batch:,}" for batch in batches], lines)
         yield from map(terminal.note, serving_notes(forecast))
-
-
-def render(forecast: Forecast, top: int) -> RenderableType:
-    return Group(*_parts(forecast, top))

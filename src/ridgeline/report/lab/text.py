@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from rich.console import Group, RenderableType
+from rich.console import Group, RenderableType, group
 from rich.text import Text
 
 from ridgeline.records.lab import Answer, ModuleResult, Table
@@ -31,19 +31,17 @@ def _table(table: Table) -> RenderableType:
     return terminal.side_by_side(corner, headers, lines)
 
 
-def render(result: ModuleResult, further: str) -> Group:
-    def parts() -> Iterator[RenderableType]:
-        for table in result.tables:
-            yield terminal.heading(plain(table.title), table.origin)
-            yield _table(table)
-        if result.ran:
-            yield from (_answer(answer, result.is_forecast) for answer in result.answers)
-        yield from (Text(f"\n{plain(paragraph)}") for paragraph in result.explanation)
-        for reason in result.missing:
-            yield Text.assemble(("\nNote: " if result.ran else "\nSkipped: ", "yellow"), plain(reason))
-        yield Text(f"\n{further}", "dim")
-
-    return Group(*parts())
+@group()
+def render(result: ModuleResult, further: str) -> Iterator[RenderableType]:
+    for table in result.tables:
+        yield terminal.heading(plain(table.title), table.origin)
+        yield _table(table)
+    if result.ran:
+        yield from (_answer(answer, result.is_forecast) for answer in result.answers)
+    yield from (Text(f"\n{plain(paragraph)}") for paragraph in result.explanation)
+    for reason in result.missing:
+        yield Text.assemble(("\nNote: " if result.ran else "\nSkipped: ", "yellow"), plain(reason))
+    yield Text(f"\n{further}", "dim")
 
 
 def checks(found: Sequence[tuple[bool, str]]) -> Group:

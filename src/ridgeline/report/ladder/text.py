@@ -3,14 +3,15 @@
 import math
 from collections.abc import Iterator
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from ridgeline import units
 from ridgeline.records import Ladder, Rung
 from ridgeline.records.ladder import EmulatedLadder
-from ridgeline.report import terminal, text
+from ridgeline.report import terminal
+from ridgeline.report.text import plain
 
 BAR_CELLS = 10
 COLOURS = {"rung": "blue", "yours": "yellow", "peer": "bright_black", "instruction set": "magenta"}
@@ -62,6 +63,10 @@ def headers(ladder: Ladder) -> list[str]:
     return ["time", "spread", rate_unit(ladder), "roof", f"vs {ladder.best_peer or 'peers'}", "error"]
 
 
+def values(ladder: Ladder, rung: Rung) -> list[float | None]:
+    return [rung.time_s, rung.samples.spread, rate(ladder, rung), rung.roof_share, rung.speedup, rung.error]
+
+
 def cells(ladder: Ladder, rung: Rung) -> list[str]:
     error = units.error(rung.error)
     if rung.time_s is None:
@@ -92,7 +97,7 @@ def verdict(ladder: Ladder) -> str:
 
 
 def faults(ladder: Ladder | EmulatedLadder) -> list[tuple[Rung, str]]:
-    return [(r, text.plain(f"{r.name}, {r.status}: {r.detail}.")) for r in ladder.rungs if r.status != "ok"]
+    return [(r, plain(f"{r.name}, {r.status}: {r.detail}.")) for r in ladder.rungs if r.status != "ok"]
 
 
 def _bar(rung: Rung, plain_ascii: bool) -> Text:
@@ -110,23 +115,24 @@ def _table(ladder: Ladder, wide: bool, plain_ascii: bool) -> Table:
         if SECTIONS[rung.kind] != section:
             section = SECTIONS[rung.kind]
             table.add_row()
-        label = Text(text.plain(rung.name), "bold" if rung.kind == "yours" else "")
+        label = Text(plain(rung.name), "bold" if rung.kind == "yours" else "")
         if rung.implementation and not wide:
-            label.append(f"\n {text.plain(rung.implementation)}", "dim")
+            label.append(f"\n {plain(rung.implementation)}", "dim")
         figures = [Text(cell, "red" if rung.failed else "") for cell in cells(ladder, rung)]
-        table.add_row(label, *[Text(text.plain(aside(rung)), "dim")] * wide, *figures, _bar(rung, plain_ascii))
+        table.add_row(label, *[Text(plain(aside(rung)), "dim")] * wide, *figures, _bar(rung, plain_ascii))
     return table
 
 
-def render(ladder: Ladder, width: int, *, plain_ascii: bool = False) -> Group:
-    def parts() -> Iterator[RenderableType]:
-        yield Text.assemble((title(ladder), "bold"), ("  " + text.plain(ladder.hardware.title), "dim"))
-        yield Text(text.plain(verdict(ladder)))
-        yield Text(work(ladder) + "\n", "dim")
-        yield _table(ladder, width >= 116, plain_ascii)
-        yield Text("\n" + method(ladder), "dim")
-        for rung, fault in faults(ladder):
-            yield Text(fault, "red" if rung.failed else "")
-        yield from map(terminal.note, ladder.notes)
+def render(ladder: Ladder, width: int, plain_ascii: bool) -> Iterator[RenderableType]:
+    yield terminal.title(title(ladder), ladder.hardware.title)
+    yield Text(plain(verdict(ladder)))
+    yield Text(work(ladder) + "\n", "dim")
+    yield _table(ladder, width >= 116, plain_ascii)
+    yield from closing(ladder, method(ladder))
 
-    return Group(*parts())
+
+def closing(ladder: Ladder | EmulatedLadder, method: str) -> Iterator[RenderableType]:
+    yield Text("\n" + method, "dim")
+    for rung, fault in faults(ladder):
+        yield Text(fault, "red" if rung.failed else "")
+    yield from map(terminal.note, ladder.notes)

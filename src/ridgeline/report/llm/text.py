@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
 from ridgeline import units
 from ridgeline.records.llm import STAGES, LlmReport, Stage, Trial
 from ridgeline.records.samples import NOISY_SPREAD
-from ridgeline.report import terminal, text
+from ridgeline.report import terminal
 from ridgeline.report.forecast.text import CurvePoint, Line
-from ridgeline.report.text import plain
+from ridgeline.report.text import ceilings, plain
 
 BEATS_BOUND = 1.1
 HEADERS = ("measured", "predicted", "bound", "of it", "spread", "latency")
@@ -110,7 +110,7 @@ def notes(report: LlmReport) -> list[str]:
 def method(report: LlmReport) -> str:
     rate = report.hardware.read_bandwidth.get("DRAM")
     reading = f", or {units.byte_rate(rate)} when only reading, as for weights" if rate else ""
-    return f"{METHOD} Ceilings: {text.ceilings(report.hardware)}{reading}."
+    return f"{METHOD} Ceilings: {ceilings(report.hardware)}{reading}."
 
 
 def curves(report: LlmReport) -> Iterator[CurvePoint]:
@@ -121,8 +121,8 @@ def curves(report: LlmReport) -> Iterator[CurvePoint]:
                 yield CurvePoint(plain(trial.variant), style, trial.batch, trial.batch / rate, rate)
 
 
-def _parts(report: LlmReport) -> Iterator[RenderableType]:
-    yield Text.assemble((title(report), "bold"), "  ", (subtitle(report), "dim"))
+def render(report: LlmReport) -> Iterator[RenderableType]:
+    yield terminal.title(report.name, subtitle(report))
     yield Text(verdict(report), "bold")
     yield from map(Text, conclusions(report))
     for stage in STAGES:
@@ -130,7 +130,3 @@ def _parts(report: LlmReport) -> Iterator[RenderableType]:
         yield terminal.side_by_side("", HEADERS, lines(report, stage))
     yield Text("\n" + method(report), "dim")
     yield from map(terminal.note, notes(report))
-
-
-def render(report: LlmReport) -> RenderableType:
-    return Group(*_parts(report))

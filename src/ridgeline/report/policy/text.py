@@ -99,17 +99,14 @@ def _sheet(policy: Policy, sheet: Sheet, width: int) -> RenderableType:
     return Group(table, Text(key, "dim")) if key else table
 
 
-def render(policy: Policy, sheets: Sequence[Sheet], width: int) -> Group:
-    def parts() -> Iterator[RenderableType]:
-        yield Text(plain(policy.source), "bold")
-        yield Text(verdict(policy))
-        yield Text(plain(caption(policy)) + "\n", "dim")
-        for condition, backend in rules(policy.rule):
-            yield Text.assemble(plain(condition), (plain(backend), _colour(policy, backend) if backend else ""))
-        for sheet in sheets:
-            yield terminal.heading("Map", plain(point(sheet.fixed)))
-            yield _sheet(policy, sheet, width)
-        if any((cell.regret or 1) > NOTABLE for sheet in sheets for cell in sheet.cells):
-            yield Text(MARK, "dim")
-
-    return Group(*parts())
+def render(policy: Policy, sheets: Sequence[Sheet], width: int) -> Iterator[RenderableType]:
+    yield Text(plain(policy.source), "bold")
+    yield Text(verdict(policy))
+    yield Text(plain(caption(policy)) + "\n", "dim")
+    for condition, backend in rules(policy.rule):
+        yield Text.assemble(plain(condition), (plain(backend), _colour(policy, backend) if backend else ""))
+    for sheet in sheets:
+        yield terminal.heading("Map", plain(point(sheet.fixed)))
+        yield _sheet(policy, sheet, width)
+    if any((cell.regret or 1) > NOTABLE for sheet in sheets for cell in sheet.cells):
+        yield Text(MARK, "dim")

@@ -1,1 +1,35 @@
-"""A profile."""
+"""A profile's view."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import ConsoleOptions, RenderableType
+
+from ridgeline.records import Profile
+from ridgeline.report import lessons, writing
+from ridgeline.report.profile import charts, text, timeline
+from ridgeline.report.views import PAGE_OR_JSON, Formats, Page, View
+
+
+@dataclass
+class ProfileView(View):
+    formats = Formats(PAGE_OR_JSON, "profile")
+    record: Profile
+    top: int = 0
+
+    def terminal(self, screen: ConsoleOptions) -> Iterable[RenderableType]:
+        return text.render(self.record, self.top)
+
+    def page(self) -> Page:
+        drawers = {"roofline": charts.roofline, "modules": charts.time_by_module, "timeline": charts.time_by_step}
+        context = {"p": self.record, "text": text, "timeline": timeline, "lessons": lessons}
+        return Page("profile/page.html", {name: draw(self.record) for name, draw in drawers.items()}, context)
+
+    def save(self, path: str) -> None:
+        writing.replace(self, Path(path))
+
+    def notebook_html(self) -> str:
+        from ridgeline.report import pages
+
+        return pages.framed(self.page())

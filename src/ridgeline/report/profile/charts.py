@@ -1,35 +1,22 @@
-"""A profile's roofline and its time by module and step, and the changes between two."""
+"""A profile's roofline and its time by module and by step."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import altair as alt
-
 from ridgeline import units
 from ridgeline.cost.floors import peak_flops
 from ridgeline.cost.rows import INDEX, fold
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Hardware, Profile, Row
-from ridgeline.report import text
-from ridgeline.report.charts import (
-    BOUND_COLOURS,
-    MAX_MODULES,
-    MAX_POINTS,
-    MAX_STEPS,
-    PART_COLOURS,
-    ROOF,
-    SPLIT_COLOURS,
-    Spec,
-    chart_of,
-    colour_by,
-    finished,
-)
-from ridgeline.report.profile import timeline
+from ridgeline.report.charts import Spec, by_decades, chart, colour_by, field, layer, mark, when
+from ridgeline.report.colours import BLUE, GREY, ORANGE, PURPLE, ROOF
+from ridgeline.report.profile import text, timeline
 
-
-def decades(low: float, high: float) -> list[float]:
-    return [10.0**power for power in range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)]
+BOUND_COLOURS = {"compute": BLUE, "memory": ORANGE, "overhead": PURPLE}
+PART_COLOURS = {"floor": BLUE, "recoverable": ORANGE, "collectives": PURPLE, "uncosted": GREY}
+SPLIT_COLOURS = dict(zip(timeline.PARTS.values(), (BLUE, PURPLE, ORANGE, GREY), strict=True))
+MAX_POINTS, MAX_MODULES, MAX_STEPS = 400, 14, 20
 
 
 def _point(position: int, row: Row) -> dict[str, Any]:
@@ -85,15 +72,9 @@ def roofline(profile: Profile) -> Spec | None:
     bottom = min(left * min(levels.values()), *(p["rate"] for p in points)) / 2
     ceiling = max(top, *(p["rate"] for p in points)) * 2.5
 
-    def x(field: str) -> Any:
-        axis = alt.Axis(values=decades(left, right), format="~g")
-        scale = alt.Scale(type="log", domain=[left, right], nice=False)
-        return alt.X(f"{field}:Q", scale=scale, axis=axis, title="Intensity (FLOPs a byte)")
-
-    def y(field: str) -> Any:
-        axis = alt.Axis(values=decades(bottom, ceiling), format="~s")
-        scale = alt.Scale(type="log", domain=[bottom, ceiling], nice=False)
-        return alt.Y(f"{field}:Q", scale=scale, axis=axis, title="FLOP/s")
+    def at(x: str, y: str) -> Spec:
+        across = by_decades(x, left, right, "Intensity (FLOPs a byte)", "~g")
+        return {"x": across, "y": by_decades(y, bottom, ceiling, "FLOP/s", "~s")}
 
     slopes = [
         {"x": left, "y": left * rate, "x2": top / rate, "y2": top, "main": level == "DRAM"}
@@ -105,44 +86,26 @@ def roofline(profile: Profile) -> Spec | None:
         | {"label": f"{names} peak {units.flop_rate(peak)}"}
         for peak, names in peaks.items()
     ]
-    roofs = (
-        chart_of(slopes + flats)
-        .mark_rule(color=ROOF, clip=True)
-        .encode(
-            x("x"),
-            y("y"),
-            x2="x2:Q",
-            y2="y2:Q",
-            strokeWidth=alt.condition("datum.main", alt.value(2), alt.value(1)),
-            strokeDash=alt.condition("datum.main", alt.value([1, 0]), alt.value([4, 3])),
-            tooltip="label:N",
-        )
-    )
+    stroke = {"strokeWidth": when("datum.main", 2, 1), "strokeDash": when("datum.main", [1, 0], [4, 3])}
+    roof = mark("rule", color=ROOF, clip=True)
     # A slope of one decade a decade, in pixels, depends on the chart's final size.
     steepness = math.log(right / left) / math.log(ceiling / bottom)
-    angle = alt.expr(f"-atan2(height * {steepness}, width) * 180 / PI")
-    slope_labels = (
-        chart_of(_merge_close(slopes))
-        .mark_text(align="left", baseline="bottom", dx=10, dy=-2, fontSize=10.5, angle=angle, aria=False)
-        .encode(x("x"), y("y"), text="label:N")
-    )
-    flat_labels = (
-        chart_of(flats)
-        .mark_text(align="right", baseline="bottom", dx=-4, dy=-4)
-        .encode(x("x2"), y("y"), text="label:N")
-    )
-    dots = (
-        chart_of(points)
-        .mark_circle(opacity=0.75, stroke="white", strokeWidth=0.6, cursor="pointer")
-        .encode(
-            x("intensity"),
-            y("rate"),
-            size=alt.Size("time_s:Q", scale=alt.Scale(range=[28, 800]), legend=None),
+    angle = {"expr": f"-atan2(height * {steepness}, width) * 180 / PI"}
+    along = mark("text", align="left", baseline="bottom", dx=10, dy=-2, fontSize=10.5, angle=angle, aria=False)
+    return chart(
+        layer(slopes + flats, roof, **at("x", "y"), x2="x2", y2="y2", **stroke, tooltip="label:N"),
+        layer(_merge_close(slopes), along, **at("x", "y"), text="label:N"),
+        layer(flats, mark("text", align="right", baseline="bottom", dx=-4, dy=-4), **at("x2", "y"), text="label:N"),
+        layer(
+            points,
+            mark("circle", opacity=0.75, stroke="white", strokeWidth=0.6, cursor="pointer"),
+            **at("intensity", "rate"),
+            size=field("time_s:Q", scale={"range": [28, 800]}, legend=None),
             color=colour_by("kind", BOUND_COLOURS, [p["kind"] for p in points]),
             tooltip=[f"{key}:N" for key in ("op", "module", "time", "floor", "recoverable", "speed", "bound")],
-        )
+        ),
+        height=430,
     )
-    return finished(alt.layer(roofs, slope_labels, flat_labels, dots), height=430)
 
 
 def _by_module(profile: Profile) -> list[tuple[str, list[Row]]]:
@@ -182,7 +145,7 @@ def time_by_step(profile: Profile) -> Spec | None:
         Stack(name, units.seconds(split.wall_s), {label: getattr(split, key) for key, label in timeline.PARTS.items()})
         for name, split, _ in lines
     ]
-    return stacked_bars(stacks, dict(zip(timeline.PARTS.values(), SPLIT_COLOURS, strict=True)), "Time")
+    return stacked_bars(stacks, SPLIT_COLOURS, "Time")
 
 
 class Stack(NamedTuple):
@@ -206,24 +169,16 @@ def stacked_bars(stacks: Sequence[Stack], colours: dict[str, str], title: str) -
                 start_s += part_s
     if not bars:
         return None
-    y = alt.Y("order:O", axis=None)
-    x = alt.X("start:Q", title=f"{title} ({unit})", axis=alt.Axis(tickCount=6, grid=False))
-    drawn = (
-        chart_of(bars)
-        .mark_bar(height=11, yOffset=7)
-        .encode(
-            x,
-            y,
-            x2="end:Q",
-            color=colour_by("part", colours, [str(bar["part"]) for bar in bars]),
-            tooltip=[f"{key}:N" for key in ("name", "part", "time")],
-        )
+    x, y = (
+        field("start:Q", title=f"{title} ({unit})", axis={"tickCount": 6, "grid": False}),
+        field("order:O", axis=None),
     )
-    names = (
-        chart_of(labels)
-        # Right to left, so that a path too long for the width loses its start and not its end.
-        .mark_text(align="left", dy=-7, fontSize=12, limit=alt.expr("width - 64"), dir="rtl")
-        .encode(y, x=alt.value(0), text="label:N")
+    colour, tooltip = colour_by("part", colours, [bar["part"] for bar in bars]), ["name:N", "part:N", "time:N"]
+    # Right to left, so that a path too long for the width loses its start and not its end.
+    path = mark("text", align="left", dy=-7, fontSize=12, limit={"expr": "width - 64"}, dir="rtl")
+    return chart(
+        layer(bars, mark("bar", height=11, yOffset=7), x=x, x2="end", y=y, color=colour, tooltip=tooltip),
+        layer(labels, path, x={"value": 0}, y=y, text="label:N"),
+        layer(labels, mark("text", align="right", dy=-7, fontSize=12), x={"value": "width"}, y=y, text="time:N"),
+        height=36 * len(labels) + 70,
     )
-    times = chart_of(labels).mark_text(align="right", dy=-7, fontSize=12).encode(y, x=alt.value("width"), text="time:N")
-    return finished(alt.layer(drawn, names, times), height=36 * len(labels) + 70)

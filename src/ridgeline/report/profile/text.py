@@ -1,30 +1,84 @@
-"""A profile in the terminal. Every name goes in as Text, so none is read as markup."""
+"""A profile in words, and in the terminal."""
 
 from collections.abc import Iterator, Sequence
 
-from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
 from ridgeline import units
-from ridgeline.records import Profile, Row
-from ridgeline.report import lessons, terminal, text
-from ridgeline.report.profile import timeline_text
-from ridgeline.report.text import plain
+from ridgeline.records import COLLECTIVE, Profile, Row
+from ridgeline.report import lessons, terminal
+from ridgeline.report.profile import timeline
+from ridgeline.report.text import ceilings, plain
 
 BOUND_STYLES = {"compute": "blue", "memory": "yellow", "overhead": "magenta"}
 WIDE = 110
+UNTRIED = (
+    "None of this advice was tried here; ridgeline tune tries fixes. Times at stake are estimates, and can overlap."
+)
 
 
-def render(profile: Profile, top: int) -> RenderableType:
-    return Group(*_parts(profile, top))
+def subtitle(profile: Profile) -> str:
+    named = ("batch", "seq", "compile")
+    parts = [f"{key} {value}" if key in named else str(value) for key, value in profile.settings.items()]
+    if profile.hardware:
+        parts.append(profile.hardware.title)
+    return " · ".join(parts)
+
+
+def timing_basis(profile: Profile) -> str:
+    if profile.timelines:
+        return "measured under the profiler"
+    count, spread = len(profile.samples.times_s), profile.samples.spread
+    if count < 2:
+        return "measured once"
+    return f"measured, median of {count} calls" + (f", spread {units.percent(spread)}" if spread else "")
+
+
+def cores(profile: Profile) -> str | None:
+    if profile.cores_busy is None:
+        return None
+    threads = profile.hardware and profile.hardware.threads
+    return f"{profile.cores_busy:.1f}" + (f" of {threads}" if threads else "")
+
+
+def has_modules(profile: Profile) -> bool:
+    return any(row.module and row.phase != "optimizer" for row in profile.rows)
+
+
+def bound_label(row: Row) -> str:
+    if row.bound == "memory" and row.level:
+        return f"memory {row.level}"
+    return row.bound or ("network" if row.family == COLLECTIVE else units.UNKNOWN)
+
+
+def speed(row: Row) -> tuple[float | None, str]:
+    """The row's speed, in the unit of whatever bounds it."""
+    if not row.time_s or row.bound == "overhead" or not row.bytes:
+        return None, ""
+    amount, shown = (
+        (row.flops, units.flop_rate) if row.flops and row.bound != "memory" else (row.bytes, units.byte_rate)
+    )
+    return amount / row.time_s, shown(amount / row.time_s)
+
+
+def parts(rows: Sequence[Row]) -> dict[str, float]:
+    """These rows' time, in parts that add up to it."""
+    costed = [row for row in rows if row.floor_s is not None]
+    return {
+        "floor": sum(min(row.time_s, row.floor_s or 0) for row in costed),
+        "recoverable": sum(row.recoverable_s or 0 for row in costed),
+        "collectives": sum(row.time_s for row in rows if row.family == COLLECTIVE),
+        "uncosted": sum(row.time_s for row in rows if row.floor_s is None and row.family != COLLECTIVE),
+    }
 
 
 def measurements(profile: Profile, top: int) -> Iterator[RenderableType]:
     yield Text(profile.verdict, "bold")
     yield Text(" ".join(_facts(profile)), "dim")
     if profile.timelines:
-        yield from timeline_text.parts(profile)
+        yield from timeline.render(profile)
     if top:
         # Rows with no floor rank last, however long they take.
         unranked = [r for r in profile.rows[top:] if r.floor_s is None and r.time_s > 0.02 * profile.wall_s][:4]
@@ -37,8 +91,8 @@ def measurements(profile: Profile, top: int) -> Iterator[RenderableType]:
             yield Text(f"and {units.plural(len(rest), 'more row')}: {more}", "dim")
 
 
-def _parts(profile: Profile, top: int) -> Iterator[RenderableType]:
-    yield Text.assemble((plain(profile.name), "bold"), "  ", (plain(text.subtitle(profile)), "dim"))
+def render(profile: Profile, top: int) -> Iterator[RenderableType]:
+    yield terminal.title(profile.name, subtitle(profile))
     yield from measurements(profile, top)
     if profile.findings:
         yield terminal.heading("Findings", "by time at stake")
@@ -56,20 +110,20 @@ def _parts(profile: Profile, top: int) -> Iterator[RenderableType]:
             findings.add_row(units.seconds(finding.at_stake_s), body)
         yield findings
         if lessons.suggest_fixes(profile.findings):
-            yield Text(text.UNTRIED, "dim")
+            yield Text(UNTRIED, "dim")
     yield from map(terminal.note, profile.notes)
 
 
 def _facts(profile: Profile) -> Iterator[str]:
-    yield f"Time: {text.timing_basis(profile)}."
+    yield f"Time: {timing_basis(profile)}."
     if profile.flops is not None:
         yield f"Work: {units.flops(profile.flops)}, {units.size(profile.bytes)}."
     if profile.peak_memory_bytes is not None:
         yield f"Peak memory: {units.size(profile.peak_memory_bytes)}."
-    if cores := text.cores(profile):
-        yield f"Cores busy: {cores}."
+    if busy := cores(profile):
+        yield f"Cores busy: {busy}."
     if profile.hardware:
-        yield f"Ceilings: {text.ceilings(profile.hardware)}."
+        yield f"Ceilings: {ceilings(profile.hardware)}."
 
 
 def _tail(name: str, width: int) -> str:
@@ -99,6 +153,6 @@ class _Rows:
                 units.seconds(row.time_s),
                 units.seconds(row.floor_s),
                 Text(units.seconds(row.recoverable_s), "bold"),
-                Text(plain(text.bound_label(row)), BOUND_STYLES.get(row.bound or "", "")),
+                Text(plain(bound_label(row)), BOUND_STYLES.get(row.bound or "", "")),
             )
         yield table

@@ -1,11 +1,18 @@
-"""What the terminal and the HTML report show of a trace's timelines."""
+"""A trace's timelines and collectives in words, and in the terminal."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
+
+from rich.console import RenderableType
+from rich.text import Text
 
 from ridgeline import units
 from ridgeline.records import Collective, Profile, Split, Timeline
+from ridgeline.report import terminal
+from ridgeline.report.text import plain
 
+MAX_SPLITS, MAX_COLLECTIVES = 10, 5
 PARTS = {"compute_s": "compute", "communication_s": "exposed communication", "copy_s": "copies", "idle_s": "idle"}
 CAUSES = {
     "launch": "launches",
@@ -71,3 +78,36 @@ def collectives(profile: Profile) -> list[tuple[str, Collective]]:
         for each in timeline.collectives
     ]
     return sorted(named, key=lambda pair: pair[1].time_s, reverse=True)
+
+
+def render(profile: Profile) -> Iterator[RenderableType]:
+    shown, left_out = lines(profile, MAX_SPLITS)
+    yield Text()
+    table = terminal.table(
+        left=["timeline"],
+        right=["time", *(label.replace(" communication", " comm.") for label in PARTS.values())],
+    )
+    for name, split, is_total in shown:
+        cells = (share(getattr(split, part), split.wall_s) for part in PARTS)
+        table.add_row(Text(plain(name)), units.seconds(split.wall_s), *cells, style="" if is_total else "dim")
+    yield table
+    if left_out:
+        yield Text(f"and {left_out} more, in the JSON", "dim")
+    if causes := idle_causes(profile):
+        yield Text(causes, "dim")
+    if longest := collectives(profile):
+        yield Text()
+        table = terminal.table(left=["collective"], right=["size", "ranks", "calls", "time", "bus bandwidth", "best"])
+        for name, each in longest[:MAX_COLLECTIVES]:
+            table.add_row(
+                Text(plain(name)),
+                units.size(each.bytes),
+                str(each.ranks or units.UNKNOWN),
+                str(each.calls),
+                units.seconds(each.time_s),
+                units.byte_rate(each.bus_bandwidth),
+                units.byte_rate(each.best_bus_bandwidth),
+            )
+        yield table
+        if rest := longest[MAX_COLLECTIVES:]:
+            yield Text(f"and {len(rest)} more: {units.seconds(sum(each.time_s for _, each in rest))}", "dim")

@@ -1,1 +1,31 @@
-"""An accelerator sweep."""
+"""An accelerator sweep's view."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import msgspec
+from rich.console import ConsoleOptions, RenderableType
+
+from ridgeline.records.simulation import Sweep
+from ridgeline.report.sweep import charts, text
+from ridgeline.report.views import CHARTED, Formats, Page, Picture, View
+
+
+@dataclass
+class SweepView(View):
+    formats = Formats(CHARTED, "sweep")
+    record: Sweep
+
+    def terminal(self, screen: ConsoleOptions) -> Iterable[RenderableType]:
+        return text.render(self.record)
+
+    def page(self) -> Page:
+        sweep = self.record
+        context = {"s": sweep, "text": text, "titles": charts.TITLES, "marks": text.marks(sweep, charts.MAX_SHAPES)}
+        return Page(
+            "sweep/page.html", charts.panels(sweep), context | {"sections": msgspec.to_builtins(sweep.topology)}
+        )
+
+    def picture(self) -> Picture:
+        subtitle = [text.machine(self.record.topology), *text.marks(self.record, charts.MAX_SHAPES), ""]
+        return Picture(charts.all_in_one(self.record), text.title(self.record), subtitle)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
 from ridgeline import units
@@ -174,18 +174,15 @@ def _rate(row: Result, window_ns: float | None) -> str:
     return units.figure(row.flops / window_ns / 1e3) if window_ns else "no fit"
 
 
-def render(sweep: Sweep) -> Group:
-    def parts() -> Iterator[RenderableType]:
-        yield Text(title(sweep), "bold")
-        yield Text(machine(sweep.topology), "dim")
-        yield Text("\n".join((verdict(sweep), *conclusions(sweep))) + "\n")
-        yield _table(sweep)
-        yield Text("\n" + " ".join((*marks(sweep), METHOD)), "dim")
-        if sweep.variations:
-            yield from _variations(sweep)
-        yield from map(terminal.note, notes(sweep))
-
-    return Group(*parts())
+def render(sweep: Sweep) -> Iterator[RenderableType]:
+    yield Text(title(sweep), "bold")
+    yield Text(machine(sweep.topology), "dim")
+    yield Text("\n".join((verdict(sweep), *conclusions(sweep))) + "\n")
+    yield _table(sweep)
+    yield Text("\n" + " ".join((*marks(sweep), METHOD)), "dim")
+    if sweep.variations:
+        yield from _variations(sweep)
+    yield from map(terminal.note, notes(sweep))
 
 
 def _table(sweep: Sweep) -> RenderableType:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import msgspec
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
 from ridgeline import units
@@ -84,9 +84,9 @@ def _plot(run: Training, width: int, plain_ascii: bool) -> Iterator[Text]:
     yield Text(f"{'':9}{floor * columns}\n{'':9}0{units.plural(steps, 'step'):>{columns - 1}}", "dim")
 
 
-def _parts(run: Training, width: int, plain_ascii: bool) -> Iterator[RenderableType]:
+def render(run: Training, width: int, plain_ascii: bool) -> Iterator[RenderableType]:
     detail = subtitle(run).replace(" · ", ", ") if plain_ascii else subtitle(run)
-    yield Text.assemble("\n", (plain(run.name), "bold"), "  ", (plain(detail), "dim"))
+    yield Text.assemble("\n", terminal.title(run.name, detail))
     yield Text(verdict(run), "bold")
     if run.tokens_per_s:
         yield Text(f"{pace(run.tokens_per_s, run.peak_share)}.")
@@ -99,7 +99,3 @@ def _parts(run: Training, width: int, plain_ascii: bool) -> Iterator[RenderableT
         yield terminal.heading("The step, kernel by kernel", "on the first rank" * (run.ranks > 1))
         yield from profile_text.measurements(run.profile, TOP_ROWS)
     yield from map(terminal.note, [*run.notes, *(run.profile.notes if run.profile else ())])
-
-
-def render(run: Training, width: int, *, plain_ascii: bool = False) -> RenderableType:
-    return Group(*_parts(run, width, plain_ascii))

@@ -1,0 +1,66 @@
+"""The options that several commands take, and checks of them."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ridgeline import units
+from ridgeline.errors import InputError
+
+LARGEST = 2**31 - 1
+
+
+def output(formats: str) -> Any:
+    return typer.Option("--output", "-o", help=f"Write {formats}. Repeatable.")
+
+
+def target(kinds: str) -> Any:
+    return typer.Argument(help=kinds, show_default="a built-in GPT")
+
+
+ChartOutputs = Annotated[list[Path] | None, output(".html, .svg, .png or .json")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
+Top = Annotated[int, typer.Option(min=0, metavar="N", help="Rows to print.")]
+Hardware = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME|FILE",
+        help="Whose roofs apply: a name from `ridgeline hardware`, a TOML or JSON file, or local.",
+        show_default="the device that ran it",
+    ),
+]
+
+Mode = Annotated[str | None, typer.Option(help="forward, decode or train.", show_default="forward")]
+Batch = Annotated[int | None, typer.Option(min=1, max=LARGEST, metavar="N", help="Batch size.")]
+Seq = Annotated[
+    int | None, typer.Option(min=1, max=LARGEST, metavar="N", help="Tokens; for decode, those already cached.")
+]
+Dtype = Annotated[str | None, typer.Option(help="fp32, bf16, fp16 or fp64.", show_default="fp32")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps.", show_default="cpu")]
+Threads = Annotated[
+    int | None, typer.Option(min=1, max=1024, metavar="N", help="CPU threads.", show_default="usable cores")
+]
+TrustRemoteCode = Annotated[
+    bool, typer.Option("--trust-remote-code", help="Let a Hugging Face model run its own Python.")
+]
+
+
+def threads_here(threads: int | None) -> int:
+    from ridgeline import sysinfo
+
+    if threads and threads > (cpus := len(sysinfo.allowed_cpus())):
+        raise InputError(f"--threads {threads} is more than the {units.plural(cpus, 'CPU')} here. Use at most {cpus}.")
+    return threads or sysinfo.usable_cores()
+
+
+def check_seconds(option: str, seconds: float) -> None:
+    if not 0 < seconds <= 1e6:
+        raise InputError(f"{option} takes a number of seconds above 0, not {seconds:g}.")
+
+
+def one_of(option: str, text: str | None, names: Collection[str], way_out: str = "") -> str | None:
+    if text is not None and text.strip().lower() not in names:
+        raise InputError(f"{option} takes {units.listing(list(names), 'or')}, not {text!r:.40}. {way_out}".strip())
+    return text and text.strip().lower()

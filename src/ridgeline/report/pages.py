@@ -1,0 +1,42 @@
+"""A report as one HTML file that needs no network."""
+
+from functools import cache
+
+import jinja2
+import vl_convert
+from markupsafe import Markup
+
+from ridgeline import units
+from ridgeline.report.text import plain
+from ridgeline.report.views import Page
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    """Shared markup is in templates/, and a record's own in its folder."""
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader("ridgeline.report", path) for path in ("templates", ".")]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(units=units, plain=plain)
+    environment.filters["upper_first"] = lambda words: words[:1].upper() + words[1:]
+    return environment
+
+
+@cache
+def _vega() -> Markup:
+    return Markup(vl_convert.javascript_bundle().replace("</script", "<\\/script"))  # type: ignore[call-arg]
+
+
+def render(page: Page) -> str:
+    drawn = {name: spec for name, spec in page.charts.items() if spec}
+    return _environment().get_template(page.template).render(page.context, charts=drawn, vega=_vega())
+
+
+def framed(page: Page) -> str:
+    """For a notebook: the frame keeps the page's styles and scripts to itself."""
+    frame = '<iframe srcdoc="{}" sandbox="allow-scripts" style="width:100%;height:720px;border:0"></iframe>'
+    return str(Markup(frame).format(render(page)))
