@@ -1,5 +1,6 @@
 """Helpers that tests in several folders share."""
 
+import importlib.metadata
 import importlib.util
 import os
 import shutil
@@ -49,6 +50,12 @@ def require_nvrtc():
         toolkit.versions()
     except InputError as error:
         missing(str(error))
+
+
+def needs_torch(version, what):
+    """Marks a test of something that torch itself gained in that version."""
+    installed = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
+    return pytest.mark.skipif(installed < tuple(map(int, version.split("."))), reason=f"{what} came in torch {version}")
 
 
 def shared(name):

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from support import needs_torch
 from torch import nn
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
@@ -112,6 +113,7 @@ def test_packed_sequences(causal, window, unmasked):
     assert lookup(op.name).cost(op) is None
 
 
+@needs_torch("2.11", "varlen_attn with a window")
 def test_the_offsets_of_packed_sequences_are_read_from_a_live_call():
     from torch.nn.attention.varlen import varlen_attn
 

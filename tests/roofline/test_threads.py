@@ -2,17 +2,21 @@
 
 import itertools
 import queue
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from support import needs_torch
 from torch import nn
 
 import ridgeline
 from ridgeline.capture import runner
+from ridgeline.capture.internals import profiling
 
 LAYER = 2 * 64 * 128 * 128
+FOLLOWED = needs_torch("2.7", "profiling every thread")
 
 
 @pytest.fixture
@@ -32,6 +36,7 @@ def in_new_thread(fn):
     thread.join()
 
 
+@FOLLOWED
 def test_a_count_has_the_ops_of_every_thread(layer, pool):
     here = ridgeline.count(layer)
     assert ridgeline.count(lambda: in_new_thread(layer)) == here
@@ -39,8 +44,35 @@ def test_a_count_has_the_ops_of_every_thread(layer, pool):
         assert ridgeline.count(lambda: (layer(), list(pool.map(lambda _: layer(), range(3))))).flops == 4 * here.flops
 
 
+@FOLLOWED
 def test_training_in_another_thread(layer, pool):
     assert ridgeline.count(lambda: pool.submit(lambda: layer().sum().backward()).result()).matmul_flops == 2 * LAYER
+
+
+@pytest.fixture
+def one_thread_only(monkeypatch):
+    """As in torch 2.6."""
+    monkeypatch.setattr(profiling, "FOLLOWS_THREADS", False)
+
+
+@pytest.mark.usefixtures("one_thread_only")
+def test_threads_that_torch_cannot_follow_are_named(layer, pool):
+    pool.submit(int).result()
+    for elsewhere in (lambda: in_new_thread(layer), lambda: pool.submit(layer).result()):
+        with pytest.warns(ridgeline.RidgelineWarning) as caught:
+            work = ridgeline.count(lambda: (layer(), elsewhere()))  # noqa: B023
+        assert (work.matmul_flops, work.uncosted) == (LAYER, ("(ops on other threads)",))
+        assert "torch 2.7" in str(caught[0].message)
+    with ridgeline.record() as run:
+        pool.submit(layer).result()
+    assert any("torch 2.7" in note for note in run.profile.notes)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whether a thread ran")
+@pytest.mark.usefixtures("one_thread_only")
+def test_a_thread_that_slept_throughout_leaves_nothing_out(layer, pool):
+    pool.submit(int).result()
+    assert () in (ridgeline.count(layer).uncosted for _ in range(20))  # it takes a moment to fall asleep
 
 
 def test_torchs_own_workers_add_nothing():
@@ -49,11 +81,13 @@ def test_torchs_own_workers_add_nothing():
     assert ridgeline.count(lambda: torch.bmm(a, a)).matmul_flops == 2 * 64 * 16**3
 
 
+@FOLLOWED
 def test_a_forecast_has_them_too(layer, pool):
     there, here = (ridgeline.predict(fn, hardware="L4") for fn in (lambda: pool.submit(layer).result(), layer))
     assert there.floor_s == pytest.approx(here.floor_s)
 
 
+@FOLLOWED
 def test_a_profile_times_them_and_its_rows_add_up(layer, pool):
     profile = ridgeline.profile(lambda: list(pool.map(lambda _: layer(), range(3))))
     (row,) = [row for row in profile.rows if row.matmul_flops]
@@ -62,6 +96,7 @@ def test_a_profile_times_them_and_its_rows_add_up(layer, pool):
     assert sum(row.time_s for row in profile.rows) == pytest.approx(profile.wall_s)
 
 
+@FOLLOWED
 def test_a_recorded_block_has_them(layer, pool):
     pool.submit(int).result()
     with ridgeline.record() as run:
@@ -74,6 +109,7 @@ def test_a_step_on_one_thread_keeps_its_peak_memory_beside_an_idle_pool(layer, p
     assert ridgeline.profile(layer).peak_memory_bytes >= 4 * (128 * 128 + 2 * 64 * 128)
 
 
+@FOLLOWED
 def test_a_prefetching_loader_hides_neither_ops_nor_memory(layer, pool):
     class Slow(torch.utils.data.IterableDataset):
         def __iter__(self):
@@ -106,6 +142,7 @@ def test_peak_memory_meets_the_call_in_every_few_that_allocates_more(layer, peri
     assert ridgeline.profile(lambda: (layer(), next(calls) % period or torch.empty(10**6))).peak_memory_bytes > 4e6
 
 
+@FOLLOWED
 def test_work_that_only_some_calls_hand_to_a_thread_is_noted(layer, pool):
     calls = itertools.count(1)
     profile = ridgeline.profile(lambda: (layer(), next(calls) % 4 or pool.submit(layer).result()))

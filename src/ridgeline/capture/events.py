@@ -12,8 +12,8 @@ from torch.autograd import DeviceType
 from ridgeline import garbage
 from ridgeline.capture.arguments import LiveArgs
 from ridgeline.capture.hints import SIGHTING, TICKET, Hints
-from ridgeline.capture.internals import profiling
-from ridgeline.capture.internals.profiling import ALLOCATION, TORCH_OP, operator_facts
+from ridgeline.capture.internals import dispatch_events, overloads, profiling
+from ridgeline.capture.internals.profiling import ALLOCATION, TORCH_OP
 from ridgeline.errors import InputError
 from ridgeline.records import Allocation, Kernel, Op, Sparse, Tensor
 
@@ -131,12 +131,14 @@ class Events:
         elif self._hints:
             fields, flat = event.extra_fields, self._flat.get((event.correlation_id, op.name))
             is_function = fields.scope == profiling.FUNCTION
-            arity, composite = operator_facts(op.name, event) if is_function and "::" in op.name else (None, False)
+            arity, composite = overloads.facts(op.name, event) if is_function and "::" in op.name else (None, False)
             op.args = LiveArgs(fields, flat, arity, self._sightings[seen:] or ())
             op.composite = composite or not is_function
             op.module = modules.get(op.name)
             if fields.sequence_number >= 0:
                 op.sequence = ((flat and flat.fwd_thread_id()) or event.start_tid, fields.sequence_number)
+        if not dispatch_events.ARE_RECORDED:
+            dispatch_events.fold(op)
         return op
 
 

@@ -18,7 +18,7 @@ from torch.nn.attention import bias, flex_attention
 
 from ridgeline.capture import torchscript
 from ridgeline.capture.arguments import describe
-from ridgeline.capture.internals import profiling, tensors
+from ridgeline.capture.internals import dispatch_events, profiling, tensors
 from ridgeline.capture.internals.compiler import never_compiled
 from ridgeline.capture.internals.dispatcher import intercepted, unrecorded, without_modes
 from ridgeline.capture.internals.profiling import Mark
@@ -59,6 +59,7 @@ class Hints:
             for owner, name, replacement in _patches():
                 undo.enter_context(patch.object(owner, name, replacement))
             undo.enter_context(torchscript.visible())
+            undo.enter_context(dispatch_events.recorded())
             undo.enter_context(profiling.without_sharding_rehearsals())
             if detailed:
                 undo.enter_context(_peeking())

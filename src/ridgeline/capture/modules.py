@@ -7,16 +7,15 @@ import inspect
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.modules import module as hooks
 
-from ridgeline.capture.internals.compiler import around_compiles, never_compiled
+from ridgeline.capture.internals.compiler import around_compiles, around_forwards, never_compiled
 from ridgeline.capture.internals.module_tables import ORIGINAL
 from ridgeline.capture.internals.profiling import Mark
 from ridgeline.capture.internals.tensors import identity
@@ -30,7 +29,7 @@ class ModuleMarks:
         self._seen: dict[int, nn.Module] = {}
         self._open: dict[int, list[Mark]] = {}  # by thread
         self.outermost: dict[int, tuple[nn.Module, bool]] = {}  # and whether gradients were being recorded
-        self._handles: list[torch.utils.hooks.RemovableHandle] = []
+        self._removals: list[Callable[[], None]] = []
 
     @never_compiled
     def _enter(self, module: nn.Module, args: object) -> None:
@@ -48,14 +47,11 @@ class ModuleMarks:
 
     def _install(self, *_: object) -> None:
         self._remove()
-        self._handles = [
-            hooks.register_module_forward_pre_hook(self._enter),
-            hooks.register_module_forward_hook(self._exit, always_call=True),
-        ]
+        self._removals.append(around_forwards(self._enter, self._exit))
 
     def _remove(self, *_: object) -> None:
-        while self._handles:
-            self._handles.pop().remove()
+        while self._removals:
+            self._removals.pop()()
 
     @contextmanager
     def marking(self) -> Iterator[None]:

@@ -30,6 +30,7 @@ IN_THE_WAY = (
     "Any ops on other threads are left out: {} runs torch in the background, and torch's profiler can't safely follow "
     "a thread that stays inside one op from one capture to the next."
 )
+TOO_OLD = "Any ops on other threads are left out: this torch's profiler can't follow them. Use torch 2.7 or later."
 STARTED = "Any ops of the threads that the block started are left out. Start them before it, or use ridgeline.profile."
 
 
@@ -86,7 +87,8 @@ class Capture:
         self._results: Any = None
         self.threads = threads.Threads()
         self._in_the_way = threads.busy() if all_threads else []  # the names of threads that rule that out
-        self.all_threads = all_threads and not self._in_the_way
+        self._is_blind = all_threads and not profiling.FOLLOWS_THREADS
+        self.all_threads = all_threads and not self._in_the_way and not self._is_blind
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -153,6 +155,8 @@ class Capture:
         """A note on any threads that may have run ops out of its sight."""
         if self._in_the_way:
             return [IN_THE_WAY.format(units.listing(self._in_the_way))]
+        if self._is_blind or (self.threads.started and not profiling.FOLLOWS_THREADS):
+            return [TOO_OLD] if self.threads.started or self.threads.woke else []
         return [STARTED] if self.threads.started and not self.all_threads else []
 
     def parameters(self) -> set[int]:

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,14 @@ def _cpu_s() -> dict[int | None, float]:
     return {thread.id: thread.user_time + thread.system_time for thread in psutil.Process().threads()}
 
 
+def _cpu_ns(thread: threading.Thread) -> int | None:
+    """To the nanosecond, which only Linux gives: it numbers each thread's CPU clock after the thread."""
+    with suppress(OSError):  # it has ended
+        if sys.platform == "linux" and thread.native_id:
+            return time.clock_gettime_ns(~thread.native_id << 3 | 6)
+    return None
+
+
 def _is_runnable(thread: threading.Thread) -> bool:
     try:
         return sys.platform == "linux" and psutil.Process(thread.native_id).status() == psutil.STATUS_RUNNING
@@ -72,6 +80,7 @@ class Threads:
 
     def __init__(self) -> None:
         self.started: set[int] = set()
+        self.woke = False  # whether any that was there before it may have run
         self._found = {thread.native_id for thread in threading.enumerate()}
         self._positions: dict[threading.Thread, Position | None] = {}
 
@@ -80,7 +89,7 @@ class Threads:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        before = threading.getprofile()
+        before, used_ns = threading.getprofile(), {thread: _cpu_ns(thread) for thread in others()}
 
         def first_call(*_: Any) -> None:
             self.started.add(threading.get_native_id())
@@ -91,6 +100,7 @@ class Threads:
             yield
         finally:
             threading.setprofile(before)
+            self.woke = any(ns is None or ns != _cpu_ns(thread) for thread, ns in used_ns.items())
 
     def stop_recording(self) -> bool:
         """torch doesn't wait for other threads before it frees their queues. Returns whether there are any."""

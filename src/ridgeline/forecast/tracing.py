@@ -14,6 +14,7 @@ from ridgeline.forecast import predicting
 from ridgeline.forecast.footprint import Footprint
 from ridgeline.forecast.step import Step
 from ridgeline.hardware import choice
+from ridgeline.hardware.library import cuda_uses_tf32
 from ridgeline.records import Hardware
 from ridgeline.records.prediction import Launch, Prediction
 from ridgeline.workloads import weightless
@@ -25,7 +26,7 @@ def trace(fn: timing.Step, name: str, *, model: torch.nn.Module | None = None) -
     footprint.include(list(model.parameters()) if model else [])
     with weightless.explaining(name):
         calls = captured_calls(capture := Capture([model] if model else [], all_threads=True), fn, footprint)
-    if torch.backends.cuda.matmul.fp32_precision == "tf32":
+    if cuda_uses_tf32():
         wide = (call for call in calls if call.family == "matmul" and call.cost and call.cost.dtype == "fp32")
         for call in wide:
             call.cost = call.cost and replace(call.cost, dtype="tf32")

@@ -11,6 +11,7 @@ from ridgeline.errors import InputError
 from ridgeline.gpt2.cpu import CpuKernels
 from ridgeline.gpt2.kernel_set import KernelSet
 from ridgeline.hardware import events, gpu
+from ridgeline.hardware.library import set_tf32
 
 
 class Clock(NamedTuple):
@@ -47,5 +48,5 @@ def kernels(device: str, threads: int) -> tuple[KernelSet, Clock]:
     from ridgeline.gpt2.cuda import CudaKernels
     from ridgeline.kernels.gpu.driver import Gpu
 
-    torch.backends.cuda.matmul.fp32_precision = "ieee"  # NVIDIA's containers turn tf32 on
+    set_tf32(device, on=False)  # NVIDIA's containers turn tf32 on
     return CudaKernels(Gpu(device)), Clock(events.mark, events.between, torch.cuda.synchronize)

@@ -21,6 +21,8 @@ DTYPES = {
     "fp8": torch.float8_e4m3fn,
     "fp64": torch.float64,
 }
+# From torch 2.9 on. The older switches then raise if the user has set this one.
+HAS_FP32_PRECISION = hasattr(torch.backends, "fp32_precision")
 QUEUED = 4  # calls that a GPU is given at once, so that launching and waiting are a small part of their time
 
 
@@ -51,17 +53,31 @@ def using_threads(threads: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+def cuda_uses_tf32() -> bool:
+    matmul = torch.backends.cuda.matmul
+    return bool(matmul.fp32_precision == "tf32" if HAS_FP32_PRECISION else matmul.allow_tf32)
+
+
+def set_tf32(device: str, *, on: bool) -> Callable[[], None]:
+    """For float32 matmuls. Off, they round their inputs to nothing narrower. Returns what undoes it."""
+    if not HAS_FP32_PRECISION:
+        before = torch.get_float32_matmul_precision()
+        torch.set_float32_matmul_precision("high" if on else "highest")
+        return partial(torch.set_float32_matmul_precision, before)
+    backend = torch.backends.cuda.matmul if device.startswith("cuda") else torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, backend.fp32_precision = backend.fp32_precision, "tf32" if on else "ieee"
+    return partial(setattr, backend, "fp32_precision", before)
+
+
 @contextmanager
 def exact_precision(dtype: str, device: str) -> Iterator[None]:
     """Shuts out whatever autocast or fp32 shortcut the caller has switched on."""
-    backend = torch.backends.cuda.matmul if device.startswith("cuda") else torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before = backend.fp32_precision
-    backend.fp32_precision = "tf32" if dtype == "tf32" else "ieee"
+    undo = set_tf32(device, on=dtype == "tf32")
     try:
         with torch.autocast(torch.device(device).type, enabled=False), torch.no_grad():
             yield
     finally:
-        backend.fp32_precision = before
+        undo()
 
 
 def _finished(op: timing.Step, amount: int, device: str) -> Callable[[], int]:

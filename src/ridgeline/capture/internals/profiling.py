@@ -14,6 +14,7 @@ from torch.autograd import profiler
 
 from ridgeline.capture.internals import find
 from ridgeline.capture.internals.dispatcher import unrecorded
+from ridgeline.errors import InputError
 
 Mark = find("torch._C._profiler:_RecordFunctionFast")  # a context that leaves an event with its name
 TensorMetadata = find("torch._C._profiler:_TensorMetadata")
@@ -38,8 +39,20 @@ RECOMPUTATION_STOPS = Site(find("torch.utils.checkpoint:_StopRecomputationError"
 RESULT_IS_REUSED = Site(find("torch.utils.checkpoint:_VersionWrapper"), "get_val")
 
 
+def _takes(option: str) -> bool:
+    try:
+        _Config(**{option: True})
+    except (TypeError, InputError):
+        return False
+    return True
+
+
+FOLLOWS_THREADS = _takes("profile_all_threads")  # torch 2.6 sees only the thread that started it, and torch's own
+
+
 def config(*, all_threads: bool, overloads: bool) -> Any:
-    return _Config(profile_all_threads=all_threads, capture_overload_names=overloads)
+    options = {"profile_all_threads": all_threads, "capture_overload_names": overloads}
+    return _Config(**{option: True for option, wanted in options.items() if wanted and _takes(option)})
 
 
 def is_on() -> bool:
@@ -84,21 +97,6 @@ def address(found: int | None) -> int | None:
     if found is None and sys.version_info < (3, 12):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(None))
     return found
-
-
-@cache
-def _facts(name: str, overload: str) -> tuple[int | None, bool]:
-    try:
-        arity = len(torch._C._get_schema(name, overload).arguments)
-        full_name = f"{name}.{overload}" if overload else name
-        return arity, bool(torch._C._dispatch_has_kernel_for_dispatch_key(full_name, "CompositeImplicitAutograd"))
-    except RuntimeError:  # it isn't an operator
-        return None, False
-
-
-def operator_facts(name: str, event: Any) -> tuple[int | None, bool]:
-    """How many arguments an event's op takes, and whether it does nothing but call others."""
-    return _facts(name, event.overload_name)
 
 
 @contextmanager

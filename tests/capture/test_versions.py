@@ -1,0 +1,73 @@
+"""What the adapter works out or records by itself where torch is too old to, against torch where it isn't."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import needs_torch
+from torch import func, nn
+from torch.testing._internal.two_tensor import TwoTensor
+
+from ridgeline.capture.internals import overloads, profiling
+from ridgeline.capture.internals.dispatcher import TorchDispatchMode
+from ridgeline.capture.internals.tensors import FakeTensorMode
+from ridgeline.capture.profiler import Capture
+from ridgeline.cost.forwarding import MODE, SUBCLASS
+
+
+def walk(events):
+    for event in events:
+        yield event
+        yield from walk(event.children)
+
+
+@needs_torch("2.7", "recording overloads")
+@pytest.mark.filterwarnings("ignore")
+def test_an_overload_is_inferred_as_torch_records_it():
+    layer, x, square = nn.TransformerEncoderLayer(8, 2, 16), torch.randn(3, 2, 8), torch.randn(4, 4)
+    scripted = torch.jit.trace(lambda a: (a @ a).relu() @ a + a.sum(0), square)
+    config = profiling.config(all_threads=False, overloads=True)
+    with torch.autograd.profiler.profile(record_shapes=True, use_kineto=True, experimental_config=config) as session:
+        F.cross_entropy(layer(x).flatten(0, 1), torch.arange(6)).backward()
+        torch.optim.AdamW(layer.parameters(), foreach=True).step()
+        func.grad(lambda a: torch.mm(a, square).sum())(square)
+        torch.mm(square, square, out=torch.empty(4, 4))
+        scripted(square), square.max(0), square.max(square), torch.where(square > 0, square, 0), square.squeeze(0)
+    events = [event for event in walk(session.kineto_results.experimental_event_tree()) if "aten::" in event.name]
+    wrong = {e.name for e in events if overloads._facts(e.name, overloads.inferred(e)) != overloads.facts(e.name, e)}
+    assert len(events) > 500 and not wrong
+
+
+def products(fn):
+    capture = Capture()
+    with capture.running(), capture.step():
+        fn()
+    return [op for op in capture.steps()[0].children if op.name == "aten::mm"]
+
+
+def test_an_op_has_one_event_for_whatever_intercepts_it():
+    x = torch.ones(2, 2)
+    pair, fake = TwoTensor(x, x.clone()), FakeTensorMode()
+
+    def step():
+        class Passing(TorchDispatchMode):
+            def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+                return op(*args, **kwargs)
+
+        class Inheriting(Passing):
+            def __torch_dispatch__(self, *args, **kwargs):
+                return super().__torch_dispatch__(*args, **kwargs)
+
+        torch.mm(pair, x)
+        with Inheriting():
+            torch.mm(x, x)
+        with fake:
+            torch.mm(*[torch.ones(2, 2)] * 2)
+
+    handler = vars(TwoTensor)["__torch_dispatch__"]
+    assert [[child.name for child in op.children] for op in products(step)] == [[SUBCLASS], [MODE], [MODE]]
+    assert vars(TwoTensor)["__torch_dispatch__"] is handler
+
+
+def test_every_place_where_a_capture_listens_is_there():
+    sites = [site for site in vars(profiling).values() if isinstance(site, profiling.Site)]
+    assert sites and [site for site in sites if not hasattr(*site)] == []
