@@ -38,6 +38,7 @@ PRODUCTS = {
     "a stack by a vector": (lambda: t(4, 3, 5) @ t(5), (1, 12, 1, 5)),
     "einsum": (lambda: torch.einsum("bkm,bnk->bmn", t(2, 5, 3), t(2, 7, 5)), (2, 3, 7, 5)),
     "vecdot down the columns": (lambda: torch.linalg.vecdot(t(5, 3), t(5, 3), dim=0), (1, 3, 1, 5)),
+    "bilinear": (lambda: F.bilinear(t(3, 5), t(3, 4), t(7, 5, 4)), (1, 3, 28, 6)),
     "square": (lambda: F.linear(t(4, 4, 4), t(4, 4), t(4)), (1, 16, 4, 4)),
     "complex, as a real product": (lambda: t(3, 5, dtype=torch.cfloat) @ t(5, 7, dtype=torch.cfloat), (1, 3, 14, 10)),
     "grouped convolution": (lambda: F.conv2d(t(2, 8, 9, 9), t(12, 2, 3, 3), stride=2, groups=4), (4, 32, 3, 18)),
@@ -91,6 +92,11 @@ def bf16(*shape):
 )
 def test_packed_grouped_and_gpu_only_ops(name, args, size):
     assert lookup(name).cost(Op(name, 0, 0, args)).contractions == (size,)
+
+
+def test_a_linear_layer_whose_operands_disagree_is_unknown():
+    args = [bf16(2048, 512), bf16(2048, 160, 300), bf16(10, 300), bf16(10)]
+    assert lookup("aten::linear").cost(Op("aten::linear", 0, 0, args)) is None
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ BACKWARD_SLOWDOWN = 2.5  # five products to the forward pass's two
 DEPTHWISE_SLOWDOWN = 2  # beside a plain pass over the same bytes
 ROW_FAMILIES = ("norm", "softmax", "reduction", "pooling")
 MEASURED_PASSES = ("pointwise", "norm", "softmax", "copy")
+UNMEASURED = {"convolution": "convolutions", "matmul": "products of unknown sizes"}
 MIN_MEASURED_FP32 = 64  # rows or columns
 DECODE_QUERIES = 4  # up to this many, against more keys, take the decoding kernel
 
@@ -85,9 +86,9 @@ class Gpu:
             found = self._pass("pointwise", traffic, size.flops).slowed(DEPTHWISE_SLOWDOWN)
         else:
             found = self._matmul(ops.dtype, traffic, size)
-        if ops.family == "matmul":
+        if ops.family == "matmul" and ops.contractions:
             return found.doubted("grouped matmuls for experts", SOME_DOUBT) if "grouped_mm" in ops.op else found
-        return found.doubted("convolutions" if ops.family == "convolution" else f"{ops.family} layers", MUCH_DOUBT)
+        return found.doubted(UNMEASURED.get(ops.family or "", f"{ops.family} layers"), MUCH_DOUBT)
 
     def _attention(self, ops: OpGroup, traffic: Traffic, size: AttentionSize) -> Estimate:
         backend, why = backends.attention_backend(self.hardware, ops.dtype, size)

@@ -63,6 +63,8 @@ def vecdot(a: Tensor, b: Tensor, dim: int) -> Cost:
 
 @builtin("matmul", "linear mkldnn_linear mkldnn::_linear_pointwise")
 def linear(x: Tensor, weight: Tensor, bias: Arg = None) -> Cost:
+    if x.shape[-1] != weight.shape[-1]:  # in a trace, a call from a stack has its caller's arguments before its own
+        raise Unknown
     out = x.like((*x.shape[:-1], *weight.shape[:-1]))
     return contraction(x, weight, out, x.shape[-1], bias, columns=leading(weight))
 
@@ -76,7 +78,8 @@ def mkl_linear(x: Tensor, packed: Arg, weight: Tensor, bias: Arg) -> Cost:
 def bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Arg) -> Cost:
     out = x.like((*x.shape[:-1], weight.shape[0]))
     flops = 2 * out.numel() * (x.shape[-1] + 1) * y.shape[-1]  # x W, then a dot product with y
-    return moves((x, y, weight, bias), (out,), matmul_flops=flops)
+    size = MatmulSize(1, leading(x), weight.shape[0] * y.shape[-1], x.shape[-1] + 1)
+    return moves((x, y, weight, bias), (out,), matmul_flops=flops, contractions=[size])
 
 
 @builtin("matmul", "_int_mm")

@@ -8,7 +8,7 @@ from ridgeline.cost.calls import MATH_ATTENTION
 from ridgeline.cost.rules import own
 from ridgeline.cost.rules.attention import MATH_BACKWARD
 from ridgeline.records import Row
-from ridgeline.records.ops import ITEM_BYTES
+from ridgeline.records.contractions import MatmulSize
 from ridgeline.roofline.evidence import Evidence
 from ridgeline.roofline.findings.registry import Cause, kind
 
@@ -21,7 +21,7 @@ def emulated_dtype(evidence: Evidence) -> Iterator[Cause]:
     for dtype, rate in rates.items():
         if rate.native or "fp32" not in rates or not (rows := by_dtype.get(dtype)):
             continue
-        fp32_flops, widened = rates["fp32"].flops, 4 / ITEM_BYTES[dtype]
+        fp32_flops, widened = rates["fp32"].flops, 4 / rows.top.item_bytes
         fp32_s = sum(
             max((row.flops or 0) / fp32_flops, (row.floor_s or 0) * (widened if row.bound == "memory" else 1))
             for row in rows.values()
@@ -60,8 +60,7 @@ def unfused_attention(evidence: Evidence) -> Iterator[Cause]:
 
 def _rows_a_weight(row: Row) -> float:
     """How many input rows share each element of the larger operand."""
-    largest = max(map(math.prod, row.shapes or [[]]))
-    return (row.matmul_flops or 0) / (2 * row.calls * largest) if largest else math.inf
+    return min((min(size.m, size.n) for size in row.contractions if isinstance(size, MatmulSize)), default=math.inf)
 
 
 @kind("streamed-weights", chapter="inference")
@@ -72,14 +71,14 @@ def streamed_weights(evidence: Evidence) -> Iterator[Cause]:
             and row.bound == "memory"
             and row.level in ("L3", "DRAM")
             and any(len(shape) == 2 for shape in row.shapes or ())
-            and 0 < _rows_a_weight(row) < FEW_ROWS
+            and _rows_a_weight(row) < FEW_ROWS
         )
     )
     if not rows or not evidence.hardware:
         return
     top, time_s, floor_s, nbytes = rows.top, rows.time_s, rows.floor_s, rows.bytes
     inputs = max(1, round(_rows_a_weight(top)))
-    item_bytes = ITEM_BYTES.get(top.dtype or "", 4)
+    item_bytes = top.item_bytes
     if top.op.startswith(own.PREFIX):  # it computes in fp32, however the weight is stored
         item_bytes = max(1, round(2 * inputs * (top.bytes or 0) / (top.matmul_flops or 1)))
     # Intensity is 2 FLOPs for each input row and weight element, so this many rows reach the ridge.
