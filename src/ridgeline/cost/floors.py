@@ -10,6 +10,8 @@ from ridgeline.records import COLLECTIVE, LEVELS, Hardware, OpGroup, Work
 from ridgeline.records.hardware import FP32_MATRIX
 from ridgeline.records.profile import TRANSFER, WAITING_FAMILIES
 
+USUAL_HOST_BANDWIDTH = 31.5e9  # PCIe 4's
+
 
 class Floor(NamedTuple):
     compute_s: float
@@ -92,6 +94,12 @@ def cold_floor(work: Work, dtype: str | None, hardware: Hardware) -> Floor:
     """With empty caches, every byte comes from DRAM."""
     memory_s = work.bytes / (hardware.bandwidth["DRAM"] or math.inf)
     return Floor(_compute_floor_s(work, dtype, hardware) or 0, memory_s, "DRAM")
+
+
+def all_reduce_floor(nbytes: float, devices: int, hardware: Hardware) -> Floor:
+    """In a ring, each device sends 2 (N - 1) / N of the data."""
+    rate = hardware.link_among(devices) or hardware.host_bandwidth or USUAL_HOST_BANDWIDTH
+    return Floor(0, 2 * (devices - 1) / devices * nbytes / rate, None)
 
 
 def transfer_floor(work: Work, name: str, hardware: Hardware) -> Floor | None:

@@ -5,17 +5,15 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-import msgspec
-
 from ridgeline import units
-from ridgeline.cost.floors import Floor
+from ridgeline.cost.floors import all_reduce_floor
 from ridgeline.errors import InputError
 from ridgeline.forecast import decoder, engine_kernels, predicting
 from ridgeline.forecast.coefficients import Estimate
 from ridgeline.forecast.decoder import Decoder, Deployment
 from ridgeline.forecast.gpu import MUCH_DOUBT, SOME_DOUBT
 from ridgeline.forecast.predicting import USABLE_MEMORY, Timed
-from ridgeline.records import COLLECTIVE, Hardware
+from ridgeline.records import COLLECTIVE, Hardware, OpGroup
 from ridgeline.records.prediction import Serving, ServingPoint
 
 ENGINES = {
@@ -24,8 +22,8 @@ ENGINES = {
 }
 CONTEXTS, MAX_PLOTTED_BATCH, MAX_BATCH = (1024, 8192, 32768), 1024, 2**20
 PREFILL_CHUNK = 2048  # tokens, whose activations need room
-# Judged: an all-reduce's latency for each step round its ring, the share of a link that it gets, and PCIe 4's rate.
-RING_STEP_S, LINK_SHARE, USUAL_HOST_BANDWIDTH = 2.5e-6, 0.75, 31.5e9
+# Judged: an all-reduce's latency for each step round its ring, and the share of a link that it gets.
+RING_STEP_S, LINK_SHARE = 2.5e-6, 0.75
 ENGINE_DOUBT = math.log(1.25)  # judged, on top of its kernels' errors
 UNVALIDATED = (
     "No measurement here validates a whole engine's times: they are the sum of its kernels', and leave out "
@@ -58,16 +56,15 @@ class Engine:
         for at, each in enumerate(timed):
             if quantised.get(each.ops.family or "") in decoder.STORED_BYTES and self._hardware.kind == "gpu":
                 timed[at] = each._replace(estimate=each.estimate.doubted("quantised kernels", SOME_DOUBT))
-        return [*timed, *self._all_reduce(timed[0], batch * queries)]
+        return [*timed, self._all_reduce(batch * queries)] if self._how.devices > 1 else timed
 
-    def _all_reduce(self, like: Timed, tokens: int) -> Iterator[Timed]:
-        """After attention and after the MLP. In a ring, each device sends 2 (N - 1) / N of the activations."""
-        if (devices := self._how.devices) > 1:
-            link = self._hardware.link_among(devices) or self._hardware.host_bandwidth or USUAL_HOST_BANDWIDTH
-            sending_s = 2 * (devices - 1) / devices * tokens * self._model.hidden * self._how.item / link
-            time_s = 2 * math.log2(devices) * RING_STEP_S + sending_s / LINK_SHARE
-            row = msgspec.structs.replace(like.ops, family=COLLECTIVE, calls=2 * self._model.layers, matmul_flops=0)
-            yield Timed(row, Floor(0, sending_s, None), Estimate(time_s, COLLECTIVE, MUCH_DOUBT, 0, "all-reduces"))
+    def _all_reduce(self, tokens: int) -> Timed:
+        """After attention and after the MLP."""
+        nbytes, calls = tokens * self._model.hidden * self._how.item, 2 * self._model.layers
+        floor = all_reduce_floor(nbytes, self._how.devices, self._hardware)
+        time_s = 2 * math.log2(self._how.devices) * RING_STEP_S + floor.time_s / LINK_SHARE
+        ops = OpGroup(op="all_reduce", family=COLLECTIVE, calls=calls, flops=0, matmul_flops=0, bytes=calls * nbytes)
+        return Timed(ops, floor, Estimate(time_s, COLLECTIVE, MUCH_DOUBT, 0, "all-reduces"))
 
     def memory_bytes(self, batch: int, context: int) -> int:
         """On each device. Beside the weights and the cache lie a chunk's activations and every sequence's logits."""
