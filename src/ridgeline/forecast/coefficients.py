@@ -29,8 +29,8 @@ class Estimate(NamedTuple):
 
     time_s: float
     basis: str
-    device_error: float
-    shape_error: float
+    device_error: float = 0
+    shape_error: float = 0
     doubt: str | None = None  # what lacks evidence, in words that fit "nothing measured covers ..."
 
     def slowed(self, factor: float) -> "Estimate":

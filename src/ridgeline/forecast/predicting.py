@@ -82,7 +82,7 @@ def time_ops(groups: Sequence[OpGroup], model: Cpu | Gpu) -> Iterator[Timed]:
     for ops, traffic in zip(groups, traffic_of_step(groups), strict=True):
         floor = floors.group_floor(ops, traffic, model.hardware)
         if floor is None or ops.family == "view" or not (ops.flops or ops.bytes):
-            yield Timed(ops, floor, Estimate(0, "view" if floor else UNKNOWN, 0, 0))
+            yield Timed(ops, floor, Estimate(0, "view" if floor else UNKNOWN))
         else:
             found = model.estimate(ops, traffic, floor)
             yield Timed(ops, floor, found._replace(time_s=max(found.time_s, floor.time_s)))
@@ -98,7 +98,7 @@ def _from_measured(row: Row, step: Step, hardware: Hardware) -> Estimate:
         return Estimate(each_s * ratio, "scaled", MUCH_DOUBT, 0, "unknown ops (scaled by bandwidth)")
     if each_s and any(each.kernels for each in step.rows):
         return Estimate(each_s, "as measured", MUCH_DOUBT, 0, "unknown ops from an unnamed GPU (kept as measured)")
-    return Estimate(0, UNKNOWN, 0, 0)
+    return Estimate(0, UNKNOWN)
 
 
 def _issuing(timed: Sequence[Timed], hardware: Hardware, launch: Launch) -> tuple[float, float]:
@@ -152,6 +152,11 @@ def doubts(timed: Sequence[Timed]) -> list[str]:
     return [f"The interval is widened: nothing measured covers {units.listing(notable, 'or')}."] if notable else []
 
 
+def left_out(rows: Sequence[PredictedRow]) -> Iterator[str]:
+    if unknown := list(dict.fromkeys(row.label for row in rows if row.basis == UNKNOWN)):
+        yield f"The forecast leaves out {units.listing(unknown, most=4)}: no cost rule applies. See ridgeline.rule."
+
+
 def _predicted(each: Timed) -> PredictedRow:
     floor = each.floor and each.floor.times(each.ops.calls)
     found: dict[str, Any] = {
@@ -176,11 +181,8 @@ def forecast(step: Step, hardware: Hardware, launch: Launch) -> Prediction:
     ]
     timed, low_s, high_s = _with_host(timed, hardware, launch)
     floor_s, _, time_s, _ = interval(timed)
-    notes = [*step.notes, *hardware.notes, *doubts(timed)]
-    if unknown := list(dict.fromkeys(each.ops.label for each in timed if each.estimate.basis == UNKNOWN)):
-        notes.append(
-            f"The forecast leaves out {units.listing(unknown, most=4)}: no cost rule applies. See ridgeline.rule."
-        )
+    rows = sorted(map(_predicted, timed), key=lambda row: -row.time_s)
+    notes = [*step.notes, *hardware.notes, *doubts(timed), *left_out(rows)]
     if hardware.kind == "gpu" and len(timed) > 2 and timed[-1].ops.op == BETWEEN_OPS and timed[-1].time_s > time_s / 2:
         notes.append("The GPU mostly waits for Python to issue ops. --launch graph forecasts it without that wait.")
     if launch == "graph" and hardware.kind == "cpu":
@@ -203,6 +205,6 @@ def forecast(step: Step, hardware: Hardware, launch: Launch) -> Prediction:
         fits=fits(peak_bytes, hardware),
         attention=list(model.backends),
         notes=notes,
-        rows=sorted(map(_predicted, timed), key=lambda row: -row.time_s),
+        rows=rows,
         hardware=hardware,
     )

@@ -72,7 +72,7 @@ def forecast(
     """The dtype of `how` is settled here."""
     if (batch := options.batch or 1) > MAX_BATCH or batch * (options.seq or 1) > MAX_TOKENS:
         raise InputError(f"--batch may be up to {MAX_BATCH:,}, and --batch times --seq up to {MAX_TOKENS:,}.")
-    notes = []
+    notes, needs_decoder = [], how != Deployment(how.dtype)
     if source := targets.model_source(target):
         from ridgeline.workloads import huggingface
 
@@ -89,10 +89,10 @@ def forecast(
     for device in devices:
         predicting.check_dtype(options.dtype, device)
     workload = targets.build(target, replace(options, weightless=True))
-    model = _decoder(workload, notes, is_needed=how != Deployment(how.dtype))
-    if not model and how != Deployment(how.dtype):
+    model = _decoder(workload, notes, is_needed=needs_decoder)
+    if needs_decoder and not model:
         raise InputError(NO_DECODER if options.mode != "train" else "--tp, --weights and --kv don't apply to training.")
-    if model and how != Deployment(how.dtype):
+    if needs_decoder and model:
         for device in devices:
             serving.check(model, how, device)
         notes.append("--tp, --weights and --kv apply to serving. The PyTorch step is unquantised, on one device.")

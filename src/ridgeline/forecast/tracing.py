@@ -50,6 +50,6 @@ def predict(fn: timing.Step, *, hardware: choice.Choice, launch: str = "eager") 
     """
     check_callable(fn)
     result = predict_on(fn, choice.resolve(hardware), predicting.parse_launch(launch))
-    if unknown := [row.label for row in result.rows if row.basis == predicting.UNKNOWN]:
-        warn(f"The forecast leaves out {', '.join(dict.fromkeys(unknown))}: no cost rule applies. See ridgeline.rule.")
+    for note in predicting.left_out(result.rows):
+        warn(note)
     return result

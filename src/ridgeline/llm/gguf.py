@@ -21,6 +21,7 @@ STRING, ARRAY = 8, 9
 KEPT_ITEMS = 1024  # a longer array is a vocabulary, and is skipped
 SHARD = re.compile(r"(.+)-(\d{5})-of-(\d{5})\.gguf", re.IGNORECASE)
 NO_MAGIC = "it doesn't start with GGUF. Give a .gguf file, or a Hugging Face name or folder"
+NEWER_TYPE = "is newer than this Ridgeline, a fork's own, or damage"
 OTHER_STARTS = {b"": "it is empty. Download it again", b"vers": "it is a Git LFS pointer. Run `git lfs pull`"}
 # ggml's tensor types: the number, the name, and the weights and bytes in a block.
 TYPES = {
@@ -90,28 +91,23 @@ class Gguf(NamedTuple):
         return named or max(kinds, key=lambda kind: sum(w.elements for w in self.weights if w.kind == kind))
 
 
-class _Damaged(Exception):
-    pass
-
-
-class _UnknownType(Exception):
-    pass
-
-
 class _Header:
-    def __init__(self, file: BinaryIO) -> None:
-        self.file, self.size = file, os.fstat(file.fileno()).st_size
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self.path, self.file, self.size = path, file, os.fstat(file.fileno()).st_size
         self._values_left = MAX_VALUES
+
+    def damaged(self, how: str) -> InputError:
+        return InputError(f"{self.path} is a corrupt GGUF file: {how}. Download or convert it again.")
 
     def number(self, code: str) -> Any:
         data = self.file.read(nbytes := struct.calcsize(code))
         if len(data) < nbytes:
-            raise _Damaged("it ends within its header")
+            raise self.damaged("it ends within its header")
         return struct.unpack("<" + code, data)[0]
 
     def count(self, most: int) -> int:
         if (found := int(self.number("Q"))) > min(most, self.size):
-            raise _Damaged(f"its header has an impossible count, {found}")
+            raise self.damaged(f"its header has an impossible count, {found}")
         return found
 
     def text(self) -> str:
@@ -123,9 +119,9 @@ class _Header:
         if kind == STRING:
             return self.text()
         if kind != ARRAY:
-            raise _Damaged(f"its header has a value of the unknown type {kind}")
+            raise self.damaged(f"its header has a value of the unknown type {kind}")
         if depth >= MAX_NESTING:
-            raise _Damaged(f"its header nests arrays more than {MAX_NESTING} deep")
+            raise self.damaged(f"its header nests arrays more than {MAX_NESTING} deep")
         kind, count = self.number("I"), self.count(self._values_left)
         self._values_left -= count
         if count <= KEPT_ITEMS:
@@ -142,9 +138,12 @@ class _Header:
         shape = tuple(self.number("Q") for _ in range(min(axes, 4)))
         kind, offset = self.number("I"), self.number("Q")
         if not 0 < axes <= 4 or not 0 < math.prod(shape) <= MAX_ELEMENTS:
-            raise _Damaged(f"the tensor {name!r:.60} has an impossible shape")
+            raise self.damaged(f"the tensor {name!r:.60} has an impossible shape")
         if kind not in TYPES:
-            raise _UnknownType(name, kind)
+            why = "llama.cpp has dropped" if kind < max(TYPES) else NEWER_TYPE
+            raise InputError(
+                f"In {self.path}, the tensor {name!r:.60} has the type {kind}, which {why}. Use another quantisation."
+            )
         label, weights, nbytes = TYPES[kind]
         return Weight(name, shape, label, nbytes / weights), offset
 
@@ -153,31 +152,22 @@ def _read_one(path: Path) -> Gguf:
     with reading(path):
         if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
             raise InputError(f"{path} isn't a regular file. Give a GGUF file.")
-    try:
-        with reading(path), path.open("rb") as file:
-            header = _Header(file)
-            if (magic := file.read(4)) != b"GGUF":
-                raise InputError(f"{path} isn't a GGUF file: {OTHER_STARTS.get(magic, NO_MAGIC)}.")
-            if (version := header.number("I")) not in (2, 3):
-                raise _Damaged(f"it claims version {version}, and Ridgeline reads little-endian 2 and 3")
-            tensors, entries = header.count(MAX_ENTRIES), header.count(MAX_ENTRIES)
-            facts = {header.text(): header.value(header.number("I")) for _ in range(entries)}
-            placed = [header.weight() for _ in range(tensors)]
-            if not (isinstance(alignment := facts.get("general.alignment", 32), int) and alignment > 0):
-                raise _Damaged("its alignment isn't a number above 0")
-            start = -(-file.tell() // alignment) * alignment
-            if (needed := max((start + at + weight.nbytes for weight, at in placed), default=0)) > header.size:
-                raise _Damaged(
-                    f"it is truncated, to {units.size(header.size)} of the {units.size(needed)} in its header"
-                )
-    except _UnknownType as unknown:
-        name, kind = unknown.args
-        why = "llama.cpp has dropped" if kind < max(TYPES) else "is newer than this Ridgeline, a fork's own, or damage"
-        raise InputError(
-            f"In {path}, the tensor {name!r:.60} has the type {kind}, which {why}. Use another quantisation."
-        ) from None
-    except _Damaged as damage:
-        raise InputError(f"{path} is a corrupt GGUF file: {damage}. Download or convert it again.") from None
+    with reading(path), path.open("rb") as file:
+        header = _Header(path, file)
+        if (magic := file.read(4)) != b"GGUF":
+            raise InputError(f"{path} isn't a GGUF file: {OTHER_STARTS.get(magic, NO_MAGIC)}.")
+        if (version := header.number("I")) not in (2, 3):
+            raise header.damaged(f"it claims version {version}, and Ridgeline reads little-endian 2 and 3")
+        tensors, entries = header.count(MAX_ENTRIES), header.count(MAX_ENTRIES)
+        facts = {header.text(): header.value(header.number("I")) for _ in range(entries)}
+        placed = [header.weight() for _ in range(tensors)]
+        if not (isinstance(alignment := facts.get("general.alignment", 32), int) and alignment > 0):
+            raise header.damaged("its alignment isn't a number above 0")
+        start = -(-file.tell() // alignment) * alignment
+        if (needed := max((start + at + weight.nbytes for weight, at in placed), default=0)) > header.size:
+            raise header.damaged(
+                f"it is truncated, to {units.size(header.size)} of the {units.size(needed)} in its header"
+            )
     return Gguf(path, facts, [weight for weight, _ in placed])
 
 
