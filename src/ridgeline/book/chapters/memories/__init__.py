@@ -5,8 +5,9 @@ import numpy as np
 from ridgeline import units
 from ridgeline.book.bench import Case, Practice, blank, floats, source, watch
 from ridgeline.book.scenes import IDLE, OTHER, READ, WRITTEN, Frame, Panel, Run, Span, Timeline, cells, roughly
-from ridgeline.cost.floors import cold_floor
+from ridgeline.cost.floors import cold_floor, transfer_floor
 from ridgeline.hardware import choice
+from ridgeline.records import Work
 
 GPU, LARGE, N = "T4", 16_000_000, 5
 IN, KERNEL, OUT = "copy in", "kernel", "copy out"
@@ -29,8 +30,9 @@ def _floors_s() -> dict[str, float]:
     from ridgeline.capture.counting import count
 
     gpu, large = choice.resolve(GPU), torch.empty(LARGE, device="meta")
-    copy_s = large.nbytes / (gpu.host_bandwidth or 1)
-    return {IN: copy_s, OUT: copy_s, KERNEL: cold_floor(count(lambda: large.mul_(2)), "fp32", gpu).time_s}
+    copy, kernel = transfer_floor(Work(bytes=large.nbytes), "HtoD", gpu), count(lambda: large.mul_(2))
+    assert copy
+    return {IN: copy.time_s, OUT: copy.time_s, KERNEL: cold_floor(kernel, "fp32", gpu).time_s}
 
 
 def run(setting: str, steps: list[str]) -> Run:
