@@ -14,7 +14,7 @@ from support import require
 from ridgeline import store, sysinfo
 from ridgeline.errors import InputError
 from ridgeline.llm import llama, runners
-from ridgeline.llm.plan import Plan
+from ridgeline.llm.request import Request
 from ridgeline.records import Samples
 
 STAND_IN = Path(__file__).parent / "stand_in"
@@ -81,11 +81,11 @@ def test_ctrl_c_leaves_no_process_or_file(llm, package, tiny_gguf, monkeypatch, 
 
 def test_a_gpu_needs_a_build_for_one(package, tiny_gguf):
     with pytest.raises(InputError, match="without a GPU backend"):
-        runners.Package().time(tiny_gguf, Plan("m", 8, 4, 1, "cuda:1", [], [], []), 1)
+        runners.Package().time(tiny_gguf, Request("m", 8, 4, 1, "cuda:1", [], [], []), 1)
 
 
 def test_rates_and_knees_follow_the_times(llm, tiny_gguf, monkeypatch):
-    def time(path, plan, threads):
+    def time(path, request, threads):
         return Samples([2 / threads]), Samples([{1: 2.0, 2: 1.0, 4: 0.95}[threads]])
 
     monkeypatch.setattr(runners, "find", lambda: SimpleNamespace(name="paper", features=lambda: None, time=time))

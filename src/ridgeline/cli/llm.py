@@ -52,12 +52,12 @@ def command(
     output: shared.ChartOutputs = None,
     json: shared.Json = False,
 ) -> None:
-    from ridgeline.llm.plan import Plan
+    from ridgeline.llm.request import Request
     from ridgeline.report.llm import LlmView
     from ridgeline.report.writing import Outputs
     from ridgeline.workloads.options import parse_dtype
 
-    plan = Plan(
+    request = Request(
         model=model,
         prompt=prompt,
         tokens=tokens,
@@ -75,16 +75,16 @@ def command(
         if device and device.strip().lower() != "cpu":
             from ridgeline.hardware.gpu import check_device
 
-            plan = plan._replace(device=check_device(device))
+            request = request._replace(device=check_device(device))
         if _uses_llama(engine, model):
             from ridgeline.llm import llama
 
-            result = llama.measure(plan)
+            result = llama.measure(request)
         else:
             stage("Importing torch")
             from ridgeline.llm import huggingface
 
-            result = huggingface.measure(plan)
+            result = huggingface.measure(request)
     outputs.write(LlmView(result), json=json)
 
 

@@ -10,12 +10,12 @@ import typer
 from ridgeline import units
 from ridgeline.cli import session, shared
 from ridgeline.errors import InputError
-from ridgeline.forecast.decoder import STORED_BYTES, Deployment
+from ridgeline.forecast.decoder import QUANTISED_BYTES, Deployment
 from ridgeline.hardware import catalogue, choice
 from ridgeline.progress import stage
 from ridgeline.records import Hardware
 
-FORMATS = units.listing(list(STORED_BYTES), "or")
+FORMATS = units.listing(list(QUANTISED_BYTES), "or")
 SERVING = "Serving a decoder"
 
 
@@ -57,8 +57,8 @@ def command(
     options = Options(batch, seq, dtype, None, mode, trust_remote_code=trust_remote_code).parsed()
     launching = predicting.parse_launch(launch)
     way_out = "For 16 or 32 bits, use --dtype."
-    weights = shared.one_of("--weights", weights, STORED_BYTES, way_out)
-    how = Deployment("fp32", weights, shared.one_of("--kv", kv, STORED_BYTES, way_out), tp)
+    weights = shared.one_of("--weights", weights, QUANTISED_BYTES, way_out)
+    how = Deployment("fp32", weights, shared.one_of("--kv", kv, QUANTISED_BYTES, way_out), tp)
     target, names = _target_and_hardware([] if target is None else [target, *(more_hardware or ())], hardware or [])
     outputs = Outputs(ForecastView.formats, output, inputs=[target, *names])
     if not hardware:

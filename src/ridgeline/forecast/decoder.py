@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeVar
 from ridgeline.errors import InputError
 from ridgeline.records.ops import ITEM_BYTES
 
-SCALES = 2 / 128  # bytes a weight, for a 16-bit scale to each group of 128
-STORED_BYTES = {"int8": 1.0, "fp8": 1.0, "int4": 0.5 + SCALES, "fp4": 0.5 + 1 / 16}  # fp4 has a byte to each 16
+SCALE_BYTES = 2 / 128  # bytes a weight, for a 16-bit scale to each group of 128
+QUANTISED_BYTES = {"int8": 1.0, "fp8": 1.0, "int4": 0.5 + SCALE_BYTES, "fp4": 0.5 + 1 / 16}  # fp4 has a byte to each 16
 
 
 class Unaccounted(InputError):
@@ -26,12 +26,12 @@ class Linear(NamedTuple):
     k: int
     calls: int = 1
     experts: int = 1
-    chosen: float = 1  # the rows that each token puts through it
+    rows_a_token: float = 1  # for experts, the number that a token chooses
     head: bool = False
     stored_bytes: float | None = None  # a weight, where a file has settled that
     dtype: str | None = None  # and the arithmetic's
     reused: bool = False  # an earlier layer's weights, which take no more memory
-    once: bool = False  # like the head, it sees only one token of a prompt
+    last_token_only: bool = False  # of a prompt, like the head
 
     @property
     def parameters(self) -> int:
@@ -110,7 +110,7 @@ class Decoder(NamedTuple):
 
     @property
     def active_parameters(self) -> int:
-        idle = sum(each.parameters * (1 - each.chosen / each.experts) for each in self.linears if each.experts > 1)
+        idle = sum(e.parameters * (1 - e.rows_a_token / e.experts) for e in self.linears if e.experts > 1)
         return self.parameters - round(idle) - sum(count for _, count in self.unused)
 
 
@@ -129,27 +129,29 @@ class Deployment(NamedTuple):
     devices: int = 1
 
     @property
-    def item(self) -> int:
+    def item_bytes(self) -> int:
         return ITEM_BYTES[self.dtype]
 
-    def weight_item(self, linear: Linear) -> float:
-        return linear.stored_bytes or (self.item if linear.head else STORED_BYTES.get(self.weights or "", self.item))
+    def weight_item_bytes(self, linear: Linear) -> float:
+        quantised = None if linear.head else QUANTISED_BYTES.get(self.weights or "")
+        return linear.stored_bytes or quantised or self.item_bytes
 
-    def kv_item(self, dtype: str | None = None) -> float:
-        return STORED_BYTES.get(self.kv or "") or ITEM_BYTES[self.kv or dtype or self.dtype]
+    def kv_item_bytes(self, dtype: str | None = None) -> float:
+        return QUANTISED_BYTES.get(self.kv or "") or ITEM_BYTES[self.kv or dtype or self.dtype]
 
-    def state_item(self, state: State) -> int:
+    def state_item_bytes(self, state: State) -> int:
         return ITEM_BYTES[state.dtype or self.dtype]
 
 
 def weight_bytes(model: Decoder, how: Deployment) -> int:
-    saved = sum(each.parameters * (how.item - how.weight_item(each)) for each in model.linears)
-    return round(model.parameters * how.item - saved)
+    saved = sum(each.parameters * (how.item_bytes - how.weight_item_bytes(each)) for each in model.linears)
+    return round(model.parameters * how.item_bytes - saved)
 
 
 def _entry_bytes(cache: Cache, how: Deployment) -> float:
     """On all the devices. With more devices than key-value heads, those are copied."""
-    return cache.calls * math.ceil(cache.kv_heads / how.devices) * how.devices * cache.kept * how.kv_item(cache.dtype)
+    heads = math.ceil(cache.kv_heads / how.devices) * how.devices
+    return cache.calls * heads * cache.kept * how.kv_item_bytes(cache.dtype)
 
 
 def kv_bytes_per_token(model: Decoder, how: Deployment) -> int:
@@ -158,11 +160,10 @@ def kv_bytes_per_token(model: Decoder, how: Deployment) -> int:
 
 
 def state_bytes(model: Decoder, how: Deployment) -> int:
-    return sum(each.calls * each.elements * how.state_item(each) for each in model.states)
+    return sum(each.calls * each.elements * how.state_item_bytes(each) for each in model.states)
 
 
 def kv_bytes(model: Decoder, how: Deployment, context: int) -> int:
     """All that one sequence keeps, its state included."""
-    return round(sum(_entry_bytes(each, how) * each.entries(context) for each in model.caches)) + state_bytes(
-        model, how
-    )
+    cached = sum(_entry_bytes(each, how) * each.entries(context) for each in model.caches)
+    return round(cached) + state_bytes(model, how)

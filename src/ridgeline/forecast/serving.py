@@ -54,13 +54,13 @@ class Engine:
         timed = list(predicting.time_ops(kernels, predicting.model_of(self._hardware, engine=True)))
         quantised = {"matmul": self._how.weights, "attention": self._how.kv}
         for at, each in enumerate(timed):
-            if quantised.get(each.ops.family or "") in decoder.STORED_BYTES and self._hardware.kind == "gpu":
+            if quantised.get(each.ops.family or "") in decoder.QUANTISED_BYTES and self._hardware.kind == "gpu":
                 timed[at] = each._replace(estimate=each.estimate.doubted("quantised kernels", SOME_DOUBT))
         return [*timed, self._all_reduce(batch * queries)] if self._how.devices > 1 else timed
 
     def _all_reduce(self, tokens: int) -> Timed:
         """After attention and after the MLP."""
-        nbytes, calls = tokens * self._model.hidden * self._how.item, 2 * self._model.layers
+        nbytes, calls = tokens * self._model.hidden * self._how.item_bytes, 2 * self._model.layers
         floor = all_reduce_floor(nbytes, self._how.devices, self._hardware)
         time_s = 2 * math.log2(self._how.devices) * RING_STEP_S + floor.time_s / LINK_SHARE
         ops = OpGroup(op="all_reduce", family=COLLECTIVE, calls=calls, flops=0, matmul_flops=0, bytes=calls * nbytes)
@@ -69,9 +69,9 @@ class Engine:
     def memory_bytes(self, batch: int, context: int) -> int:
         """On each device. Beside the weights and the cache lie a chunk's activations and every sequence's logits."""
         model, how = self._model, self._how
-        widest = max((each.chosen * (each.n + each.k) for each in model.linears if not each.head), default=0)
+        widest = max((each.rows_a_token * (each.n + each.k) for each in model.linears if not each.head), default=0)
         logits = 4 * sum(each.n for each in model.linears if each.head)
-        shared = decoder.weight_bytes(model, how) + min(PREFILL_CHUNK, context) * widest * how.item
+        shared = decoder.weight_bytes(model, how) + min(PREFILL_CHUNK, context) * widest * how.item_bytes
         return math.ceil((shared + batch * (decoder.kv_bytes(model, how, context) + logits)) / how.devices)
 
     def largest_batch(self, context: int) -> int | None:

@@ -11,7 +11,7 @@ from ridgeline.errors import InputError, reading, warn
 from ridgeline.llm import gguf
 from ridgeline.progress import stage
 
-USUAL = ("Q4_K_M", "Q4_0", "Q8_0")
+DEFAULT_QUANTS = ("Q4_K_M", "Q4_0", "Q8_0")
 NOT_MODELS = re.compile(r"(?i)mmproj|(^|[./])imatrix[^/]*$")
 WITH_QUANT = re.compile(r"[\w.-]+/[\w.-]+(?<!\.py):[\w-]+")
 
@@ -54,7 +54,7 @@ def _named(names: Sequence[str], quant: str) -> str | None:
 
 
 def _chosen(names: Sequence[str], quants: Sequence[str]) -> list[str]:
-    found = [name for quant in quants or USUAL if (name := _named(names, quant))]
+    found = [name for quant in quants or DEFAULT_QUANTS if (name := _named(names, quant))]
     return found[: len(quants) or 1] or list(names[:1])
 
 

@@ -21,7 +21,7 @@ from ridgeline.hardware import local
 from ridgeline.hardware.library import synchronize, using_threads
 from ridgeline.inference.model import accelerate
 from ridgeline.llm import eight_bit, scoring
-from ridgeline.llm.plan import Plan
+from ridgeline.llm.request import Request
 from ridgeline.progress import stage
 from ridgeline.records import Hardware, Samples
 from ridgeline.records.llm import EightBit, LlmReport, Trial
@@ -38,7 +38,7 @@ class Generation:
     """Greedy, in a loop of our own, so that the prompt and the tokens are timed apart."""
 
     def __init__(self, model: Any, prompt: torch.Tensor, device: str) -> None:
-        self._model, self._prompt, self._device = model, prompt, device
+        self._model, self._prompt, self._device = model, prompt.to(device), device
         self._last_only = (
             {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(type(model).forward).parameters else {}
         )
@@ -62,60 +62,61 @@ class Generation:
         synchronize(self._device)
 
 
-def _forecast(step: timing.Step, hardware: Hardware) -> scoring.Span:
+def _forecast(step: timing.Step, hardware: Hardware) -> scoring.Interval:
     """Not through `ridgeline.predict`, whose watch on memory makes an accelerated layer fall back to torch."""
     found = predicting.forecast(Step.of_calls("", calls_in(step)), hardware, "eager")
     return found.low_s, found.time_s, found.high_s
 
 
 def _trials(
-    models: dict[str, Any], shape: Decoder | None, plan: Plan, batch: int, hardware: Hardware
+    models: dict[str, Any], decoder: Decoder | None, request: Request, batch: int, hardware: Hardware
 ) -> Iterator[Trial]:
     vocabulary = models[PLAIN].get_input_embeddings().weight.shape[0]
-    prompt = torch.randint(vocabulary, (batch, plan.prompt), generator=torch.Generator().manual_seed(0)).to(plan.device)
-    runs = {name: Generation(model, prompt, plan.device) for name, model in models.items()}
+    prompt = torch.randint(vocabulary, (batch, request.prompt), generator=torch.Generator().manual_seed(0))
+    runs = {name: Generation(model, prompt, request.device) for name, model in models.items()}
     prefills: dict[str, list[float]] = {name: [] for name in runs}
 
     def timed(name: str) -> float:
         prefills[name].append(timing.once(runs[name].prefill))
-        return timing.once(partial(runs[name].decode, plan.tokens))
+        return timing.once(partial(runs[name].decode, request.tokens))
 
     forecasts = {}
     for name, run in runs.items():
         run.prefill()  # the first calls pack the weights
         run.decode(1)
         forecasts[name] = _forecast(run.prefill, hardware), _forecast(partial(run.decode, 1), hardware)
-    decodes = timing.take_turns({name: partial(timed, name) for name in runs}, rounds=plan.rounds)
+    decodes = timing.take_turns({name: partial(timed, name) for name in runs}, rounds=request.rounds)
     item = models[PLAIN].dtype.itemsize  # stacked experts are never narrowed
-    if shape:
-        shape = shape._replace(linears=[e._replace(stored_bytes=item) if e.experts > 1 else e for e in shape.linears])
+    if decoder:
+        linears = [each._replace(stored_bytes=item) if each.experts > 1 else each for each in decoder.linears]
+        decoder = decoder._replace(linears=linears)
     for name in runs:
-        how = Deployment(plan.dtype or "fp32", weights="int8" if name == INT8 else None)
-        engine = shape and scoring.ideal_engine(shape, how, hardware)
-        whole = engine.timed(batch, plan.prompt, plan.prompt) if engine else []
-        step = engine.timed(batch, 1, plan.prompt + (plan.tokens + 1) // 2) if engine else []
+        how = Deployment(request.dtype or "fp32", weights="int8" if name == INT8 else None)
+        engine = decoder and scoring.ideal_engine(decoder, how, hardware)
+        whole = engine.timed(batch, request.prompt, request.prompt) if engine else []
+        step = engine.timed(batch, 1, request.prompt + (request.tokens + 1) // 2) if engine else []
         yield Trial(
             variant=name,
             threads=hardware.threads,
             batch=batch,
             weight_bytes=eight_bit.weight_bytes(models[name]),
             bytes_per_token=scoring.bytes_of(step),
-            prefill=scoring.pace(Samples(prefills[name]), 1, batch * plan.prompt, whole, forecasts[name][0]),
-            decode=scoring.pace(decodes[name], plan.tokens, batch, step, forecasts[name][1]),
+            prefill=scoring.pace(Samples(prefills[name]), 1, batch * request.prompt, whole, forecasts[name][0]),
+            decode=scoring.pace(decodes[name], request.tokens, batch, step, forecasts[name][1]),
         )
 
 
-def _scored_text(plan: Plan) -> str:
+def _scored_text(request: Request) -> str:
     text = ""
-    for piece in texts.pieces(plan.text or finding.BUILT_IN):
+    for piece in texts.pieces(request.text or finding.BUILT_IN):
         if len(text := text + piece) > 16 * MAX_SCORED_TOKENS:
             break
     if len(text.split()) < 2:
-        raise InputError(f"{plan.text} is empty, or too short to have a perplexity.")
+        raise InputError(f"{request.text} is empty, or too short to have a perplexity.")
     return text
 
 
-def _scored_tokens(source: str, text: str, plan: Plan, vocabulary: int) -> tuple[list[int], str | None]:
+def _scored_tokens(source: str, text: str, request: Request, vocabulary: int) -> tuple[list[int], str | None]:
     """Or none, and a note that says why."""
     tokens: list[int] = []
     try:
@@ -124,7 +125,7 @@ def _scored_tokens(source: str, text: str, plan: Plan, vocabulary: int) -> tuple
     except hub.UnavailableError as error:
         return [], f"There is no perplexity. {error}"
     with suppress(Exception):  # it raises many kinds, and they vary between its versions
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=plan.trust_remote_code)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=request.trust_remote_code)
         tokens = tokenizer(text).input_ids[: MAX_SCORED_TOKENS + 1]
     if len(set(tokens)) > 1 and max(tokens) < vocabulary:
         return tokens, None
@@ -150,7 +151,7 @@ def _narrowed(model: Any, device: str) -> Any:
     """None if it can't run so, as when a model reads its layers' weights itself."""
     try:
         narrow = eight_bit.quantised(model)
-        Generation(narrow, torch.zeros(1, 2, dtype=torch.long, device=device), device).prefill()
+        Generation(narrow, torch.zeros(1, 2, dtype=torch.long), device).prefill()
     except FAILURES as error:
         if memory.is_out_of_memory(error):
             raise
@@ -161,7 +162,7 @@ def _narrowed(model: Any, device: str) -> Any:
 
 def _variants(model: Any, device: str, notes: list[str]) -> tuple[dict[str, Any], Any]:
     """Those to time, and the 8-bit one before it is accelerated."""
-    Generation(model, torch.zeros(1, 2, dtype=torch.long, device=device), device).prefill()
+    Generation(model, torch.zeros(1, 2, dtype=torch.long), device).prefill()
     models, narrow = {PLAIN: model}, _narrowed(model, device)
     if fast := device == "cpu" and model.dtype == torch.float32:
         models[ACCELERATED] = accelerate(model)
@@ -174,44 +175,46 @@ def _variants(model: Any, device: str, notes: list[str]) -> tuple[dict[str, Any]
     return models, narrow
 
 
-def measure(plan: Plan) -> LlmReport:
-    if plan.quants or len(plan.threads) > 1:
+def measure(request: Request) -> LlmReport:
+    if request.quants or len(request.threads) > 1:
         raise InputError("--quant and a list of --threads are for llama.cpp. transformers takes --batch and --dtype.")
-    if plan.model.lower().endswith(".gguf"):
-        raise InputError(f"{plan.model} is for llama.cpp. Leave out --engine, or give a Hugging Face name or folder.")
-    if not (source := targets.model_source(plan.model)):
+    if request.model.lower().endswith(".gguf"):
         raise InputError(
-            f"llm takes a GGUF file or a Hugging Face model. For a script, use ridgeline profile {plan.model}"
+            f"{request.model} is for llama.cpp. Leave out --engine, or give a Hugging Face name or folder."
         )
-    options = Options(dtype=plan.dtype, mode="decode", trust_remote_code=plan.trust_remote_code)
-    name, dtype = hub.name_of(source), steps.torch_dtype(plan.dtype)
+    if not (source := targets.model_source(request.model)):
+        raise InputError(
+            f"llm takes a GGUF file or a Hugging Face model. For a script, use ridgeline profile {request.model}"
+        )
+    options = Options(dtype=request.dtype, mode="decode", trust_remote_code=request.trust_remote_code)
+    name, dtype = hub.name_of(source), steps.torch_dtype(request.dtype)
     stage(f"Reading the config of {name}")
     skeleton, _ = huggingface.weightless_model(huggingface.read_config(source, options), options)
     if not describing.is_decoder(skeleton):
         raise InputError(f"{name} is a {type(skeleton).__name__}, and llm takes only decoders. Try ridgeline profile.")
-    if (positions := describing.positions_of(skeleton)) and plan.prompt + plan.tokens > positions:
+    if (positions := describing.positions_of(skeleton)) and request.prompt + request.tokens > positions:
         raise InputError(f"{name} has {positions:,} positions. Lower --prompt and --tokens to fit.")
-    memory.check_weights_fit(name, skeleton.num_parameters(), dtype, "decode", plan.device)
-    shape, unbounded = None, []
+    memory.check_weights_fit(name, skeleton.num_parameters(), dtype, "decode", request.device)
+    decoder, unbounded = None, []
     try:
-        shape = describing.describe(skeleton)
+        decoder = describing.describe(skeleton)
     except Unaccounted as missing:
         unbounded.append(f"There is no bound, because {missing}.")
-    text = _scored_text(plan)
-    threads = plan.threads[0] if plan.threads else sysinfo.usable_cores()
-    hardware = local.measure(plan.device, threads)
-    predicting.check_dtype(plan.dtype, hardware)
+    text = _scored_text(request)
+    threads = request.threads[0] if request.threads else sysinfo.usable_cores()
+    hardware = local.measure(request.device, threads)
+    predicting.check_dtype(request.dtype, hardware)
 
-    with using_threads(threads), memory.guarded(limit=plan.device == "cpu"):
-        model, notes = huggingface.load(source, skeleton, dtype, plan.device, options)
-        tokens, why_none = _scored_tokens(source, text, plan, skeleton.get_input_embeddings().weight.shape[0])
+    with using_threads(threads), memory.guarded(limit=request.device == "cpu"):
+        model, notes = huggingface.load(source, skeleton, dtype, request.device, options)
+        tokens, why_none = _scored_tokens(source, text, request, skeleton.get_input_embeddings().weight.shape[0])
         trials: list[Trial] = []
         try:
-            models, narrow = _variants(model.eval(), plan.device, notes)
-            for batch in plan.batches or BATCHES:
+            models, narrow = _variants(model.eval(), request.device, notes)
+            for batch in request.batches or BATCHES:
                 stage(f"Generating at batch {batch}")
-                trials += _trials(models, shape, plan, batch, hardware)
-            compared = _eight_bit(model, narrow, tokens, plan.device) if narrow is not None else None
+                trials += _trials(models, decoder, request, batch, hardware)
+            compared = _eight_bit(model, narrow, tokens, request.device) if narrow is not None else None
         except FAILURES as error:
             if isinstance(error, InputError) or memory.is_out_of_memory(error):
                 raise
@@ -223,9 +226,9 @@ def measure(plan: Plan) -> LlmReport:
     trials.sort(key=lambda trial: list(models).index(trial.variant))
     return LlmReport(
         name=name,
-        engine=f"transformers {transformers.__version__}, {plan.dtype or 'fp32'}",
-        prompt=plan.prompt,
-        tokens=plan.tokens,
+        engine=f"transformers {transformers.__version__}, {request.dtype or 'fp32'}",
+        prompt=request.prompt,
+        tokens=request.tokens,
         trials=trials,
         eight_bit=compared,
         notes=[*unbounded, *notes],

@@ -10,7 +10,7 @@ from ridgeline.forecast.decoder import Decoder, Deployment, Unaccounted
 from ridgeline.forecast.serving import Engine
 from ridgeline.hardware import local
 from ridgeline.llm import gguf, gguf_decoder, gguf_files, runners, scoring
-from ridgeline.llm.plan import Plan
+from ridgeline.llm.request import Request
 from ridgeline.progress import stage
 from ridgeline.records import Hardware
 from ridgeline.records.llm import LlmReport, Trial
@@ -32,62 +32,62 @@ def ideal_engine(model: Decoder, hardware: Hardware) -> Engine:
 
 
 def _trials(
-    file: gguf.Gguf, variant: str, plan: Plan, runner: runners.Program | runners.Package, notes: list[str]
+    file: gguf.Gguf, variant: str, request: Request, runner: runners.Program | runners.Package, notes: list[str]
 ) -> Iterator[Trial]:
     model = None
     try:
         model = gguf_decoder.describe(file)
     except Unaccounted as missing:
         notes.append(f"There is no bound or forecast for {variant}, because {missing}.")
-    for threads in plan.threads:
-        engine = model and ideal_engine(model, local.measure(plan.device, threads))
+    for threads in request.threads:
+        engine = model and ideal_engine(model, local.measure(request.device, threads))
         stage(f"Running {variant} on {units.plural(threads, 'thread')}")
-        prefill, decode = runner.time(file.path, plan, threads)
-        whole = engine.timed(1, plan.prompt, plan.prompt) if engine else []
-        step = engine.timed(1, 1, (plan.tokens + 1) // 2) if engine else []  # the cache starts empty
+        prefill, decode = runner.time(file.path, request, threads)
+        whole = engine.timed(1, request.prompt, request.prompt) if engine else []
+        step = engine.timed(1, 1, (request.tokens + 1) // 2) if engine else []  # the cache starts empty
         yield Trial(
             variant=variant,
-            threads=threads if plan.device == "cpu" else None,
+            threads=threads if request.device == "cpu" else None,
             batch=1,
             weight_bytes=file.nbytes,
             bytes_per_token=scoring.bytes_of(step),
-            prefill=scoring.pace(prefill, 1, plan.prompt, whole),
-            decode=scoring.pace(decode, plan.tokens, 1, step),
+            prefill=scoring.pace(prefill, 1, request.prompt, whole),
+            decode=scoring.pace(decode, request.tokens, 1, step),
         )
 
 
-def measure(plan: Plan) -> LlmReport:
-    if plan.batches not in ([], [1]) or plan.dtype or plan.text:
+def measure(request: Request) -> LlmReport:
+    if request.batches not in ([], [1]) or request.dtype or request.text:
         raise InputError("--batch, --dtype and --text are for transformers. llama.cpp takes --quant and --threads.")
-    if gguf_files.is_repository(plan.model):
+    if gguf_files.is_repository(request.model):
         runners.find()  # before the download
-    found = gguf_files.find(plan.model, plan.quants)
+    found = gguf_files.find(request.model, request.quants)
     for file in found.files or [found.source]:
         gguf_decoder.check(file)
-        if (positions := file.size("context_length")) and max(plan.prompt, plan.tokens) > positions:
+        if (positions := file.size("context_length")) and max(request.prompt, request.tokens) > positions:
             raise InputError(f"{file.path.name} has {positions:,} positions. Lower --prompt and --tokens to fit.")
     runner = runners.find()
-    plan = plan._replace(threads=(plan.threads or usual_threads())[0 if plan.device == "cpu" else -1 :])
-    notes = [caveat] if plan.device == "cpu" and (caveat := runners.vector_caveat(runner.features())) else []
+    request = request._replace(threads=(request.threads or usual_threads())[0 if request.device == "cpu" else -1 :])
+    notes = [caveat] if request.device == "cpu" and (caveat := runners.vector_caveat(runner.features())) else []
     for note in notes:
         warn(note)
 
     trials: list[Trial] = []
     for file in found.files:
         is_unique = sum(other.mix == file.mix for other in found.files) == 1
-        trials += _trials(file, file.mix if is_unique else file.path.stem, plan, runner, notes)
+        trials += _trials(file, file.mix if is_unique else file.path.stem, request, runner, notes)
     for mix in found.to_make:
         with tempfile.TemporaryDirectory(dir=store.cache_dir("gguf")) as folder:
             stage(f"Quantising to {mix}")
             runner.quantise(found.source.path, made := Path(folder, f"{mix}.gguf"), mix)
-            trials += _trials(gguf.read(made), mix, plan, runner, notes)
+            trials += _trials(gguf.read(made), mix, request, runner, notes)
     return LlmReport(
         name=found.name,
         engine=runner.name,
-        prompt=plan.prompt,
-        tokens=plan.tokens,
+        prompt=request.prompt,
+        tokens=request.tokens,
         trials=trials,
         knees=scoring.knees(trials),
         notes=notes,
-        hardware=local.measure(plan.device, plan.threads[-1]),
+        hardware=local.measure(request.device, request.threads[-1]),
     )

@@ -17,7 +17,7 @@ import msgspec
 from ridgeline import sysinfo, units
 from ridgeline.errors import InputError
 from ridgeline.llm import gguf
-from ridgeline.llm.plan import Plan
+from ridgeline.llm.request import Request
 from ridgeline.records import Samples
 
 ABSENT = "Running a GGUF file needs llama.cpp. Put llama-bench on PATH, or in a clone run: pip install '.[llama]'"
@@ -95,21 +95,21 @@ class Program:
             raise InputError(f"Making a {mix} file needs llama-quantize on PATH. Or give a folder that has one.")
         _run([program, "--allow-requantize", source.absolute(), target, mix], f"make {mix} from {source.name}")
 
-    def time(self, path: Path, plan: Plan, threads: int) -> tuple[Samples, Samples]:
-        if plan.gpu is not None:
-            where = ["-ngl", ALL_LAYERS, "-sm", "none", "-mg", plan.gpu]
+    def time(self, path: Path, request: Request, threads: int) -> tuple[Samples, Samples]:
+        if request.gpu is not None:
+            where = ["-ngl", ALL_LAYERS, "-sm", "none", "-mg", request.gpu]
         elif "--device" in _run([self._path, "--help"], "start"):
             where = ["-ngl", 0, "--device", "none"]  # or a GPU's build would still send it the prompt's matmuls
         else:
             where = ["-ngl", 0]
-        sizes = ["-p", plan.prompt, "-n", plan.tokens, "-t", threads, "-r", plan.rounds]
+        sizes = ["-p", request.prompt, "-n", request.tokens, "-t", threads, "-r", request.rounds]
         with _without_commas(path) as model:
             output = _run([self._path, "-m", model, *sizes, *where, "-o", "json", "-v"], f"run {path.name}")
         try:
             prefill, decode = sorted(msgspec.json.decode(output, type=list[_Result]), key=lambda each: each.n_gen)
         except (msgspec.DecodeError, ValueError):
             raise InputError(f"{self._path} didn't print the JSON that llama-bench does. Update llama.cpp.") from None
-        if plan.device != "cpu" and not re.search("(?i)cuda|rocm|hip|metal|mtl|vulkan", decode.backends):
+        if request.device != "cpu" and not re.search("(?i)cuda|rocm|hip|metal|mtl|vulkan", decode.backends):
             raise InputError(f"{self._path} was built without a GPU backend. Use --device cpu, or another build.")
         return Samples([ns / 1e9 for ns in prefill.samples_ns]), Samples([ns / 1e9 for ns in decode.samples_ns])
 
@@ -123,10 +123,10 @@ class Package:
     def quantise(self, source: Path, target: Path, mix: str) -> None:
         _worker("quantise", source, target, gguf.MIXES[mix], doing=f"make {mix} from {source.name}")
 
-    def time(self, path: Path, plan: Plan, threads: int) -> tuple[Samples, Samples]:
-        if plan.gpu is not None and not _worker("has_gpu", doing="start"):
+    def time(self, path: Path, request: Request, threads: int) -> tuple[Samples, Samples]:
+        if request.gpu is not None and not _worker("has_gpu", doing="start"):
             raise InputError("llama-cpp-python was built without a GPU backend. Use --device cpu, or build it again.")
-        numbers = plan.prompt, plan.tokens, plan.rounds, threads, -1 if plan.gpu is None else plan.gpu
+        numbers = request.prompt, request.tokens, request.rounds, threads, -1 if request.gpu is None else request.gpu
         prefill, decode = _worker("time", path, *numbers, doing=f"run {path.name}")
         return Samples(prefill), Samples(decode)
 

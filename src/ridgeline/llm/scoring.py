@@ -10,8 +10,8 @@ from ridgeline.forecast.predicting import Timed
 from ridgeline.records import Hardware, Samples
 from ridgeline.records.llm import STAGES, Knee, Pace, Trial
 
-CLOSE = 0.9  # of the best rate
-Span = tuple[float, float, float]  # the low, middle and high seconds of a forecast
+KNEE_SHARE = 0.9  # of the best rate
+Interval = tuple[float, float, float]  # the low, middle and high seconds of a forecast
 
 
 def ideal_engine(model: Decoder, how: Deployment, hardware: Hardware) -> serving.Engine:
@@ -20,7 +20,9 @@ def ideal_engine(model: Decoder, how: Deployment, hardware: Hardware) -> serving
     return serving.Engine(model, how, replace(hardware, capacity_bytes=halved) if hardware.kind == "cpu" else hardware)
 
 
-def pace(measured: Samples, steps: int, tokens: int, kernels: Sequence[Timed], forecast: Span | None = None) -> Pace:
+def pace(
+    measured: Samples, steps: int, tokens: int, kernels: Sequence[Timed], forecast: Interval | None = None
+) -> Pace:
     """A sample is of `steps` steps of `tokens` tokens each. `kernels` are one step's in an ideal engine, if known."""
     time_s = measured.median_s / steps
     found = Pace(tokens_per_s=tokens / time_s, time_s=time_s, spread=measured.spread)
@@ -44,6 +46,6 @@ def knees(trials: Sequence[Trial]) -> list[Knee]:
         for stage in STAGES:
             rates = {t.threads: t.pace(stage).tokens_per_s for t in trials if t.variant == variant and t.threads}
             if len(rates) > 1:
-                enough = min(threads for threads, rate in rates.items() if rate >= CLOSE * max(rates.values()))
+                enough = min(threads for threads, rate in rates.items() if rate >= KNEE_SHARE * max(rates.values()))
                 found.append(Knee(variant, stage, enough, enough < max(rates)))
     return found

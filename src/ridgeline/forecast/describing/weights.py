@@ -38,10 +38,10 @@ def _product(event: Event, expands: bool) -> tuple[Linear, Operand, Operand]:
     rows = 1 if expands else source.elements // k  # an engine expands only the new token, or moves that to the query
     stack = weight.shape[0] if len(weight.shape) == 3 and weight.strides[0] else 1
     if event.op == "_grouped_mm":
-        return Linear(n, k, experts=stack, chosen=rows), weight, source
+        return Linear(n, k, experts=stack, rows_a_token=rows), weight, source
     if stack > 1 and event.live is not None and event.live < stack:
-        return Linear(n, k, experts=stack, chosen=rows // stack * event.live), weight, source
-    return Linear(stack * n, k, chosen=rows if expands else rows // stack), weight, source
+        return Linear(n, k, experts=stack, rows_a_token=rows // stack * event.live), weight, source
+    return Linear(stack * n, k, rows_a_token=rows if expands else rows // stack), weight, source
 
 
 def _flops_by_weight(events: Sequence[Event]) -> Counter[tuple[str, ...]]:
@@ -61,7 +61,7 @@ def _uses(events: Sequence[Event], reading: Reading, once: Set[tuple[str, ...]])
             continue
         if event.op in PRODUCTS and any(each.value.weights for each in event.factors):
             linear, weight, source = _product(event, at in reading.expansions)
-            linear = linear._replace(once=weight.value.weights in once)
+            linear = linear._replace(last_token_only=weight.value.weights in once)
             uses.append(_Use(linear, weight.value.weights, event.scope, source))
         elif event.op in PRODUCTS:  # without a token in it, it is a table of positions that an engine makes once
             mixing_flops += event.product_flops * event.outputs[0].value.from_tokens
@@ -100,7 +100,7 @@ def _linears(uses: Sequence[_Use], sizes: Mapping[str, int], idle: Mapping[str, 
                 raise Unaccounted(f"only a part of {names[0]} is multiplied")
             parts = [use.linear for use in group]
         elif pieces > 1:  # a loop over the chosen experts
-            parts = [first._replace(experts=pieces, chosen=sum(use.linear.chosen for use in group))]
+            parts = [first._replace(experts=pieces, rows_a_token=sum(use.linear.rows_a_token for use in group))]
         else:
             parts = [first, *(use.linear._replace(reused=True) for use in group[1:])]
         for linear in parts:
@@ -113,7 +113,7 @@ def _linears(uses: Sequence[_Use], sizes: Mapping[str, int], idle: Mapping[str, 
         stored.add(names)
     if not found:
         raise Unaccounted("it has no linear layers")
-    return tally([*found[:-1], found[-1]._replace(head=True, once=False, chosen=1)])
+    return tally([*found[:-1], found[-1]._replace(head=True, last_token_only=False, rows_a_token=1)])
 
 
 def _parts(unused: Mapping[str, int], used: set[str]) -> tuple[tuple[str, int], ...]:

@@ -14,7 +14,7 @@ from ridgeline.lab.syllabus import band
 from ridgeline.lab.wording import FAR_BELOW, compared, is_faster, is_slower, portion, times
 from ridgeline.llm import huggingface
 from ridgeline.llm.huggingface import ACCELERATED, INT8, PLAIN
-from ridgeline.llm.plan import Plan
+from ridgeline.llm.request import Request
 from ridgeline.records import Hardware
 from ridgeline.records.lab import Curves, Table
 from ridgeline.records.llm import EightBit, LlmReport, Trial
@@ -51,7 +51,7 @@ def measure(setup: Setup) -> Findings:
 
 def _with_model(setup: Setup, model: str) -> Findings:
     device, dtype = ("cuda", "fp16") if setup.has_gpu else ("cpu", None)
-    found = findings(huggingface.measure(Plan(model, PROMPT, TOKENS, ROUNDS, device, [], BATCHES, [], dtype)))
+    found = findings(huggingface.measure(Request(model, PROMPT, TOKENS, ROUNDS, device, [], BATCHES, [], dtype)))
     if not setup.has_gpu:
         found.tables += _forecast(model, setup.gpu)
     return found

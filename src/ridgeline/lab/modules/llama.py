@@ -7,7 +7,7 @@ from ridgeline.lab.setup import Setup
 from ridgeline.lab.syllabus import band
 from ridgeline.lab.wording import FAR_BELOW, compared, is_slower, portion
 from ridgeline.llm import llama, runners
-from ridgeline.llm.plan import Plan
+from ridgeline.llm.request import Request
 from ridgeline.records.lab import Table
 from ridgeline.records.llm import STAGES, LlmReport, Pace, Trial
 
@@ -26,7 +26,7 @@ def measure(setup: Setup) -> Findings:
     if missing or not setup.gguf:
         return Findings(missing=missing)
     try:
-        return findings(llama.measure(Plan(setup.gguf, PROMPT, TOKENS, ROUNDS, "cpu", [], [], [])))
+        return findings(llama.measure(Request(setup.gguf, PROMPT, TOKENS, ROUNDS, "cpu", [], [], [])))
     except InputError as error:
         return Findings(missing=[f"{str(error).rstrip('.')}. To try another model, {HOW}."])
 

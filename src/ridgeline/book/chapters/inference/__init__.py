@@ -49,7 +49,7 @@ def run(setting: str, step: tuple[int, int, int]) -> Run:
     kernels = list(engine_kernels.kernels(MODEL, how, batch, queries, context))
     flops, total_bytes = sum(each.flops or 0 for each in kernels), sum(each.bytes or 0 for each in kernels)
     floor = cold_floor(Work(flops=flops, matmul_flops=flops, bytes=total_bytes), "bf16", gpu)
-    sizes = {WEIGHTS: how.item * MULTIPLIED, CACHE: batch * decoder.kv_bytes(MODEL, how, context)}
+    sizes = {WEIGHTS: how.item_bytes * MULTIPLIED, CACHE: batch * decoder.kv_bytes(MODEL, how, context)}
     sizes[ACTIVATIONS] = total_bytes - sum(sizes.values())
     times_s = {name: floor.memory_s * size / total_bytes for name, size in sizes.items()}
     times_s[ARITHMETIC] = floor.compute_s

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class Plan(NamedTuple):
+class Request(NamedTuple):
     model: str
     prompt: int
     tokens: int
