@@ -178,7 +178,7 @@ def test_a_trace_never_bills_a_sparse_tensor_by_its_shape(tmp_path):
     profiler.export_chrome_trace(str(tmp_path / "trace.json"))
     profile = ridgeline.load(tmp_path / "trace.json", hardware="L4")
     assert (profile.matmul_flops, profile.bytes < 200_000) == (0, True)
-    assert {"aten::addmm", "aten::add"} <= {row.op for row in profile.rows if row.bytes is None}
+    assert {"aten::mm", "aten::add_"} <= {row.op for row in profile.rows if row.bytes is None}
 
 
 def test_fourier_transforms(tensors):

@@ -156,7 +156,7 @@ def test_record_runs_once_and_leaves_out_earlier_work(model, x):
     with ridgeline.record() as run:
         model(x)
     assert run.profile.matmul_flops == FORWARD_FLOPS
-    assert {row.short_op for row in ops(run.profile)} == {"linear", "gelu"}
+    assert {row.short_op for row in ops(run.profile)} == {"addmm", "gelu"}
 
 
 def test_sessions_in_quick_succession_each_get_their_kernels(x):

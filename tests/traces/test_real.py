@@ -15,6 +15,7 @@ import ridgeline
 
 INDEX = json.loads((SHARED / "traces/index.json").read_text()) if SHARED.exists() else []
 MATMULS = ("aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm")
+ON_A_CPU = ("aten::linear",)  # where it is the row, and the products that it calls are not
 
 
 @cache
@@ -26,7 +27,7 @@ def load(name):
 def test_totals(entry):
     profile = load(entry["file"])
     assert (profile.kernel_s or 0) == approx(entry["kernel_us"] / 1e6, rel=1e-9)
-    flops = [row.matmul_flops for row in profile.rows if row.op in MATMULS]
+    flops = [row.matmul_flops for row in profile.rows if row.op in MATMULS + ON_A_CPU * (not entry["kernels"])]
     assert (None if None in flops else sum(flops)) == entry["mm_flops"]
     if entry["kernels"]:
         events = json.loads(gzip.decompress(shared(f"traces/{entry['file']}").read_bytes()))["traceEvents"]

@@ -39,7 +39,7 @@ def captured_calls(capture: Capture, fn: Step, watcher: TorchDispatchMode | None
         calls = find_calls(step)
     if capture.unseen():
         calls.append(Call(OTHER_THREADS, None, "forward", None, None, Op(OTHER_THREADS, 0, 0)))
-    return calls + [call for call, _ in launching(calls) if call.cost is None]  # kernels that no op launched
+    return calls + [call for call in launching(calls) if call.cost is None]  # kernels that no op launched
 
 
 def count(fn: Step) -> Work:

@@ -23,7 +23,7 @@ from ridgeline.capture.internals.compiler import never_compiled
 from ridgeline.capture.internals.dispatcher import intercepted, unrecorded, without_modes
 from ridgeline.capture.internals.profiling import Mark
 from ridgeline.cost import forwarding
-from ridgeline.cost.rules import masked
+from ridgeline.cost.rules import masked, sparse
 from ridgeline.cost.rules.attention import pairs as pairs_of
 from ridgeline.hardware.library import operator
 from ridgeline.records import Arg, Sparse, Tensor
@@ -31,7 +31,6 @@ from ridgeline.records import Arg, Sparse, Tensor
 TICKET = "#hint"
 SIGHTING = "ridgeline.sighting"  # the event that tells more of its parents' arguments
 MASK_CHUNK = 2**24  # pairs evaluated at once
-SPARSE_PARTS = ("aten::_nnz", "aten::_values", "aten::values")  # every sparse kernel calls one of these
 
 Resolve = Callable[[], list[Arg] | None]
 
@@ -221,7 +220,7 @@ def _peeking() -> Iterator[None]:
                     pass
 
     with ExitStack() as undo:
-        for name, hint in (dict.fromkeys(SPARSE_PARTS, _sparse) | dict.fromkeys(masked.PACKED, _offsets)).items():
+        for name, hint in (dict.fromkeys(sparse.PARTS, _sparse) | dict.fromkeys(masked.PACKED, _offsets)).items():
             if op := operator(name):
                 undo.enter_context(intercepted(op.default, partial(peek, hint)))
         yield

@@ -40,7 +40,7 @@ def drain() -> None:
 def calls_of(capture: Capture, step: Op) -> list[Call]:
     """Their events keep nothing of the capture, which can then be freed."""
     with in_bulk():
-        calls = find_calls(step, capture.owners())
+        calls = find_calls(step, capture.owners(), on_gpu=capture.devices[0].startswith("cuda"))
         described = {call.op for call in calls}
         for event in step.walk():
             if event.args is not None:

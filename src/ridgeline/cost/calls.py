@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import NamedTuple
@@ -18,6 +18,8 @@ from ridgeline.records import BETWEEN_OPS, Kernel, Op, Phase, Tensor
 COMPILED_KERNELS = "(compiled kernels)"
 CONTRACTIONS = ("matmul", "convolution", "attention", "recurrent")
 FUSABLE = ("pointwise", "reduction")
+# These only choose an implementation, after making any copies that it needs.
+WRAPPERS = ("aten::linear", "aten::matmul", "aten::scaled_dot_product_attention")
 BACKWARD_SCOPE = "autograd::engine::evaluate_function"
 MATH_ATTENTION = "aten::_scaled_dot_product_attention_math"
 COMPILED_GRAPH = "## Call CompiledFxGraph"
@@ -63,28 +65,39 @@ class Place(NamedTuple):
     thread: int = 0
 
 
-def find_calls(step: Op, owners: Mapping[int, str] | None = None) -> list[Call]:
+def find_calls(step: Op, owners: Mapping[int, str] | None = None, *, on_gpu: bool = False) -> list[Call]:
     """Every event of the step belongs to exactly one call, so their times add up to the step's.
 
     `owners` names the module that owns each storage, which places the ops of a compiled graph.
+
+    With `on_gpu`, kernels time each part of an op, so a wrapper or an op with no cost gives way to its parts.
     """
-    walk = _Walk(owners or {})
+    walk = _Walk(owners or {}, on_gpu)
     walk.visit(step, Place())
     return walk.calls
 
 
-def shows_contraction(op: Op) -> bool:
+def is_call(name: str) -> bool:
+    """Whether an event of this name can be a call. The others only hold calls."""
+    return bool(lookup(name) or is_operator(name) or FUSED_KERNEL.fullmatch(name) or SCRIPTED_KERNEL.fullmatch(name))
+
+
+def optimizer_of(scope: str) -> str | None:
+    """Optimizer.step#AdamW.step -> AdamW.step"""
+    return (scope.partition("#")[2] or scope) if scope.startswith("Optimizer.") else None
+
+
+def _contractions_in(op: Op) -> Iterator[tuple[Op, Rule]]:
     for child in op.children:
         rule = lookup(child.name)
         if rule and rule.family in CONTRACTIONS and not rule.last_resort:
-            return True
+            yield child, rule
         # What a fake tensor does inside an op is bookkeeping, not the op's work.
-        if child.name not in PYTHON_DISPATCH and shows_contraction(child):
-            return True
-    return False
+        if child.name not in PYTHON_DISPATCH:
+            yield from _contractions_in(child)
 
 
-def is_autocast(op: Op) -> bool:
+def _is_autocast(op: Op) -> bool:
     """Autocast converts the arguments and calls the same op again, with the dtype that really runs."""
     inner = next((child for child in op.children if child.name == op.name), None)
     if inner is None:
@@ -102,12 +115,13 @@ def _is_whole_attention(op: Op) -> bool:
 
 
 class _Walk:
-    def __init__(self, owners: Mapping[int, str]) -> None:
+    def __init__(self, owners: Mapping[int, str], on_gpu: bool) -> None:
         self.calls: list[Call] = []
-        self._owners = owners
+        self._owners, self._on_gpu = owners, on_gpu
         self._gaps: dict[tuple[str | None, Phase], Call] = {}
         self._samples: int | None = None  # while autograd's own vmap runs
         self._attention_backward: dict[Op, Call] = {}
+        self._last_nodes: dict[Op, tuple[int, int]] = {}  # for each such attention, the last of its nodes to run
         # By thread: the autograd number at which each forward event began, and where it was.
         self._numbers: dict[int, list[int]] = defaultdict(list)
         self._origins: dict[int, list[Place]] = defaultdict(list)
@@ -125,12 +139,16 @@ class _Walk:
             self._add_forwarded(op, rule, place)
         elif op.has_sparse() and not (rule and rule.family in ("view", "custom")):
             self._add_sparse(op, place)
-        elif rule and not (rule.last_resort and shows_contraction(op)) and not is_autocast(op):
+        elif rule and not self._gives_way(op, rule):
             self._add_ruled(op, rule, place)
         elif rule or op.composite or op.name in BY_PARTS:
             self._add_scope(op, place)
         else:
-            self._add_unknown(op, op.name, None, place)
+            self._add_unknown(op, None, place)
+
+    def _gives_way(self, op: Op, rule: Rule) -> bool:
+        has_better_parts = rule.last_resort or (self._on_gpu and op.name in WRAPPERS)
+        return (has_better_parts and any(_contractions_in(op))) or _is_autocast(op)
 
     def _forwards(self, op: Op) -> bool:
         match op.name, op.args:
@@ -144,11 +162,17 @@ class _Walk:
         if op.thread:
             place = place._replace(thread=op.thread)
         if op.name.startswith(BACKWARD_SCOPE):
-            return self._origin(op)._replace(phase="backward", compiled=False, thread=place.thread)
+            origin = self._origin(op)
+            if origin.attention and op.sequence:
+                # A backward pass runs its nodes from last to first, so a number that isn't lower starts another.
+                if op.sequence >= self._last_nodes.get(origin.attention, op.sequence):
+                    self._attention_backward.pop(origin.attention, None)
+                self._last_nodes[origin.attention] = op.sequence
+            return origin._replace(phase="backward", compiled=False, thread=place.thread)
         if op.module is not None:
             place = place._replace(module=op.module)
-        elif op.name.startswith("Optimizer."):
-            place = Place(op.name.partition("#")[2] or op.name, "optimizer", thread=place.thread)
+        elif optimizer := optimizer_of(op.name):
+            place = Place(optimizer, "optimizer", thread=place.thread)
         elif op.name.startswith(COMPILED_GRAPH):
             place = place._replace(compiled=True)
         elif op.name == MATH_ATTENTION:
@@ -190,7 +214,7 @@ class _Walk:
     def _add_ruled(self, op: Op, rule: Rule, place: Place) -> None:
         cost = rule.cost(op)
         if cost is None:
-            self._add_unknown(op, op.name, rule.family, place)
+            self._add_unknown(op, rule.family, place)
             return
         if place.unmasked and cost.matmul_flops and not _is_whole_attention(op):
             masked_flops = int(cost.matmul_flops * (1 - place.unmasked))
@@ -215,16 +239,13 @@ class _Walk:
         inner = [call for call in self.calls[first:] if call.name != BETWEEN_OPS]
         if any(map(forwarding.has_data, (op, *(call.op for call in inner)))):
             for call in inner:  # a run without data, beside one with, only works out the result's shape
-                if call.op.tensors() and all(t.device_type == "meta" or not t.ndim for t in call.op.tensors()):
-                    call.family, call.cost = (
-                        ("view", FREE) if forwarding.lacks_data(call.op) else (call.family, call.cost)
-                    )
+                on_meta = all(t.device_type == "meta" or not t.ndim for t in call.op.tensors())
+                if on_meta and forwarding.lacks_data(call.op):
+                    call.family, call.cost = "view", FREE
         by_subclass = any(child.name == forwarding.SUBCLASS for child in op.children)
         does_work = not op.composite and not (rule and rule.family == "view")
         if by_subclass and does_work and all(call.family == "view" and call.name != op.name for call in inner):
-            self._add(
-                op, op.name, rule.family if rule else None, None, place
-            )  # it did the work where no profiler can see
+            self._add(op, op.name, rule.family if rule else None, None, place)  # it worked where no profiler can see
 
     def _add_sparse(self, op: Op, place: Place) -> None:
         if rule := lookup(sparse.name_of(op.name)):
@@ -232,19 +253,22 @@ class _Walk:
         elif op.composite or sparse.works_on_values(op):
             self._add_scope(op, place)
         else:
-            self._add_unknown(op, op.name, None, place)
+            self._add_unknown(op, None, place)
 
-    def _add_unknown(self, op: Op, name: str, family: str | None, place: Place) -> None:
-        call = self._add(op, name, family, None, place)
-        if shows_contraction(op):  # count what can be seen, and leave only the rest unknown
+    def _add_unknown(self, op: Op, family: str | None, place: Place) -> None:
+        fused = FUSED_KERNEL.fullmatch(op.name) or SCRIPTED_KERNEL.fullmatch(op.name)  # numbered afresh in each graph
+        call = self._add(op, fused[1] if fused else op.name, "compiled" if fused else family, None, place)
+        # Count what can be seen, and leave only the rest unknown.
+        if self._on_gpu or any(not part.has_sparse() and rule.cost(part) for part, rule in _contractions_in(op)):
             call.own.append(op)
             self._visit_children(op, place)
         else:
             self._hold(call, place)
 
     def _add_scope(self, op: Op, place: Place) -> None:
-        if fused := FUSED_KERNEL.fullmatch(op.name) or (not op.composite and SCRIPTED_KERNEL.fullmatch(op.name)):
-            self._add_unknown(op, fused[1], "compiled", place)
+        is_fused = FUSED_KERNEL.fullmatch(op.name) or (not op.composite and SCRIPTED_KERNEL.fullmatch(op.name))
+        if is_fused or (self._on_gpu and op.kernels and is_operator(op.name)):
+            self._add_unknown(op, None, place)
             return
         if op.name.startswith(COMPILED_GRAPH) and not any(FUSED_KERNEL.fullmatch(c.name) for c in op.children):
             # Unless told to, Inductor gives its CPU kernels no events: they are the graph's own time.

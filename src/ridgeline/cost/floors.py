@@ -77,7 +77,7 @@ def call_floor(call: Call, accesses: Sequence[Access], hardware: Hardware) -> Fl
     if call.cost is None or call.family == COLLECTIVE or not call.timed:
         return None
     if call.family == TRANSFER:
-        names = [call.name, *(kernel.name for event in call.events() for kernel in event.kernels)]
+        names = [call.name, *(kernel.name for kernel in call.kernels())]
         return transfer_floor(call.cost, " ".join(names), hardware)
     return _floor(call.cost, call.cost.dtype, accesses, hardware)
 

@@ -12,7 +12,6 @@ PRIMAL, SETS_TANGENT, ZERO = "aten::_fw_primal", "aten::_has_same_storage_numel"
 # Activation checkpointing ends its second forward pass as the last tensor is saved, and reuses results that it kept.
 STOPPED, REUSED = "ridgeline.stopped", "ridgeline.reused"
 ADDS_BATCH, REMOVES_BATCH = "aten::_add_batch_dim", "aten::_remove_batch_dim"
-BATCHED_AS_MATMUL = ("aten::mm", "aten::bmm", "aten::mv", "aten::dot")
 SCOPE_NAMESPACES = ("autograd::", "torch::", "nn.Module", "Optimizer.")
 
 
@@ -36,19 +35,7 @@ def forwards(op: Op) -> bool:
         return any(_reinterprets(dispatch, op) for dispatch in dispatches)
     if _is_transformed(op) or _is_wrapped(op):
         return True
-    return op.composite and any(tangent_start(child) is not None or _in_composite(child) for child in op.children)
-
-
-def forwards_in_trace(op: Op) -> bool:
-    """The same, for an exported trace, which doesn't tell which tensors have data."""
-    names = {child.name for child in op.children}
-    return SUBCLASS in names or (op.name in BATCHED_AS_MATMUL and "aten::matmul" in names) or _is_transformed(op)
-
-
-def is_skipped_in_trace(op: Op) -> bool:
-    """A contraction that checkpointing skipped only saved its inputs, or was answered by a mode. It ran no kernel."""
-    saves_or_reuses = (c.name == "aten::detach" or (c.name == MODE and not c.find(op.name)) for c in op.children)
-    return bool(op.children) and all(saves_or_reuses) and not any(event.kernels for event in op.walk())
+    return op.composite and any(tangent_start(child) is not None or forwards(child) for child in op.children)
 
 
 def is_skipped(op: Op, family: str) -> bool:
@@ -62,11 +49,6 @@ def has_batch(op: Op, samples: int) -> bool:
     return any(t.shape in batched for child in op.children for t in child.tensors())
 
 
-def _in_composite(op: Op) -> bool:
-    """A composite keeps its rule under a transform that has wrapped none of its tensors."""
-    return bool(op.children) and forwards(op) and not (_has_echo(op) and not lacks_data(op))
-
-
 def tangent_start(op: Op) -> int | None:
     """An op on dual tensors runs its own kernel, and then calls ops for the tangent. This is the first of those."""
     names = [child.name for child in op.children]
@@ -77,8 +59,9 @@ def tangent_start(op: Op) -> int | None:
 
 def _alike(outer: Arg, inner: Arg) -> bool:
     if isinstance(outer, Tensor) and isinstance(inner, Tensor):
-        one_buffer = not (outer.storage and inner.storage) or outer.storage == inner.storage
-        return one_buffer and (outer.shape, outer.dtype) == (inner.shape, inner.dtype)
+        # A copy may call itself for real, on a buffer that is laid out otherwise.
+        same = outer.storage == inner.storage if outer.storage and inner.storage else outer.strides == inner.strides
+        return same and (outer.shape, outer.dtype) == (inner.shape, inner.dtype)
     if isinstance(outer, list) and isinstance(inner, list):
         return len(outer) == len(inner) and all(map(_alike, outer, inner))
     return type(outer) is type(inner)
@@ -88,8 +71,7 @@ def _is_echo(op: Op, child: Op) -> bool:
     """The same op again, on arguments that look the same."""
     if child.name != op.name or op.args is None or child.args is None or not is_operator(op.name):
         return False
-    # In an exported trace, a call from a stack has its caller's arguments before its own.
-    return _alike(list(op.args), list(child.args)[-len(op.args) :])
+    return _alike(list(op.args), list(child.args))
 
 
 def _has_echo(op: Op) -> bool:
@@ -123,13 +105,18 @@ def _reinterprets(dispatch: Op, op: Op) -> bool:
     working = [child for child in dispatch.children if child.name == op.name or not _is_view(child)]
     again = next((child for child in working if _is_echo(op, child)), None)
     if dispatch.name == SUBCLASS:
-        return working != [again] or again is None or lacks_data(again) != lacks_data(op) or forwards(again)
+        return working != [again] or again is None or _unwraps(op, again) or forwards(again)
     if any(child.name == op.name and _is_dispatched(child) for child in working):  # to another mode, or a subclass
         return working != [again] or again is None or forwards(again)
     if again:
         return False
     # It ran other ops in this one's place.
     return any(map(has_data, dispatch.children)) and not any(map(lacks_data, dispatch.walk()))
+
+
+def _unwraps(op: Op, again: Op) -> bool:
+    """An exported trace names no devices and no buffers. Most subclasses wrap another tensor."""
+    return lacks_data(again) != lacks_data(op) or not any(t.device_type for t in op.tensors())
 
 
 def _is_dispatched(op: Op) -> bool:

@@ -122,7 +122,7 @@ def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Sample
 
 
 def _kernel_names(call: Call) -> list[str]:
-    names = dict.fromkeys(kernel.name for event in call.events() for kernel in event.kernels)
+    names = dict.fromkeys(kernel.name for kernel in call.kernels())
     return [short_name(name) for name in islice(names, MAX_KERNELS)]
 
 

@@ -31,11 +31,11 @@ def shares_s(kernels: Sequence[Kernel] | Sequence[Op]) -> list[float]:
 def timed_step(calls: Sequence[Call], wall_s: float, nearby_wall_s: float) -> TimedStep:
     """`nearby_wall_s` is that of the plain calls just before this step, so that the host's noise is in the samples."""
     launched = list(launching(calls))
-    shares = iter(shares_s([kernel for _, kernels in launched for kernel in kernels]))
-    times_s = [sum(next(shares) for _ in kernels) for _, kernels in launched]
+    shares = iter(shares_s(_all_kernels(launched)))
+    times_s = [sum(next(shares) for _ in call.kernels()) for call in launched]
     gap = next(call for call in calls if call.name == BETWEEN_OPS)
     return TimedStep(
-        [*(call for call, _ in launched), replace(gap, own=[])],
+        [*launched, replace(gap, own=[])],
         [*times_s, max(0.0, wall_s - sum(times_s))],
         [*times_s, max(0.0, nearby_wall_s - sum(times_s))],
     )

@@ -1,14 +1,17 @@
 """An op's arguments, from the text that a trace holds of them."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any
 
 import msgspec
 
 from ridgeline.records import Arg, Sparse, Tensor
 from ridgeline.records.ops import ITEM_BYTES, LazyArgs
+from ridgeline.traces import overloads
 
 # C++ names as each compiler spells them, and c10::ScalarType's names.
 DTYPES = {
@@ -73,36 +76,56 @@ def _list(text: bytes) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-class Arguments(LazyArgs):
-    """A trace omits the dtype of a list's tensors, so that has to be given."""
+def _letter(kind: Any) -> str:
+    is_tensor = isinstance(kind, str) and kind not in SCALARS and dtype_name(kind)
+    return "L" if kind == "TensorList" else "T" if is_tensor else "s"
 
-    def __init__(self, fields: bytes, list_dtype: str | None = None) -> None:
-        self._fields, self._list_dtype = fields, list_dtype
+
+@lru_cache(4096)
+def _overload(name: str, types: bytes) -> tuple[int, bool]:
+    return overloads.match(name, "".join(map(_letter, _list(types))))
+
+
+def is_composite(name: str, fields: bytes) -> bool:
+    return _overload(name, fields.split(b"\0")[1])[1]
+
+
+@dataclass(eq=False)
+class Arguments(LazyArgs):
+    fields: bytes
+    may_be_sparse: bool = False  # oneDNN's tensors have no strides either, but are dense
+    list_dtype: str | None = None  # a trace omits it
+    on_stack_for: str | None = None  # TorchScript and torch.func call an op from a stack, and all of it is recorded
+
+    def _recorded(self) -> Iterator[tuple[Any, ...]]:
+        """Each argument's dims, type, strides and value."""
+        columns = self.fields.split(b"\0")[:4]
+        first = _overload(self.on_stack_for, columns[1])[0] if self.on_stack_for else 0
+        return islice(zip_longest(*map(_list, columns)), first, None)
 
     def _parse(self) -> list[Arg]:
         values: list[Arg] = []
-        for dims, kind, strides, concrete in zip_longest(*map(_list, self._fields.split(b"\0")[:4])):
+        for dims, kind, strides, concrete in self._recorded():
             if kind == "TensorList":
-                steps = strides if isinstance(strides, list) and len(strides) == len(dims or ()) else []
-                pairs = zip_longest(dims, steps) if self._list_dtype and isinstance(dims, list) else ()
-                values.append([_tensor(*pair, self._list_dtype or "") for pair in pairs] or None)
-            elif isinstance(kind, str) and kind not in SCALARS and (dtype := dtype_name(kind)):
-                tensor = _tensor(dims, strides, dtype)
-                values.append(Sparse(tensor.shape, dtype) if tensor and tensor.ndim and strides == [] else tensor)
+                dims = dims if self.list_dtype and isinstance(dims, list) else []
+                pairs = zip_longest(dims, strides if isinstance(strides, list) and len(strides) == len(dims) else ())
+                values.append([_tensor(*pair, self.list_dtype or "") for pair in pairs] or None)
+            elif _letter(kind) == "T" and (tensor := _tensor(dims, strides, dtype_name(kind) or "")):
+                is_sparse = self.may_be_sparse and tensor.ndim and strides == []
+                values.append(Sparse(tensor.shape, tensor.dtype) if is_sparse else tensor)
             else:
                 values.append(_scalar(concrete))
         return values
+
+    def listed_shapes(self) -> list[tuple[int, ...]]:
+        """Of the tensors in the first argument that is a list of them."""
+        lists = (dims for dims, kind, *_ in self._recorded() if kind == "TensorList" and isinstance(dims, list))
+        return [shape for dims in next(lists, ()) if (shape := _lengths(dims)) is not None]
 
 
 def has_shapes(fields: bytes) -> bool:
     return fields[0] != 0
 
 
-def has_scalars(fields: bytes) -> bool:
-    return bool(fields.split(b"\0")[3])
-
-
-def listed_shapes(fields: bytes) -> list[tuple[int, ...]]:
-    """The shapes in the first argument, if that is a list of tensors."""
-    first = next(iter(_list(fields.partition(b"\0")[0])), None)
-    return [shape for dims in first if (shape := _lengths(dims))] if isinstance(first, list) else []
+def scalars(fields: bytes) -> bytes:
+    return fields.split(b"\0")[3]

@@ -26,7 +26,7 @@ def explain(ledger: Ledger, here: Flags, end: float) -> tuple[dict[IdleCause, fl
     def during(start: Floats, stop: Floats) -> Floats:
         return Cover.of(start, stop).within(gap_start, gap_end) * ~queued
 
-    loading = tree.host[flags(LOADER.search(s.name) for s in table.signatures)[tree.host.kind]]
+    loading = tree.host[tree.named(LOADER.search)]
     allocating = table.api[flags(map(ALLOCATOR.search, table.api_names))[table.api.kind]]
     data = during(loading.start, loading.end)
     allocation = np.minimum(during(allocating.start, allocating.end), length - data).clip(0)

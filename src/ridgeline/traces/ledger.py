@@ -6,12 +6,14 @@ import numpy as np
 
 from ridgeline.arrays import Cover, Flags, Floats, Ints, flags, pick, totals
 from ridgeline.cost import Cost
-from ridgeline.cost.calls import COMPILED_GRAPH, COMPILED_KERNELS, CONTRACTIONS, Call
+from ridgeline.cost.calls import CONTRACTIONS, Call
+from ridgeline.cost.device_work import LEAVES_THE_DEVICE, is_scope, named_call
 from ridgeline.cost.traffic import FREE
-from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Kernel, Op
+from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Kernel
 from ridgeline.records.profile import DIRECT, REPLAYED, TRANSFER, UNLINKED
-from ridgeline.traces import collectives, operators, places
+from ridgeline.traces import collectives, operators
 from ridgeline.traces.collectives import Exchange
+from ridgeline.traces.places import Places, locate
 from ridgeline.traces.table import COPY, KERNEL, Job
 from ridgeline.traces.tree import Tree
 
@@ -50,7 +52,7 @@ class Spans:
 @dataclass
 class Ledger:
     tree: Tree
-    places: places.Places
+    places: Places
     root: Ints  # for each host event, the outermost op around it
     calls: list[Call]
     entries: Entries
@@ -59,46 +61,40 @@ class Ledger:
 
 
 def build(tree: Tree) -> Ledger:
-    return _on_gpu(tree) if len(tree.table.gpu) else _on_cpu(tree)
-
-
-def _bare(name: str, family: str | None, cost: Cost | None, kernel: str | None = None) -> Call:
-    op = Op(name, 0.0, 0.0, None, kernels=[Kernel(kernel, 0.0, 0.0)] if kernel else ())
-    return Call(name, None, "forward", family, cost, op, own=[op])
-
-
-def _is_transfer(job: Job) -> bool:
-    """A copy that leaves the GPU, and so is bound by a link and not by its memory."""
-    return job.category == COPY and any(way in job.name for way in ("HtoD", "DtoH", "HtoH", "PtoP"))
+    return (_on_gpu if tree.table.gpu else _on_cpu)(tree, locate(tree))
 
 
 def _kernel_call(job: Job, family: str) -> Call:
     if job.category == KERNEL:
-        return _bare(job.name, family, None)
-    nbytes = None if job.bytes is None or job.bytes < 0 else int(job.bytes)
-    if _is_transfer(job):
-        return _bare(job.name, TRANSFER, None if nbytes is None else Cost(bytes=nbytes))
-    if job.category == COPY:
-        return _bare(job.name, "copy", None if nbytes is None else Cost.of_bytes(nbytes, nbytes))
-    return _bare(job.name, "fill", None if nbytes is None else Cost.of_bytes(0, nbytes))
+        return named_call(job.name, family)
+    family = TRANSFER if LEAVES_THE_DEVICE.match(job.name) else job.category
+    if job.bytes is None or (nbytes := int(job.bytes)) < 0:
+        return named_call(job.name, family)
+    read = nbytes if family == COPY else 0
+    return named_call(job.name, family, Cost(bytes=nbytes) if family == TRANSFER else Cost.of_bytes(read, nbytes))
 
 
 def _exchange_call(exchange: Exchange, kernel: str | None = None) -> Call:
+    kernels = [Kernel(kernel, 0.0, 0.0)] if kernel else []
     if exchange.bytes is None:
-        return _bare(kernel or exchange.op, COLLECTIVE, None, kernel)
-    return _bare(exchange.op, COLLECTIVE, Cost(bytes=exchange.bytes), kernel)
+        return named_call(kernel or exchange.op, COLLECTIVE, None, kernels)
+    return named_call(exchange.op, COLLECTIVE, Cost(bytes=exchange.bytes), kernels)
 
 
-def _on_gpu(tree: Tree) -> Ledger:
+def _on_gpu(tree: Tree, places: Places) -> Ledger:
     table, host, gpu = tree.table, tree.host, tree.table.gpu
     talks = flags(j.category == KERNEL and (j.message or collectives.is_collective(j.name)) for j in table.jobs)[
         gpu.kind
     ]
     replayed = pick(flags("Graph" in name for name in table.api_names)[table.api.kind], tree.launch, False)
-    owned = (tree.launcher >= 0) & ~(talks | replayed | flags(map(_is_transfer, table.jobs))[gpu.kind])
-    ops = operators.find(tree, owned)
+    owned = (tree.launcher >= 0) & ~(talks | replayed)
+    ops = operators.find(tree, places, owned)
     head = np.where(owned, pick(ops.head, tree.launcher, -1), -1)
-    owned = head >= 0
+    kind = pick(ops.kind, head, -1)
+    # A trace gives a transfer's size, which beats having no cost at all.
+    sized = pick(flags(call.cost and call.cost.bytes for call in ops.calls), kind, False)
+    transfers = flags(LEAVES_THE_DEVICE.match(job.name) for job in table.jobs)[gpu.kind]
+    owned = ~pick(flags(map(is_scope, ops.calls)), kind, True) & (sized | ~transfers)
     calls = list(ops.calls)
 
     # A contraction whose kernels aren't in the trace still has its FLOPs.
@@ -130,30 +126,24 @@ def _on_gpu(tree: Tree) -> Ledger:
     spans = Spans(sort, table.device_of[gpu.thread], gpu.thread, gpu.start, gpu.end, issued, np.full(len(gpu), -1))
     spans.exchange[talks] = exchange
     entries = Entries.join(by_op, by_exchange, by_name)
-    return Ledger(tree, places.locate(tree), ops.root, calls, entries, spans, exchanges)
+    return Ledger(tree, places, ops.root, calls, entries, spans, exchanges)
 
 
-def _on_cpu(tree: Tree) -> Ledger:
-    host, signatures, parent = tree.host, tree.table.signatures, tree.parent
-    ops = operators.find(tree, np.zeros(0, bool))
+def _on_cpu(tree: Tree, places: Places) -> Ledger:
+    host, parent = tree.host, tree.parent
+    ops = operators.find(tree, places, np.zeros(0, bool))
     own = (host.length - totals(parent[parent >= 0], host.length[parent >= 0], len(host))).clip(0)
     inside = ops.head >= 0
     heads = np.flatnonzero(ops.head == np.arange(len(host)))
     by_op = Entries(ops.kind[heads], heads, totals(ops.head[inside], own[inside], len(host))[heads], host.start[heads])
 
-    talks = flags(s.name.startswith(collectives.CPU_SCOPES) for s in signatures)[host.kind] & ~inside
+    talks = tree.named(lambda name: name.startswith(collectives.CPU_SCOPES)) & ~inside
     events = np.flatnonzero(talks)
     exchanges, exchange = collectives.describe(tree, events, np.full(len(events), -1))
     by_exchange = Entries(len(ops.calls) + exchange, events, own[events], host.start[events])
-    calls = [*ops.calls, *map(_exchange_call, exchanges)]
+    calls = [*ops.calls, *map(_exchange_call, exchanges), named_call(BETWEEN_OPS, None, FREE)]
 
-    # Inductor's CPU kernels have no events unless asked for, and are then the graph's own time.
-    compiled = flags(s.name.startswith(COMPILED_GRAPH) for s in signatures)[host.kind] & ~inside
-    scopes = np.flatnonzero(~(inside | talks))
-    by_scope = Entries(len(calls) + compiled[scopes], scopes, own[scopes], host.start[scopes])
-    calls += [_bare(BETWEEN_OPS, None, FREE), _bare(COMPILED_KERNELS, "compiled", None)]
-
-    busy = np.flatnonzero((ops.root == np.arange(len(host))) | talks | compiled)
+    busy = np.flatnonzero((ops.root == np.arange(len(host))) | talks)
     copies = pick(flags(call.family == "copy" for call in ops.calls), ops.kind, False)
     sort = np.where(talks, COMMUNICATION, np.where(copies, COPYING, COMPUTE))[busy]
     spans = Spans(
@@ -166,8 +156,10 @@ def _on_cpu(tree: Tree) -> Ledger:
         np.full(len(busy), -1),
     )
     spans.exchange[talks[busy]] = exchange
+    scopes = np.flatnonzero(~(inside | talks))
+    by_scope = Entries(np.full(len(scopes), len(calls) - 1), scopes, own[scopes], host.start[scopes])
     covered = Cover.of(host.start, host.end)
     gaps = covered.start[1:] - covered.end[:-1]
-    by_gap = Entries(np.full(len(gaps), len(calls) - 2), np.full(len(gaps), -1), gaps, covered.end[:-1])
+    by_gap = Entries(np.full(len(gaps), len(calls) - 1), np.full(len(gaps), -1), gaps, covered.end[:-1])
     entries = Entries.join(by_op, by_exchange, by_scope, by_gap)
-    return Ledger(tree, places.locate(tree), ops.root, calls, entries, spans, exchanges)
+    return Ledger(tree, places, ops.root, calls, entries, spans, exchanges)

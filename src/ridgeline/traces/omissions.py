@@ -55,7 +55,7 @@ def notes(ledger: Ledger, scored: Sequence[Scored], *, has_steps: bool) -> Itera
         yield f"The trace has no ops, only kernels. Record with {ACTIVITIES} and record_shapes=True."
     elif ops and not any(arguments.has_shapes(signature.fields) for signature in ops):
         yield "The trace has no shapes, so its FLOPs, bytes and floors are unknown. Record with record_shapes=True."
-    elif ops and not any(arguments.has_scalars(signature.fields) for signature in ops):
+    elif ops and not any(arguments.scalars(signature.fields) for signature in ops):
         if any(item.call.family in ("convolution", "attention", "pooling") for item in scored):
             yield (
                 "The trace has no scalar arguments, such as strides and is_causal: record_shapes=True supplies them "

@@ -6,8 +6,8 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from ridgeline.arrays import Ints, flags, latest, nearest, pick
-from ridgeline.cost.calls import BACKWARD_SCOPE
+from ridgeline.arrays import Ints, latest, nearest, pick
+from ridgeline.cost.calls import BACKWARD_SCOPE, optimizer_of
 from ridgeline.records import Phase
 from ridgeline.traces.table import MODULE
 from ridgeline.traces.tree import Tree
@@ -16,41 +16,42 @@ PHASES: tuple[Phase, ...] = get_args(Phase)
 INSTANCE = re.compile(r"(.*)_(\d{1,9})", re.DOTALL)
 SCRIPTED = re.compile(r"(\w+)\(\w+\)")  # TorchScript writes TOP(Model)::forward.encoder(Encoder)::forward
 MANY = 8  # more plain layers of one class than this are a stack, not a block's different parts
+DERIVATIVES = 2  # orders that are followed: a backward pass can make autograd nodes of its own
 
 
 class Places(NamedTuple):
     modules: list[str]
     module: Ints
     phase: Ints
+    maker: Ints  # for an autograd node, the forward event that made it
 
 
 def locate(tree: Tree) -> Places:
     host, signatures = tree.host, tree.table.signatures
-    names = [signature.name for signature in signatures]
-    is_module = flags(name.startswith(MODULE) for name in names)[host.kind]
-    is_optimizer = flags(name.startswith("Optimizer.") for name in names)[host.kind]
+    is_module = tree.named(lambda name: name.startswith(MODULE))
     # Before torch 1.10 a backward node had no scope around it, only the id of its forward thread.
-    is_backward = flags(name.startswith(BACKWARD_SCOPE) for name in names)[host.kind] | (host.is_backward > 0)
+    is_backward = tree.named(lambda name: name.startswith(BACKWARD_SCOPE)) | (host.is_backward > 0)
 
     labels = _module_paths(tree, nearest(tree.parent, is_module))
     for kind, signature in enumerate(signatures):
-        if signature.name.startswith("Optimizer."):
-            labels[kind] = signature.name.partition("#")[2] or signature.name
+        if optimizer := optimizer_of(signature.name):
+            labels[kind] = optimizer
         elif signature.fields.endswith(b'"'):
             hierarchy = signature.fields.rpartition(b"\0")[2].decode(errors="replace")
             if path := [part for part in SCRIPTED.findall(hierarchy) if part not in ("TOP", "SELF")]:
                 labels[kind] = ".".join(path)
     modules = {path: at for at, path in enumerate(dict.fromkeys(labels.values()))}
-    own = np.array([modules.get(labels.get(kind, ""), -1) for kind in range(len(names))], int)[host.kind]
-    forward = pick(own, nearest(tree.parent, own >= 0), -1)
+    own = np.array([modules.get(labels.get(kind, ""), -1) for kind in range(len(signatures))], int)[host.kind]
+    labelled = nearest(tree.parent, (own >= 0) | is_backward)
 
     # An op records the number of the next autograd node, so the last one with a node's number made it.
     makers, nodes = np.flatnonzero((host.link >= 0) & ~is_backward), np.flatnonzero(is_backward)
-    maker = latest(host.link[makers], host.start[makers], host.link[nodes], host.start[nodes])
-    own[nodes] = pick(forward[makers], maker, -1)
-    module = pick(own, nearest(tree.parent, (own >= 0) | is_backward), -1)
-    marks = np.where(is_optimizer, PHASES.index("optimizer"), np.where(is_backward, PHASES.index("backward"), 0))
-    return Places(list(modules), module, pick(marks, nearest(tree.parent, marks > 0), 0))
+    maker = np.full(len(host), -1)
+    maker[nodes] = pick(makers, latest(host.link[makers], host.start[makers], host.link[nodes], host.start[nodes]), -1)
+    for _ in range(DERIVATIVES):
+        own[nodes] = pick(own, pick(labelled, maker[nodes], -1), -1)
+    marks = np.where(tree.named(optimizer_of), PHASES.index("optimizer"), is_backward * PHASES.index("backward"))
+    return Places(list(modules), pick(own, labelled, -1), pick(marks, nearest(tree.parent, marks > 0), 0), maker)
 
 
 def _module_paths(tree: Tree, enclosing: Ints) -> dict[int, str]:

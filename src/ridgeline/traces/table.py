@@ -58,6 +58,7 @@ class Signature(NamedTuple):
     name: str
     fields: bytes  # the JSON of dims, types, strides, scalars and module hierarchy, with a NUL between each
     message: Message | None
+    is_annotation: bool  # a scope that someone named, whatever the name looks like
 
 
 class Job(NamedTuple):
@@ -185,6 +186,7 @@ def tabulate(reader: Reader) -> Table:
                 e.name,
                 join(((a := e.args).dims or a.dims_2021, a.types, a.strides, a.concrete, a.hierarchy)),
                 a.collective and _message(a),
+                e.cat == "user_annotation",
             )
             for e in ops
         ]
@@ -213,7 +215,7 @@ def tabulate(reader: Reader) -> Table:
     _unify_threads(tables[:2], threads)
     return Table(
         *tables,
-        [Signature(name, fields, message or None) for name, fields, message in host.kinds],
+        [Signature(name, fields, message or None, named) for name, fields, message, named in host.kinds],
         list(api.kinds),
         jobs,
         list(devices),

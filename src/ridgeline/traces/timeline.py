@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ridgeline.arrays import Cover, Floats, Ints, flags, pick
+from ridgeline.arrays import Cover, Floats, Ints, pick
 from ridgeline.records import Collective, Split, Timeline
 from ridgeline.traces import idle
 from ridgeline.traces.ledger import COMMUNICATION, COMPUTE, Ledger, Spans
@@ -30,8 +30,8 @@ def extent(ledger: Ledger) -> float:
 
 def host_steps(ledger: Ledger) -> Steps:
     """A profiler that is stopped just after `step()` leaves a last step with nothing in it."""
-    host, signatures = ledger.tree.host, ledger.tree.table.signatures
-    marks = host[flags(s.name.startswith(STEP) for s in signatures)[host.kind]]
+    signatures = ledger.tree.table.signatures
+    marks = ledger.tree.host[ledger.tree.named(lambda name: name.startswith(STEP))]
     marks = marks[np.unique(marks.start, return_index=True)[1]]
     issued = np.where(np.isnan(ledger.spans.issued), ledger.spans.start, ledger.spans.issued)
     used = Steps([], marks.start, marks.end).holding(issued)

@@ -1,10 +1,11 @@
 """Nests the host's events by time, and finds the op that launched each piece of GPU work."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ridgeline.arrays import Ints, flags, latest, pick
+from ridgeline.arrays import Flags, Ints, flags, latest, nearest, pick
 from ridgeline.errors import InputError
 from ridgeline.traces.table import MODULE, Events, Table
 
@@ -19,6 +20,22 @@ class Tree:
     caller: Ints  # for each API call, the innermost host event around it
     launch: Ints  # for each GPU event, its API call
     launcher: Ints  # for each GPU event, the innermost host event around its launch
+
+    def named(self, test: Callable[[str], object]) -> Flags:
+        """For each host event, whether its name passes the test."""
+        return flags(test(signature.name) for signature in self.table.signatures)[self.host.kind]
+
+    def outermost(self, marked: Flags) -> Ints:
+        """For each host event, the outermost marked one around it, which may be itself."""
+        return nearest(self.parent, marked & (pick(nearest(self.parent, marked), self.parent, -1) < 0))
+
+    def after(self, events: Ints) -> Ints:
+        """For each, the first event after all those inside it."""
+        after, pending = events + 1, np.arange(len(events))
+        while len(pending := pending[self.parent.take(after[pending], mode="clip") >= events[pending]]):
+            after[pending] += 1
+            pending = pending[after[pending] < len(self.parent)]
+        return after
 
 
 def build(table: Table) -> Tree:

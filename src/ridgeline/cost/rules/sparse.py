@@ -13,6 +13,7 @@ from ridgeline.records import Arg, Op, Sparse, Tensor
 
 # With one sparse operand and no dense one, these call dense ops on its values and indices.
 ON_VALUES = qualified("clone _to_copy copy copy_sparse_to_sparse mul div neg abs sqrt pow relu sin tanh zero isnan")
+PARTS = ("aten::_nnz", "aten::_values", "aten::values")  # every sparse kernel calls one of these
 
 
 def name_of(op_name: str) -> str:
