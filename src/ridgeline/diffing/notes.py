@@ -60,7 +60,7 @@ def _differences(old: Profile, new: Profile) -> Iterator[str]:
     if sum(bool(each.timelines and not each.steps) for each in (old, new)) == 1:
         yield "One side is a trace with no step markers. The whole of it is taken for one step."
     if bool(old.timelines) != bool(new.timelines):
-        yield "One side is a trace, whose times include the profiler's, and whose ops and modules are named otherwise."
+        yield "One side is a trace, whose times include the profiler's. Rows pair by op and shapes, not by module."
     if differing := [key for key in old.settings | new.settings if old.settings.get(key) != new.settings.get(key)]:
         pairs = (f"{key} {old.settings.get(key, 'unset')} became {new.settings.get(key, 'unset')}" for key in differing)
         yield f"The settings differ: {', '.join(pairs)}."

@@ -1,5 +1,6 @@
 """Lines two profiles up, a layer at a time."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +20,9 @@ KINDS = ("compute", "cache", "memory", "overhead")
 class Key(NamedTuple):
     row: tuple[object, ...]
     module: str | None
+
+
+Layers = dict[Key, tuple[Row, Layer]]
 
 
 @dataclass
@@ -72,21 +76,59 @@ def _idle_row(profile: Profile) -> Row:
     )
 
 
-def _layers(profile: Profile) -> dict[Key, tuple[Row, Layer]]:
+def _naming(profile: Profile) -> str | None:
+    """A live run names modules by attribute. A trace names them by class, if at all."""
+    if not profile.timelines:
+        return "attribute"
+    return "class" if any(row.module and row.phase != "optimizer" for row in profile.rows) else None
+
+
+def _rows(profile: Profile) -> list[Row]:
+    return [*profile.rows, *([_idle_row(profile)] if profile.timelines and is_gpu(profile) else [])]
+
+
+def _identity(row: Row) -> tuple[object, ...]:
+    # tf32 is how an fp32 op ran, not what was asked for.
+    return row.op, row.phase, tuple(map(tuple, row.shapes or ())), "fp32" if row.dtype == "tf32" else row.dtype
+
+
+def _layers_of(row: Row) -> list[Layer]:
+    return row.layers or [Layer(row.module, row.calls, row.time_s, Samples([]))]
+
+
+def _layers(profile: Profile) -> Layers:
     found = {}
-    for row in [*profile.rows, *([_idle_row(profile)] if profile.timelines and is_gpu(profile) else [])]:
-        shapes = row.shapes and tuple(map(tuple, row.shapes))
-        # tf32 is how an fp32 op ran, not what was asked for.
-        dtype = "fp32" if row.dtype == "tf32" else row.dtype
-        identity = (row.op, row.phase, shapes or None, dtype, row.module and INDEX.sub("*", row.module))
-        for layer in row.layers or [Layer(row.module, row.calls, row.time_s, Samples([]))]:
+    for row in _rows(profile):
+        identity = (*_identity(row), row.module and INDEX.sub("*", row.module))
+        for layer in _layers_of(row):
             if layer.time_s or row.op == IDLE:
                 key = Key(identity, layer.module)
                 found[Key((*identity, row.flops is None), layer.module) if key in found else key] = row, layer
     return found
 
 
-def _side(profile: Profile, layers: dict[Key, tuple[Row, Layer]], keys: list[Key]) -> Side:
+def _across_modules(old: Profile, new: Profile) -> list[Layers]:
+    """Where the two name modules differently, each op's calls on one set of shapes are taken together."""
+    # A trace may lack an uncosted op's shapes or dtype.
+    vague = {(row.op, row.phase) for each in (old, new) if each.timelines for row in each.rows if row.is_uncosted}
+    groups: dict[tuple[object, ...], tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
+    for side, profile in enumerate((old, new)):
+        for row in _rows(profile):
+            op = (BETWEEN_OPS if row.op == IDLE else row.op, row.phase)
+            groups[op if op in vague or op[0] == BETWEEN_OPS else _identity(row)][side].append(row)
+    found: list[Layers] = [{}, {}]
+    for identity, sides in groups.items():
+        named = sides[bool(old.timelines) and _naming(new) is not None]
+        key = Key(identity, named[0].module if len(named) == 1 else None)
+        for layers, rows in zip(found, sides, strict=True):
+            if parts := [layer for row in rows for layer in _layers_of(row)]:
+                times_s = list(map(sum, zip(*(part.samples.times_s for part in parts), strict=False)))
+                calls, time_s = sum(part.calls for part in parts), sum(part.time_s for part in parts)
+                layers[key] = rows[0], Layer(key.module, calls, time_s, Samples(times_s))
+    return found
+
+
+def _side(profile: Profile, layers: Layers, keys: list[Key]) -> Side:
     count = max((len(layer.samples.times_s) for _, layer in layers.values()), default=0) or 1
     calls, time_s, samples_s = np.zeros(len(keys)), np.zeros(len(keys)), np.zeros((len(keys), count))
     steps = (profile.steps or 1) * max(1, len(profile.timelines))
@@ -117,7 +159,7 @@ def _kind(row: Row, on_gpu: bool) -> str:
 
 
 def pair(old: Profile, new: Profile) -> Pair:
-    before, after = _layers(old), _layers(new)
+    before, after = map(_layers, (old, new)) if _naming(old) == _naming(new) else _across_modules(old, new)
     keys = list(before | after)
     rows = [(before.get(key) or after[key])[0] for key in keys]
     kinds = [KINDS.index(_kind(row, is_gpu(old))) for row in rows]
