@@ -8,6 +8,7 @@ from ridgeline.errors import InputError
 from ridgeline.forecast import predicting, tracing
 from ridgeline.forecast.step import Step
 from ridgeline.hardware import choice
+from ridgeline.records import OpGroup
 from ridgeline.workloads import targets
 from ridgeline.workloads.options import Options
 
@@ -55,3 +56,13 @@ def test_a_traces_forecast_for_its_own_gpu_is_near_its_kernel_time():
 def test_a_trace_without_shapes_is_refused():
     with pytest.raises(InputError, match="record_shapes=True"):
         Step.of_profile(ridgeline.load(shared("traces/a100_alexnet_noshapes.json.gz")))
+
+
+def test_weights_come_from_dram_once_the_steps_outgrow_the_cache():
+    gpu = choice.resolve("H100 SXM")
+    weight_bytes = gpu.capacity_bytes["L2"] // 4
+    work = {"flops": 0, "matmul_flops": 0, "bytes": weight_bytes + 1, "persistent_bytes": weight_bytes}
+    layer = OpGroup(op="linear", calls=1, **work)
+    few, many = (next(predicting.time_ops([layer] * count, predicting.model_of(gpu))).floor for count in (4, 8))
+    assert (few.level, few.time_s) == ("L2", pytest.approx(weight_bytes / gpu.bandwidth["L2"]))
+    assert (many.level, many.time_s) == ("DRAM", pytest.approx(weight_bytes / gpu.bandwidth["DRAM"]))

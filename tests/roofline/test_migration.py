@@ -25,8 +25,8 @@ def loaded(tmp_path, rows):
     return ridgeline.load(path).rows
 
 
-@pytest.mark.parametrize("name", ["profile-1.json", "profile-1-trace.json"])
-def test_a_released_profile_keeps_every_figure_and_gains_its_sizes(name, tmp_path):
+@pytest.mark.parametrize("name", ["profile-1.json", "profile-1-trace.json", "profile-1-sizes.json"])
+def test_a_stored_profile_keeps_every_figure_and_has_its_sizes(name, tmp_path):
     profile = ridgeline.load(FIXTURES / name)
     for before, row in zip(json.loads((FIXTURES / name).read_text())["rows"], profile.rows, strict=True):
         assert before.items() <= json.loads(store.to_json(row)).items()
