@@ -25,6 +25,14 @@ def totals(groups: Ints, values: Floats, count: int) -> Floats:
     return np.bincount(groups, values, count).astype(float, copy=False)
 
 
+def squared_distances(a: Floats, b: Floats) -> Floats:
+    """From each row of `a` to each row of `b`. An axis at a time, so that equal distances stay equal."""
+    total, gaps = np.zeros((len(a), len(b))), np.empty((len(a), len(b)))
+    for ours, theirs in zip(a.T, b.T, strict=True):
+        total += np.square(np.subtract.outer(ours, theirs, out=gaps), out=gaps)
+    return total
+
+
 def latest(keys: NDArray[Any], times: Floats, wanted_keys: NDArray[Any], wanted_times: Floats) -> Ints:
     """For each wanted pair, the last item that has its key and is no later than its time."""
     pairs = keys + 1j * times  # complex numbers sort by their real part, then their imaginary one

@@ -33,7 +33,7 @@ def _name(op: str) -> str:
 
 
 def _measure(op: str, *, scored: bool = False) -> tuple[sweeps.Sweep, Policy]:
-    from ridgeline.routing import fitting  # SciPy is slow to import, and a cached policy doesn't need it
+    from ridgeline.routing import fitting  # a cached policy doesn't need it
 
     watch = interference.Watch()
     sweep = sweeps.sweep(op)

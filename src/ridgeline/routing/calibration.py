@@ -7,9 +7,9 @@ bound and saturated work on each processor and in each backend, and a part for n
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from ridgeline import units
+from ridgeline.arrays import squared_distances
 from ridgeline.errors import InputError
 from ridgeline.routing import slowing, smoothing
 from ridgeline.routing.slowing import Kinds
@@ -32,7 +32,7 @@ class _Cells:
 
     def covariance(self, others: Rows) -> Floats:
         processor, backend = (np.equal.outer(each, each[others]) for each in (self.on_cpu, self.backend))
-        nearby = np.exp(-cdist(self.logs, self.logs[others], "sqeuclidean") / (2 * REACH**2))
+        nearby = np.exp(-squared_distances(self.logs, self.logs[others]) / (2 * REACH**2))
         regime = self.regime @ self.regime[others].T
         total: Floats = DEVICE + (PROCESSOR * processor + BACKEND * backend) * regime + NEARBY * backend * nearby
         return total

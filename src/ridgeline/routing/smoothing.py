@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
+from ridgeline.arrays import squared_distances
 from ridgeline.routing.timings import Floats, Rows, Timings
 
 REACH, NOISE = 4.0, 0.003  # of the Gaussian process, in the logs of sizes and of times
@@ -15,25 +15,25 @@ MISFIT = 0.1  # in the logs of times. What the process misses by beyond this is 
 
 def covariance(a: Floats, b: Floats, reach: float) -> Floats:
     """Matern's 3/2, which follows a kink without ringing."""
-    distances: Floats = cdist(a, b) / reach
+    distances: Floats = np.sqrt(squared_distances(a, b)) / reach
     return (1 + distances) * np.exp(-distances)
 
 
 def _spacing(logs: Floats) -> float:
     sample = logs[:: -(-len(logs) // MAX_POINTS)]
-    return float(np.median(np.partition(cdist(sample, logs), 1)[:, 1])) if len(logs) > 1 else 0
+    return float(np.median(np.partition(squared_distances(sample, logs), 1)[:, 1] ** 0.5)) if len(logs) > 1 else 0
 
 
 def interpolate(timings: Timings, points: Floats, like: Rows | None = None) -> Timings:
     """A new point has the failures of the nearest measured one, and its gaps too, or those of the one in `like`."""
     logs, wanted = timings.logs(), timings.logs(points)
-    nearest = cdist(wanted, logs).argmin(1)
+    nearest = squared_distances(wanted, logs).argmin(1)
     reach = min(REACH, NEIGHBOURS * _spacing(logs)) or REACH
     ms = np.full((len(points), len(timings.backends)), np.nan)
     for column, times in enumerate(np.log(timings.ms).T):
         known = np.flatnonzero(~np.isnan(times))
         if len(known) > MAX_POINTS:
-            known = known[np.argsort(cdist(logs[known], wanted).min(1), kind="stable")[:MAX_POINTS]]
+            known = known[np.argsort(squared_distances(logs[known], wanted).min(1), kind="stable")[:MAX_POINTS]]
         if len(known):
             system = covariance(logs[known], logs[known], reach) + NOISE * np.eye(len(known))
             weights = np.linalg.solve(system, times[known] - (mean := times[known].mean()))
