@@ -2,16 +2,42 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint sweep-ops sweep-decoders
+pinned = $(shell sed -n 's/^$(1)==//p' requirements-dev.txt)
+TORCH := $(call pinned,torch)
+TRANSFORMERS := $(call pinned,transformers)
+NUMPY := $(call pinned,numpy)
+TORCH_ENV := .venvs/torch-$(TORCH)-transformers-$(TRANSFORMERS)-numpy-$(NUMPY)
+# The tests whose results depend on the version of torch, of Triton, which comes with it, or of transformers.
+TESTS := $(addprefix tests/,capture cost diffing forecast inference roofline traces tuning workloads test_hub.py \
+	cli/test_predict.py cli/test_profile.py cli/test_tune.py gpt2/test_model.py gpt2/test_checkpoints.py \
+	gpu_kernels/test_rungs.py kernels/test_in_torch.py llm/test_transformers.py)
+
+.PHONY: demo test test-torch torch-env lint sweep-ops sweep-decoders
 
 demo: $(READY)
 	$(BIN)/ridgeline profile -o demo.html
 
-# Tests that time things run last, with the cores to themselves. All share one cache, so the C is built once.
-test: $(READY)
+# Takes a Python and test paths. Tests that time things run last, with the cores to themselves. All share one cache, so
+# the C is built once. pytest's status 5 means that the paths hold no test of that kind.
+define run_tests
 	export RIDGELINE_TEST_CACHE=$$(mktemp -d) && trap 'rm -rf "$$RIDGELINE_TEST_CACHE"' EXIT && \
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -m "not runs_exclusively" -n auto --maxprocesses 4 --dist worksteal && \
-	$(BIN)/python -m pytest -q -m runs_exclusively
+	{ OMP_WAIT_POLICY=passive $(1) -m pytest -q -m "not runs_exclusively" -n auto --maxprocesses 4 --dist worksteal $(2) || \
+	  { [ $$? = 5 ] && first_was_empty=1; }; } && \
+	{ $(1) -m pytest -q -m runs_exclusively $(2) || [ $$?$$first_was_empty = 5 ]; }
+endef
+
+test: $(READY)
+	$(call run_tests,$(BIN)/python)
+
+# As in: make test-torch TORCH=2.6.0 TRANSFORMERS=4.56.2 NUMPY=1.26.4
+test-torch: torch-env
+	$(call run_tests,$(TORCH_ENV)/bin/python,$(TESTS))
+
+torch-env: $(TORCH_ENV)/.ready
+
+$(TORCH_ENV)/.ready: pyproject.toml requirements-dev.txt scripts/install_beside.sh
+	PYTHON=$(PYTHON) scripts/install_beside.sh $(@D) torch==$(TORCH) transformers==$(TRANSFORMERS) numpy==$(NUMPY)
+	touch $@
 
 # Serving figures against a real run of each causal LM in transformers, or of those in TYPES.
 sweep-decoders: $(READY)
