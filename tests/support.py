@@ -58,6 +58,21 @@ def needs_torch(version, what):
     return pytest.mark.skipif(installed < tuple(map(int, version.split("."))), reason=f"{what} came in torch {version}")
 
 
+def require_transformers(version, what):
+    """CI too may skip this, since it can't have every version."""
+    from ridgeline.workloads.transformers_version import INSTALLED
+
+    if tuple(map(int, version.split("."))) > INSTALLED:
+        pytest.skip(f"needs transformers {version}, for {what}")
+
+
+def require_model(model_type):
+    import transformers
+
+    if model_type not in transformers.CONFIG_MAPPING:
+        pytest.skip(f"transformers {transformers.__version__} has no {model_type}")
+
+
 def shared(name):
     """Real data, which isn't ours to commit."""
     if not (SHARED / name).exists():

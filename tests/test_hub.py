@@ -97,9 +97,10 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(**vars(time) | {"sleep": float}))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.chdir(tmp_path)
-        if IS_OLD_CLIENT:  # it binds the address at import
+        if IS_OLD_CLIENT:  # it binds the address at import, as its transformers does the cache
             template = constants.HUGGINGFACE_CO_URL_TEMPLATE
             monkeypatch.setattr(huggingface_hub.file_download, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+            monkeypatch.setattr(transformers.utils.hub, "TRANSFORMERS_CACHE", constants.HF_HUB_CACHE)
         assert huggingface_hub.hf_hub_url(NAME, hub.CONFIG).startswith(address)
         close_session()
 

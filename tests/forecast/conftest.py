@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from support import require_model
 
 SIZES = {
     "hidden_size": 64,
@@ -17,6 +18,7 @@ def config(tmp_path):
     """Writes a two-layer decoder's config, and gives its path."""
 
     def write(model_type="llama", **changes):
+        require_model(model_type)
         (path := tmp_path / f"{model_type}.json").write_text(json.dumps(SIZES | {"model_type": model_type} | changes))
         return str(path)
 

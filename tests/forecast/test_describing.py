@@ -7,11 +7,12 @@ import torch
 import transformers
 from forecast import sweep_decoders, tiny_configs
 from forecast.sweep_decoders import BF16, H100
+from support import require_transformers
 
 from ridgeline.errors import InputError
 from ridgeline.forecast import decoder, describing, serving, targets
 from ridgeline.forecast.decoder import Span, Unaccounted
-from ridgeline.workloads import huggingface
+from ridgeline.workloads import huggingface, transformers_version
 from ridgeline.workloads.options import Options
 
 LATENT = {"kv_lora_rank": 512, "q_lora_rank": 48, "qk_rope_head_dim": 64, "qk_nope_head_dim": 128, "v_head_dim": 128}
@@ -32,6 +33,7 @@ def growth(model, short, long):
 
 @pytest.mark.parametrize("model_type", SAMPLE.split())
 def test_cache_bytes_and_flops_are_a_real_runs(model_type):
+    require_transformers("5.27", "these models' configs and caches")
     config = tiny_configs.tiny_config(model_type)
     config.max_position_embeddings = 256  # which shortens the traces
     model = describing.describe(huggingface.weightless_model(config, Options(weightless=True, dtype="bf16"))[0])
@@ -54,8 +56,22 @@ def test_wide_experts_are_still_told_from_the_chosen_one(config):
 
 
 def test_latent_attention_decodes_in_the_latent(config):
+    require_transformers("5.27", "a cache of the latent")
     model = describing.describe(weightless(config("deepseek_v3", **LATENT)))
     assert growth(model, 10, 11) == (576 * 2, 2 * 4 * (576 + 512))
+
+
+def test_an_old_transformers_whole_keys_do_not_pass_for_a_latent(config, monkeypatch):
+    monkeypatch.setattr(describing, "IS_OLD", True)
+    monkeypatch.setattr(describing, "ADVICE", " (upgrade)")
+    path = config("deepseek_v3", **LATENT) if transformers_version.INSTALLED < (5,) else config(kv_lora_rank=8)
+    with pytest.raises(Unaccounted, match=r"only their latent \(upgrade\)"):
+        describing.describe(weightless(path))
+
+
+def test_experts_that_get_no_tokens_are_not_active(config):
+    model = describing.describe(weightless(config("olmoe", num_experts=8, num_experts_per_tok=2, num_hidden_layers=1)))
+    assert model.parameters - model.active_parameters == 6 * 3 * 64 * 128
 
 
 def test_past_its_top_k_only_an_indexers_work_grows(config):
@@ -123,7 +139,7 @@ def test_what_does_not_add_up_is_named(config, make, missing):
 def test_a_cache_that_fits_no_formula_gets_no_serving_figure(config, monkeypatch):
     def update(self, keys, values, *_, **__):
         """Never keeps more than 100 tokens, and declares no window."""
-        kept = (self.keys, self.values) if self.is_initialized else (keys[:, :, :0], values[:, :, :0])
+        kept = (self.keys, self.values) if self.get_seq_length() else (keys[:, :, :0], values[:, :, :0])
         self.keys, self.values = (torch.cat(pair, 2)[:, :, -100:] for pair in zip(kept, (keys, values), strict=True))
         self.is_initialized = True
         return self.keys, self.values
@@ -158,5 +174,5 @@ def test_parameters_that_text_never_meets_are_named(config):
 
 def test_a_vision_language_config_that_names_no_head_gets_one(tmp_path):
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4}
-    transformers.LlavaConfig(text_config=sizes, vision_config=sizes).to_json_file(path := tmp_path / "config.json")
+    transformers.LlavaConfig(text_config=sizes, vision_config=dict(sizes)).to_json_file(path := tmp_path / "c.json")
     assert serving.serve(describing.describe(weightless(str(path))), BF16, H100, 1, 8).kv_bytes == 2 * 8 * 32 * 2

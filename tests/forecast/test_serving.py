@@ -1,4 +1,5 @@
 import pytest
+from support import require_transformers
 
 from ridgeline.errors import InputError
 from ridgeline.forecast import decoder, describing, serving
@@ -89,12 +90,14 @@ def test_only_the_chosen_experts_work(config):
 
 
 def test_latent_attention_keeps_only_the_latent(config):
+    require_transformers("5.27", "a cache of the latent")
     latent = {"kv_lora_rank": 32, "q_lora_rank": 48, "qk_rope_head_dim": 8, "qk_nope_head_dim": 16, "v_head_dim": 16}
     model = described(config("deepseek_v3", num_key_value_heads=4, **latent))
     assert decoder.kv_bytes(model, BF16, 10) == 10 * 2 * (32 + 8) * 2
 
 
 def test_a_recurrent_state_does_not_grow(config):
+    require_transformers("5.27", "a Mamba that counts its own positions")
     model = described(config("mamba", state_size=8, conv_kernel=4))
     assert decoder.kv_bytes(model, BF16, 1) == decoder.kv_bytes(model, BF16, 1000) == 2 * 128 * (8 + 4) * 2
 

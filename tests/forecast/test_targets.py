@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 import pytest
-from support import FIXTURES, shared
+from support import FIXTURES, require_transformers, shared
 
 import ridgeline
 from ridgeline.errors import InputError
@@ -22,6 +22,8 @@ from ridgeline.workloads.options import Options
     ],
 )
 def test_a_weightless_trace_does_the_real_models_work(config, model_type, changes, mode):
+    if model_type == "mixtral":
+        require_transformers("5", "experts that are chosen without reading values")
     path, options = config(model_type, num_hidden_layers=1, **changes), Options(batch=2, seq=24, mode=mode)
     workload = targets.build(path, replace(options, weightless=True))
     if mode == "train":

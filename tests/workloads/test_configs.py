@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from support import require_transformers
 
 from ridgeline.errors import InputError
 from ridgeline.workloads import configs, huggingface
@@ -33,6 +34,8 @@ def test_a_config_is_read_as_it_was_saved(tmp_path, encoding):
     ids=lambda value: value[-30:],
 )
 def test_a_damaged_or_absurd_config_is_refused(tmp_path, text, message):
+    if "expected int" in message or "multiple of" in message:
+        require_transformers("5.27", "configs that check themselves")
     (path := tmp_path / "mine.json").write_text(text)
     assert configs.is_config(str(path))
     with pytest.raises(InputError, match=message):

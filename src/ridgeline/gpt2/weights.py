@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
@@ -10,6 +11,9 @@ from torch import Tensor
 from ridgeline import hub, units
 from ridgeline.errors import InputError, first_line
 from ridgeline.gpt2.parameters import HEAD, WORDS
+
+# Before 0.8 it can only map the whole file, whose pages count as the process's until it is closed.
+READING: dict[str, Any] = {"backend": "pread"} if "backend" in (safe_open.__doc__ or "") else {}
 
 
 def files_of(source: str) -> list[Path]:
@@ -24,7 +28,7 @@ def load(into: Mapping[str, Tensor], files: Sequence[Path], name: str) -> None:
     missing = dict(into)
     for path in files:
         try:
-            with safe_open(path, "pt", backend="pread") as file:
+            with safe_open(path, "pt", **READING) as file:
                 for key in sorted(file.keys(), key=lambda key: key == HEAD):
                     # The first GPT-2 checkpoints were saved without their head, and so without its prefix.
                     # safetensors' save_model keeps only the head's name for a matrix that is tied.

@@ -27,6 +27,7 @@ from ridgeline.records import Hardware, Samples
 from ridgeline.records.llm import EightBit, LlmReport, Trial
 from ridgeline.workloads import huggingface, memory, steps, targets
 from ridgeline.workloads.options import Options
+from ridgeline.workloads.transformers_version import ADVICE
 
 BATCHES = [1, 2, 4, 8]
 MAX_SCORED_TOKENS = 2048
@@ -49,7 +50,9 @@ class Generation:
         output = self._model(**self._state, use_cache=True, **self._last_only)
         caches = {key: value for key, value in output.items() if isinstance(value, transformers.Cache)}
         if not caches:
-            raise InputError(f"{type(self._model).__name__} keeps no cache to decode from. Try ridgeline profile.")
+            raise InputError(
+                f"{type(self._model).__name__} keeps no cache to decode from{ADVICE}. Try ridgeline profile."
+            )
         self._state = {"input_ids": output.logits[:, -1:].argmax(-1), **caches}
 
     def prefill(self) -> None:

@@ -11,12 +11,13 @@ import transformers
 from safetensors import SafetensorError
 
 from ridgeline import hub, units
-from ridgeline.errors import InputError, first_line
+from ridgeline.errors import InputError, first_line, warn
 from ridgeline.progress import stage
 from ridgeline.timing import Step
 from ridgeline.workloads import configs, memory, steps, weightless
 from ridgeline.workloads.inputs import SCRIPT_INSTEAD, InputMaker
 from ridgeline.workloads.options import Options, Workload
+from ridgeline.workloads.transformers_version import ADVICE, INSTALLED
 
 
 def build(source: str, options: Options) -> Workload:
@@ -41,11 +42,11 @@ def build(source: str, options: Options) -> Workload:
     settings |= {"seq": maker.seq} if maker.seq else {}
     settings["dtype"] = options.dtype or "fp32"
     if fake:
-        with on_made_up_inputs(name), weightless.explaining(name), weightless.SmallTensorsReal(fake):
+        with on_made_up_inputs(name), weightless.explaining(name, ADVICE), weightless.SmallTensorsReal(fake):
             step = _step(model, model, inputs, mode)
 
         def guarded() -> object:
-            with on_made_up_inputs(name), weightless.explaining(name):
+            with on_made_up_inputs(name), weightless.explaining(name, ADVICE):
                 return step()
 
         return Workload(name, weightless.running(guarded, fake), settings, notes, model)
@@ -59,7 +60,11 @@ def build(source: str, options: Options) -> Workload:
 def _step(model: Any, run: Any, inputs: dict[str, torch.Tensor], mode: str) -> Step:
     if mode == "decode":
         return _decoding(model, run, inputs)
-    extra = {"use_cache": False} if "use_cache" in inspect.signature(model.forward).parameters else {}
+    accepts = inspect.signature(model.forward).parameters
+    extra: dict[str, object] = {"use_cache": False} if "use_cache" in accepts else {}
+    # Given neither a cache nor a mask, transformers 4 expects packed sequences, and its attention isn't causal.
+    if INSTALLED < (5,) and extra and "attention_mask" in accepts and list(inputs) == ["input_ids"]:
+        extra |= {"attention_mask": torch.ones_like(inputs["input_ids"])} if model.can_generate() else {}
     make = steps.training if mode == "train" else steps.inference
     return make(model, lambda: run(**inputs, **extra))
 
@@ -72,7 +77,7 @@ def on_made_up_inputs(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         way_out = "Try --dtype fp32." if "not implemented for" in str(error) else SCRIPT_INSTEAD
-        raise InputError(f"{name} failed on the inputs made up for it: {first_line(error)} {way_out}") from None
+        raise InputError(f"{name} failed on the inputs made up for it{ADVICE}: {first_line(error)} {way_out}") from None
 
 
 def read_config(source: str, options: Options) -> Any:
@@ -81,6 +86,8 @@ def read_config(source: str, options: Options) -> Any:
     with configs.readable(source) as readable:
         config = _auto_config(source, readable, options)
     configs.check(config.to_dict(), source)
+    if INSTALLED < (5,) and str(config.transformers_version).startswith("5."):
+        warn(f"The config of {hub.name_of(source)} was saved by transformers 5, and may be misread{ADVICE}.")
     return config
 
 
@@ -96,7 +103,7 @@ def _auto_config(source: str, readable: str, options: Options) -> Any:
             ) from None
         if is_remote and options.trust_remote_code and isinstance(error.__cause__, OSError):
             raise hub.failure(f"Can't get the code of {source!r:.200}", error) from None
-        raise InputError(f"Can't use the config of {source}: {first_line(error)}") from None
+        raise InputError(f"Can't use the config of {source}{ADVICE}: {first_line(error)}") from None
 
 
 def _instantiate(config: Any, options: Options, dtype: torch.dtype = torch.float32) -> Any:
@@ -133,7 +140,9 @@ def _skeleton(config: Any, options: Options, dtype: torch.dtype = torch.float32)
         with torch.device("meta"):
             return _instantiate(config, options, dtype)
     except Exception as error:
-        raise InputError(f"Can't build a {config.model_type} model from its config: {first_line(error)}") from None
+        raise InputError(
+            f"Can't build a {config.model_type} model from its config{ADVICE}: {first_line(error)}"
+        ) from None
 
 
 def load(source: str, skeleton: Any, dtype: torch.dtype, device: str, options: Options) -> tuple[Any, list[str]]:
@@ -160,7 +169,7 @@ def _decoding(model: Any, run: Any, inputs: dict[str, torch.Tensor]) -> Step:
         prefill = model.eval()(**inputs, use_cache=True)
     key, cache = next(((k, v) for k, v in prefill.items() if isinstance(v, transformers.Cache)), (None, None))
     if key is None or cache is None:
-        raise InputError(f"{type(model).__name__} keeps no cache to decode from. Use --mode forward.")
+        raise InputError(f"{type(model).__name__} keeps no cache to decode from{ADVICE}. Use --mode forward.")
     if "decoder_input_ids" in inputs:
         encoded = transformers.modeling_outputs.BaseModelOutput(prefill["encoder_last_hidden_state"])
         arguments = {"decoder_input_ids": inputs["decoder_input_ids"][:, -1:], "encoder_outputs": encoded}

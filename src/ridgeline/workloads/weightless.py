@@ -118,7 +118,7 @@ def needs_data(error: BaseException | None) -> bool:
 
 
 @contextmanager
-def explaining(name: str) -> Iterator[None]:
+def explaining(name: str, advice: str = "") -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -126,7 +126,7 @@ def explaining(name: str) -> Iterator[None]:
         if isinstance(error, InputError) or cause is None or not needs_data(cause):
             raise
         raise InputError(
-            f"{name} can't be traced without data: what it does depends on its tensors' values "
+            f"{name} can't be traced without data{advice}: what it does depends on its tensors' values "
             f"({first_line(cause)}). Give it real tensors: save a profile with `ridgeline profile -o FILE.json`, and "
             "predict from that file."
         ) from None

@@ -10,8 +10,11 @@ from typing import Any
 from ridgeline.errors import first_line
 from ridgeline.forecast.decoder import Decoder, Unaccounted
 from ridgeline.forecast.describing import attention, caches, probing, weights
+from ridgeline.workloads.transformers_version import ADVICE, INSTALLED, IS_OLD
 
 POSITION_KEYS = ("max_position_embeddings", "max_target_positions", "max_seq_len")
+# Their cache's dtype, their attention and their window differ there from what they are in transformers 5.
+UNLIKE_IN_TRANSFORMERS_4 = ("ctrl", "diffllama", "gpt_neo")
 
 
 def is_decoder(model: Any) -> bool:
@@ -29,6 +32,19 @@ def positions_of(model: Any) -> int | None:
 
 def describe(model: Any) -> Decoder:
     """`model` is weightless."""
+    config = model.config.get_text_config(decoder=True)
+    try:
+        if INSTALLED < (5,) and config.model_type in UNLIKE_IN_TRANSFORMERS_4:
+            raise Unaccounted("its code is out of date")
+        found = _described(model)
+        if IS_OLD and _first(config, "kv_lora_rank") and not any(layer.latent_width for layer in found.attention):
+            raise Unaccounted("it caches whole keys and values, where an engine keeps only their latent")
+    except Unaccounted as missing:
+        raise Unaccounted(f"{missing}{ADVICE}") from missing
+    return found
+
+
+def _described(model: Any) -> Decoder:
     config, positions = model.config.get_text_config(decoder=True), positions_of(model)
     try:
         prompt, probes = probing.probes(model, positions)

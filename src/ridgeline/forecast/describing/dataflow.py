@@ -162,6 +162,7 @@ class Dataflow(TorchDispatchMode):
         if func.is_view:
             return func(*args, **kwargs)
         op = func.overloadpacket.__name__ if func.namespace == "aten" else func.name()
+        op = "_grouped_mm" if op == "transformers::grouped_mm_fallback" else op  # where torch lacks its own
         inputs = [self.operand(tensor) for tensor in _tensors([args, list(kwargs.values())])]
         from_tokens = any(each.value.from_tokens for each in inputs)
         weights = tuple(dict.fromkeys(name for each in inputs for name in each.value.weights))
@@ -187,7 +188,8 @@ class Dataflow(TorchDispatchMode):
             each.value.from_tokens |= from_tokens
             each.value.weights = each.value.weights or (weights if each.is_fake else ())
         kinds = op != "clone" and torch.Tag.pointwise in func.tags, torch.Tag.reduction in func.tags
-        self._events.append(Event(op, self._scopes[-1], inputs, outputs, *kinds, unmasked, live))
+        if op not in PRODUCTS or outputs[0].elements:  # some models run every expert, most of them on no tokens
+            self._events.append(Event(op, self._scopes[-1], inputs, outputs, *kinds, unmasked, live))
         return result
 
     def _stand_in(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
