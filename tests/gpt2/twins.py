@@ -34,6 +34,8 @@ def trainer_of(B, T, **settings):
 
 def twin_of(trainer, dtype=torch.float64):
     settings = msgspec.structs.asdict(trainer.config) | {"bos_token_id": 0, "eos_token_id": 0, "use_cache": False}
+    if trainer.config.scale_attn_by_inverse_layer_idx or not trainer.config.scale_attn_weights:
+        settings["attn_implementation"] = "eager"  # transformers 4's fused attention ignores these
     twin = GPT2LMHeadModel(GPT2Config(**settings)).to(dtype).eval()  # which turns dropout off
     parameters = dict(twin.named_parameters())
     assert parameters.keys() == trainer.weights.named.keys()

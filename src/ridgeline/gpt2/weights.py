@@ -1,5 +1,6 @@
 """Parameters to and from safetensors files."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from ridgeline.errors import InputError, first_line
 from ridgeline.gpt2.parameters import HEAD, WORDS
 
 # Before 0.8 it can only map the whole file, whose pages count as the process's until it is closed.
-READING: dict[str, Any] = {"backend": "pread"} if "backend" in (safe_open.__doc__ or "") else {}
+READING: dict[str, Any] = {"backend": "pread"} if "backend" in inspect.signature(safe_open).parameters else {}
 
 
 def files_of(source: str) -> list[Path]:
