@@ -54,7 +54,10 @@ def k(a, b, c, steps):
     tl.store(c + rows * 32 + inner, powers / tl.sum(powers, 1)[:, None], mask=rows < 30)
 
 signature = {"a": "*fp16", "b": "*fp16", "c": "*fp32", "steps": "i32"}
-source = triton.compiler.ASTSource(k, signature, attrs={(at,): [["tt.divisibility", 16]] for at in range(3)})
+hints = {(at,): [["tt.divisibility", 16]] for at in range(3)}
+if triton.__version__.startswith("3.2."):
+    hints = triton.backends.compiler.AttrsDescriptor.from_hints(dict.fromkeys(range(3), 16))
+source = triton.compiler.ASTSource(k, signature, attrs=hints)
 print(triton.compile(source, target=GPUTarget("cuda", int(sys.argv[1]), 32)).asm["ptx"])
 """
 

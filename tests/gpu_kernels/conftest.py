@@ -7,6 +7,7 @@ from support import require_nvrtc
 from typer.testing import CliRunner
 
 from ridgeline.cli import app
+from ridgeline.hardware import library
 
 from .stand_in import StandIn
 
@@ -34,7 +35,7 @@ def command(tmp_path, monkeypatch):
 
 @pytest.fixture
 def gpu(monkeypatch):
-    precision = torch.backends.cuda.matmul.fp32_precision  # which training sets
+    undo = library.set_tf32("cuda", on=False)  # which training sets
     with StandIn(monkeypatch) as stand_in:
         yield stand_in
-    torch.backends.cuda.matmul.fp32_precision = precision
+    undo()

@@ -150,7 +150,7 @@ class Event:
 
     def record(self):
         if self._gpu.state == "crashed":
-            raise torch.AcceleratorError(FAULT)
+            raise getattr(torch, "AcceleratorError", RuntimeError)(FAULT)  # from torch 2.8
         self._tick = next(self._gpu._ticks)
 
     def query(self):

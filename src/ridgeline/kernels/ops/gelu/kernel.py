@@ -2,9 +2,9 @@
 
 import math
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
-import scipy  # which loads `special` only when it is used
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -37,6 +37,12 @@ def gelu(x: Tensor, approximate: str = "none", *, out: Tensor | None = None) -> 
     return _KERNEL(x.shape, out, (x,), approximate == "tanh")
 
 
+def _numpy_erf(out: Array, x: Array) -> Array:
+    from scipy.special import ndtr
+
+    return np.multiply(ndtr(x, out=out), x, out=out)
+
+
 def _numpy_tanh(out: Array, x: Array) -> Array:
     np.multiply(x, x, out=out)
     out *= 0.044715 * math.sqrt(2 / math.pi)
@@ -50,7 +56,7 @@ def _numpy_tanh(out: Array, x: Array) -> Array:
 GELU = Contenders(
     reference=reference,
     torch=lambda out, x: F.gelu(x, out=out),  # type: ignore[call-arg]
-    numpy=lambda out, x: np.multiply(scipy.special.ndtr(x, out=out), x, out=out),
+    numpy=_numpy_erf if find_spec("scipy") else None,  # NumPy has no erf of its own
     onednn=lambda x: partial(F.gelu, x.to_mkldnn()),
     top=top_rung("fused", "one pass, in registers", gelu),
 )
