@@ -1,6 +1,7 @@
 """NVRTC and its headers, from the `cuda` extra. A driver for CUDA 12 needs NVRTC 12, which its torch brings."""
 
 import ctypes
+import locale
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -79,6 +80,7 @@ def compile_program(main: str, files: Mapping[str, str], kernel: str, options: S
         nvrtc[f"nvrtcGet{what}"](program, buffer := ctypes.create_string_buffer(size.value))
         return buffer.raw
 
+    our_locale = locale.setlocale(locale.LC_ALL)
     try:
         nvrtc.nvrtcAddNameExpression(program, kernel.encode())
         status = nvrtc.nvrtcCompileProgram(program, *_strings([*options, *(f"-I{f}" for f in include_folders())]))
@@ -89,4 +91,5 @@ def compile_program(main: str, files: Mapping[str, str], kernel: str, options: S
         ptx = fetched("PTX").rstrip(b"\0").decode(errors="replace")
         return Output(log, ptx, fetched("CUBIN"), (entry.value or b"").decode())
     finally:
+        locale.setlocale(locale.LC_ALL, our_locale)  # NVRTC 12 leaves it as C, in which files open as ASCII
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
