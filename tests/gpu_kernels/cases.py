@@ -28,6 +28,10 @@ def checked(bench, entrant):
     return entrant.rung
 
 
+def hazards_in(emulator):
+    return [hazard for _, run in emulator._runs for hazard in run.tally.hazards]
+
+
 def run_rung(op, name, shape, launcher=None):
     bench = bench_for(op, shape, launcher)
     return checked(bench, bench.lesson(next(each for each in bench.problem.lessons(on_gpu=True) if each.name == name)))

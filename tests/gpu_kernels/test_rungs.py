@@ -14,7 +14,7 @@ from ridgeline.kernels.ops import PROBLEMS
 from ridgeline.kernels.rungs import INCLUDE
 from ridgeline.ladder import answers
 
-from .cases import ARCH, AWKWARD, bench_for, checked, run_rung
+from .cases import ARCH, AWKWARD, bench_for, checked, hazards_in, run_rung
 
 CUDA_RUNGS = [(op, each.name) for op in GPU_OPS for each in PROBLEMS[op].lessons(on_gpu=True) if each.name != "Triton"]
 FILES = sorted(path.relative_to(OPS).as_posix() for path in OPS.glob("*/*.cu"))
@@ -70,7 +70,7 @@ def test_softmax_takes_minus_infinity(lesson):
     x[0, :-5], x[1, ::2] = -math.inf, -math.inf
     bench.lesson(lesson).run()
     torch.testing.assert_close(bench.out, x.double().softmax(-1).float(), rtol=1e-5, atol=1e-9)
-    assert bench.launcher.hazards() == []
+    assert hazards_in(bench.launcher) == []
 
 
 def test_tensor_cores_lose_nothing_but_the_rounding_of_their_operands():
@@ -94,7 +94,7 @@ def test_vector_loads_give_way_on_a_misaligned_view(file, start, expected, tmp_p
     out = torch.empty_like(want := expected(x[1:]))
     emulator.run(Recipe.read(path), x=x, y=out, total=out, R=1, C=41, N=41, approximate=0)
     torch.testing.assert_close(out, want)
-    assert emulator.hazards() == []
+    assert hazards_in(emulator) == []
 
 
 def counts(op, shape, *names):

@@ -15,7 +15,7 @@ from ridgeline.gpt2.trainer import BETAS, EPS
 from ridgeline.kernels.gpu.driver import Gpu
 from ridgeline.kernels.gpu.launchers import Emulator
 
-from .cases import ARCH
+from .cases import ARCH, hazards_in
 
 V = 11
 TINY = {"vocab_size": V, "n_embd": 6, "n_head": 2, "n_layer": 1}  # the emulator's time goes with a matmul's depth
@@ -25,7 +25,7 @@ TINY = {"vocab_size": V, "n_embd": 6, "n_head": 2, "n_layer": 1}  # the emulator
 def k():
     emulator = Emulator(ARCH)
     yield CudaKernels(emulator)
-    assert emulator.hazards() == []
+    assert hazards_in(emulator) == []
 
 
 def test_the_cuda_set_is_the_whole_interface_and_no_more():

@@ -38,8 +38,7 @@ class CpuKernels(KernelSet):
         rungs.check_status(function(*rungs.arguments(function, given)))
 
     def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        large = huge_pages.zeros(shape, dtype)
-        return torch.zeros(shape, dtype=dtype) if large is None else large
+        return huge_pages.zeros(shape, dtype)
 
     def clear(self, x: Tensor) -> None:
         ctypes.memset(x.data_ptr(), 0, x.nbytes)

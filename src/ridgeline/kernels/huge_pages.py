@@ -9,11 +9,11 @@ import torch
 HUGE_PAGE = 2 * 2**20
 
 
-def zeros(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor | None:
-    """None if it wouldn't fill a huge page, or this isn't Linux."""
+def zeros(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    """On huge pages if it fills one, and this is Linux."""
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes < HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
-        return None
+        return torch.zeros(shape, dtype=dtype, device="cpu")
     memory = mmap.mmap(-1, nbytes + HUGE_PAGE, flags=mmap.MAP_PRIVATE)  # what isn't touched costs nothing
     start = -torch.frombuffer(memory, dtype=torch.uint8).data_ptr() % HUGE_PAGE
     with suppress(OSError):  # a kernel built without them

@@ -32,9 +32,8 @@ def write(problem: Problem, path: Path, *, for_gpu: bool = False) -> None:
 
 
 def _c(problem: Problem) -> str:
-    lines = (
-        folders.path(f"{problem.folder}/{next(iter(problem.rungs), 'starter.c')}").read_text().splitlines(keepends=True)
-    )
+    lowest = next(iter(problem.rungs), "starter.c")
+    lines = folders.path(f"{problem.folder}/{lowest}").read_text().splitlines(keepends=True)
     code = next(at for at, line in enumerate(lines) if not line.startswith("//"))
     return (
         f"// {problem.formula}\n"
@@ -80,9 +79,8 @@ def _cuda(problem: Problem) -> str:
 
 def _triton(problem: Problem) -> str:
     """The op's Triton rung, behind a function that launches it."""
-    code = OURS_ALONE.sub("", folders.path(problem.lessons(on_gpu=True)[-1].source).read_text()).replace(
-        "Plan(", "dict("
-    )
+    path = folders.path(problem.lessons(on_gpu=True)[-1].source)
+    code = OURS_ALONE.sub("", path.read_text()).replace("Plan(", "dict(")
     output, arrays = problem.output_first()[0], ", ".join(problem.output_first())
     return (
         f'"""{problem.formula}\n\nScore it with: ridgeline ladder {problem.name} --device cuda --mine FILE\n"""\n\n'

@@ -17,7 +17,7 @@ from ridgeline.errors import InputError
 from ridgeline.kernels import folders
 from ridgeline.kernels.gpu.recipes import Call, Plan, Recipe
 from ridgeline.kernels.rungs import INCLUDE
-from ridgeline.records.emulation import MAX_STEPS, Emulation, Hazard
+from ridgeline.records.emulation import MAX_STEPS, Emulation
 
 
 class Loaded(Protocol):
@@ -109,9 +109,6 @@ class Emulator(Launcher):
         args = [_spanned(each) if isinstance(each, Tensor) else each for each in args]
         run = launching.launch(loaded, call.grid, call.block, args, call.shared_bytes, None, self._max_steps)
         self._runs.append((loaded, run))
-
-    def hazards(self) -> list[Hazard]:
-        return [hazard for _, run in self._runs for hazard in run.tally.hazards]
 
     def finished(self) -> list[Emulation]:
         """The launches since it was last asked."""

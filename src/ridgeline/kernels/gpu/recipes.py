@@ -28,7 +28,19 @@ NOT_PROSE = re.compile(r"<<<|^\w+\s*(=|$)")
 LAUNCH = re.compile(r"(\w.*?)\s*<<<(.*)>>>\s*(?:\(.*\))?;?")
 EXAMPLE = "// launch: NAME<<<cdiv(N, 256), 256>>>"
 LONGEST_LINE, MAX_LINES, MAX_SHARED_BYTES = 500, 100, 2**30
-PRECISIONS = ("f32", "tf32", "f16", "bf16")
+
+
+class Precision(NamedTuple):
+    dtype: str  # whose peak is the roof
+    tolerance: float  # about six times the worst error that rounding a matmul's operands brings
+
+
+PRECISIONS = {
+    "f32": Precision("fp32", 0),
+    "tf32": Precision("tf32", 1e-2),
+    "f16": Precision("fp16", 1e-2),
+    "bf16": Precision("bf16", 8e-2),
+}
 
 
 class Directive(NamedTuple):
@@ -66,7 +78,7 @@ class Recipe:
         precision = "f32"
         for line, kind, rest in found:
             if kind == "precision" and (precision := rest.lower().replace("fp", "f")) not in PRECISIONS:
-                raise InputError(f"{path.name}:{line}: the precision is one of {units.listing(PRECISIONS, 'or')}.")
+                raise InputError(f"{path.name}:{line}: the precision is one of {units.listing([*PRECISIONS], 'or')}.")
         return Recipe(path, text, [each for each in found if each.kind != "precision"], precision)
 
     def plan(self, numbers: Mapping[str, Any]) -> Plan:

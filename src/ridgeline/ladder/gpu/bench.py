@@ -16,25 +16,12 @@ from ridgeline.kernels import contenders
 from ridgeline.kernels.folders import Lesson, Problem, Shape
 from ridgeline.kernels.gpu import launchers, tritons
 from ridgeline.kernels.gpu.launchers import Launcher
-from ridgeline.kernels.gpu.recipes import Recipe
+from ridgeline.kernels.gpu.recipes import PRECISIONS, Precision, Recipe
 from ridgeline.ladder import answers
 from ridgeline.ladder.entries import accept
 from ridgeline.ladder.isolation import Failure
 from ridgeline.ladder.yours import rung_for
 from ridgeline.records import Rung, Work
-
-
-class Precision(NamedTuple):
-    dtype: str  # whose peak is the roof
-    tolerance: float  # about six times the worst error that rounding a matmul's operands brings
-
-
-PRECISIONS = {
-    "f32": Precision("fp32", 0),
-    "tf32": Precision("tf32", 1e-2),
-    "f16": Precision("fp16", 1e-2),
-    "bf16": Precision("bf16", 8e-2),
-}
 
 
 class Entrant(NamedTuple):

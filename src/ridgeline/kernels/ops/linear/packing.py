@@ -77,7 +77,8 @@ def _pack(weight: Tensor, dtype: torch.dtype | str) -> Packed:
     checks.floats("pack", "weight", weight, ("out", "in"))
     stored = stored_dtype("pack", "dtype", dtype)
     weight, (N, K), columns = weight.detach(), weight.shape, panel_columns(stored)
-    panels = _allocate(weight, (-(-N // columns), K, columns), stored)
+    shape = -(-N // columns), K, columns
+    panels = huge_pages.zeros(shape, stored) if type(weight) is Tensor else weight.new_empty(shape, dtype=stored)
     scales = weight.new_zeros(len(panels) * columns) if stored == torch.int8 else None
     batch = max(1, BATCH_FLOATS // max(1, K * columns))
     for first in range(0, len(panels) if K else 0, batch):
@@ -99,8 +100,3 @@ def _quantise(rows: Tensor, scales: Tensor) -> Tensor:
     """Symmetric: each row's largest magnitude becomes 127."""
     scales.copy_(rows.abs().amax(1) / 127)
     return (rows / torch.where(scales > 0, scales, 1)[:, None]).round_().clamp_(-127, 127)
-
-
-def _allocate(like: Tensor, shape: tuple[int, int, int], dtype: torch.dtype) -> Tensor:
-    large = huge_pages.zeros(shape, dtype) if type(like) is Tensor else None
-    return like.new_empty(shape, dtype=dtype) if large is None else large
