@@ -1,7 +1,6 @@
 // Runs a function on a team of threads from torch's own OpenMP runtime.
 // A second runtime would bring a second pool of spinning threads to fight the first for cores.
-#ifndef RIDGELINE_TEAM_H
-#define RIDGELINE_TEAM_H
+#pragma once
 
 typedef void team_body(void *shared, int rank, int size);
 
@@ -41,6 +40,4 @@ static inline void team_run(int threads, team_body *body, void *shared) {
     (void)threads;
     body(shared, 0, 1);
 }
-#endif
-
 #endif

@@ -1,6 +1,5 @@
 // The exponential in eleven vector instructions. libm's takes one float at a time.
-#ifndef RIDGELINE_EXP_H
-#define RIDGELINE_EXP_H
+#pragma once
 
 #include "simd.h"
 
@@ -24,5 +23,3 @@ INLINE vec power_of_two(vec x) {
     p = p * r + 1;
     return p * (vec)((uvec)shifted << 23);
 }
-
-#endif

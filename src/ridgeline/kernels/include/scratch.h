@@ -1,6 +1,5 @@
 // Working memory that a thread keeps between calls, since fresh pages cost more than a small kernel does.
-#ifndef RIDGELINE_SCRATCH_H
-#define RIDGELINE_SCRATCH_H
+#pragma once
 
 #include <pthread.h>
 #include <stdint.h>
@@ -39,5 +38,3 @@ static inline float *scratch(int64_t floats, int *status) {
     }
     return scratch_memory;
 }
-
-#endif

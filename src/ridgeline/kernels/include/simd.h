@@ -1,7 +1,6 @@
 // One vector type, as wide as the CPU's registers, and the few operations that C has no operator for.
 // Any width runs on any CPU: define VECTOR_BYTES, and the compiler splits what is too wide.
-#ifndef RIDGELINE_SIMD_H
-#define RIDGELINE_SIMD_H
+#pragma once
 
 #include <math.h>
 #include <stdbool.h>
@@ -175,5 +174,3 @@ INLINE float largest_lane(vec x) {
     x = larger(x, SHUFFLE(x, x, ACROSS_2));
     return larger(x, SHUFFLE(x, x, ACROSS_1))[0];
 }
-
-#endif

@@ -1,6 +1,5 @@
 // The vectorised passes of a softmax over one row.
-#ifndef RIDGELINE_SOFTMAX_ROW_H
-#define RIDGELINE_SOFTMAX_ROW_H
+#pragma once
 
 #include "exp.h"
 
@@ -42,5 +41,3 @@ static inline float exponentials(float *y, const float *x, int64_t count, float 
     }
     return (float)sum;
 }
-
-#endif

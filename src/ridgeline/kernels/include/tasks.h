@@ -1,6 +1,5 @@
 // Shares numbered tasks among threads.
-#ifndef RIDGELINE_TASKS_H
-#define RIDGELINE_TASKS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -73,5 +72,3 @@ static inline void run_rows(int threads, int64_t rows, int64_t width, rows_body 
     struct rows_job all = {body, job, rows, each};
     run_tasks(threads, (rows + all.each - 1) / all.each, rows_task, &all);
 }
-
-#endif

@@ -2,8 +2,7 @@
 //
 // A step of the depth loads NV vectors of B and MR floats of A, and does MR x NV multiply-adds with them.
 // AVX2's 16 registers hold 6 x 2 sums; AVX-512's and NEON's 32 hold 6 x 4.
-#ifndef RIDGELINE_TILE_H
-#define RIDGELINE_TILE_H
+#pragma once
 
 #include "simd.h"
 
@@ -98,5 +97,3 @@ INLINE int next_rows(int64_t left) { return left > 3 * MR ? MR : (int)ceil_div(l
     case 5: f(5, __VA_ARGS__); break;    \
     default: f(MR, __VA_ARGS__); break;  \
     }
-
-#endif

@@ -1,6 +1,5 @@
 // Transposes in registers, so that both the reads and the writes are whole vectors.
-#ifndef RIDGELINE_TRANSPOSE_H
-#define RIDGELINE_TRANSPOSE_H
+#pragma once
 
 #include "simd.h"
 
@@ -53,5 +52,3 @@ static inline void transpose(float *to, int64_t to_row, const loose_float *from,
         for (int64_t j = i < whole_rows ? whole_columns : 0; j < columns; j++)
             to[j * to_row + i] = from[i * from_row + j];
 }
-
-#endif
