@@ -20,7 +20,7 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86
 DRIVER = Path(__file__).with_name("driver")
 WIDTH = DRIVER / "width.c"
 CHECKS = sorted(set(DRIVER.glob("*.c")) - {WIDTH})
-SOURCES = sorted(OPS.glob("*/*.c"))
+SOURCES = sorted(set(OPS.glob("*/*.c")) - set(OPS.glob("*/starter.c")))  # a starter is scored as a user's kernel is
 HOST = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
 STRICT = ("-std=gnu11", "-ffp-contract=fast", "-pthread", "-Wall", "-Wextra", "-Werror", f"-I{HEADERS}", f"-I{INCLUDE}")
 # Unoptimised, because instrumenting the unrolled tiles takes a minute a file.

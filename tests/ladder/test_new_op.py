@@ -1,5 +1,6 @@
 """An op is its folder: nothing outside it is edited to add one."""
 
+import importlib
 import json
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import torch
 from support import require_nvrtc
 
 from ridgeline import cost
+from ridgeline.cost.registry import RULES
 from ridgeline.kernels import ops, rungs
 from ridgeline.ladder import climb, problems, starter
 from ridgeline.ladder.gpu import counted
@@ -121,6 +123,13 @@ def test_a_rung_whose_parameters_have_other_names_is_never_called(problem):
     """The top rung's C takes a count of elements, which no ladder passes."""
     with pytest.raises(TypeError, match="Nothing fills the C's parameter 'count'"):
         climb.c_call(rungs.function("gelu/fused.c", "gelu"), problem, (3, 5), [torch.ones(1)] * 2, torch.ones(1))
+
+
+def test_a_users_rule_outlasts_a_folder_that_loads_later(monkeypatch):
+    monkeypatch.delitem(RULES, "ridgeline::softmax")
+    cost.rule("ridgeline::softmax")(lambda x: None)
+    importlib.reload(ops.softmax)
+    assert cost.lookup("ridgeline::softmax").family == "custom"
 
 
 def test_a_trace_of_our_operators_and_a_mistyped_op_need_no_torch(tmp_path):

@@ -119,9 +119,9 @@ def builtin(family: str, names: str, *, last_resort: bool = False, real_flops: b
     """Registers one of our own formulas for space-separated names, in `aten` unless they say otherwise."""
 
     def register(formula: F) -> F:
-        RULES.update(
-            dict.fromkeys(qualified(names), Rule(formula, family, last_resort=last_resort, real_flops=real_flops))
-        )
+        ours = Rule(formula, family, last_resort=last_resort, real_flops=real_flops)
+        # Our own kernels' rules come with their folders, and so may come after the user's.
+        RULES.update({name: ours for name in qualified(names) if not isinstance(RULES.get(name), UserRule)})
         return formula
 
     return register

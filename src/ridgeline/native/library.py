@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-NUMBERS = {"int": ctypes.c_int, "int64_t": ctypes.c_int64, "float": ctypes.c_float}
+NUMBERS: dict[str, Any] = {"int": ctypes.c_int, "int64_t": ctypes.c_int64, "float": ctypes.c_float}
 RESULTS = NUMBERS | {"void": None}
 PARAMETER = re.compile(r"\s*(?:const )?(?P<type>[\w\s*]*[\s*])(?P<name>\w+)(?P<array>\[\w*\])?\s*")
 INPUT = 1  # ctypes' flag. Given flags, it refuses a surplus argument, which it otherwise passes on
