@@ -79,7 +79,8 @@ def common(before_s: Floats, after_s: Floats, kind: Ints) -> Floats:
         if (peers := (kind == at) & (before_s > 0) & (after_s > 0)).any():
             before, after = before_s[peers], after_s[peers]
             ratios = after / before
-            typical = np.quantile(ratios, 0.5, weights=before, method="inverted_cdf")
+            order = ratios.argsort()  # NumPy 1 has no weighted median
+            typical = ratios[order[before[order].cumsum().searchsorted(before.sum() / 2)]]
             alike = np.abs(np.log(ratios / typical)) < np.log(STANDS_OUT)
             factors[at] = after[alike].sum() / before[alike].sum()
     return factors
