@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from ridgeline.emulator.cuda import toolkit
 from ridgeline.errors import InputError
@@ -52,10 +53,13 @@ def require_nvrtc():
         missing(str(error))
 
 
+def has_torch(version):
+    return Version(importlib.metadata.version("torch")).release >= Version(version).release
+
+
 def needs_torch(version, what):
-    """Marks a test of something that torch itself gained in that version."""
-    installed = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
-    return pytest.mark.skipif(installed < tuple(map(int, version.split("."))), reason=f"{what} came in torch {version}")
+    """Marks a test of something that torch itself couldn't do before."""
+    return pytest.mark.skipif(not has_torch(version), reason=f"{what} needs torch {version}")
 
 
 def require_transformers(version, what):

@@ -7,10 +7,12 @@ import pickle
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 import safetensors.torch
 import torch
+from support import has_torch
 from torch import distributed, nn
 from torch.nn.utils import parametrizations, prune
 from transformers import AutoModelForCausalLM
@@ -162,7 +164,7 @@ def test_a_broadcast_reaches_it(handle, weights, monkeypatch):
     def receive(rank, t):
         group, gloo = distributed.ProcessGroup(store, rank, 2), distributed.ProcessGroupGloo(store, rank, 2)
         group._register_backend(torch.device("cpu"), distributed.ProcessGroup.BackendType.GLOO, gloo)
-        distributed.broadcast(t, group=group, group_src=0)
+        group.broadcast(t, 0).wait()
 
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     fast, sent = accelerate(layer := nn.Linear(12, 40), weights=weights, frozen=True), torch.randn(40, 12)
@@ -314,6 +316,7 @@ def test_a_state_dict_saves_as_plain_tensors_and_its_memory_goes_with_it(weights
     for loaded in (torch.load(io.BytesIO(file.getvalue())), safetensors.torch.load(safetensors.torch.save(state))):
         assert type(loaded["0.weight"]) is torch.Tensor and torch.equal(loaded["0.weight"], want)
     assert state["0.weight"].tolist() == state["0.weight"].numpy().tolist() == want.tolist()
+    gc.collect()  # torch 2.6's pickler is part of a cycle, and holds what it saved
     lent = weakref.ref(state["0.weight"].untyped_storage())
     del state
     assert lent() is None and is_packed(fast)
@@ -414,7 +417,8 @@ def test_tensors_can_be_made_after_its_kind():
 @torch.no_grad()
 def test_it_exports_and_refuses_a_trace():
     fast, x = accelerate(model := block(), weights="int8"), torch.randn(3, 12)
-    assert_same(torch.export.export(fast, (x,)).module(), from_its_state(fast, model))
+    with nullcontext() if has_torch("2.7") else pytest.raises(Exception, match=r"needs torch 2\.7"):
+        assert_same(torch.export.export(fast, (x,)).module(), from_its_state(fast, model))
     with pytest.raises(InputError, match="into the original"):
         torch.jit.trace(fast, x)
 

@@ -1,8 +1,10 @@
 """The twin under compilers, tracers and the profiler."""
 
+import re
+
 import pytest
 import torch
-from support import PAPER_CPU, require
+from support import PAPER_CPU, has_torch, require
 from torch import nn
 
 import ridgeline
@@ -50,7 +52,8 @@ def test_compiled_gradients_are_torchs():
 
 def test_a_graph_may_be_given_another_bias():
     fast, given = accelerate(model := block()), {"0.bias": torch.randn(40)}
-    compiled = torch.compile(lambda x: torch.func.functional_call(fast, given, x), fullgraph=True, backend="aot_eager")
+    whole = has_torch("2.7")  # before it, Dynamo can't iterate over a subclass of dict
+    compiled = torch.compile(lambda x: torch.func.functional_call(fast, given, x), fullgraph=whole, backend="aot_eager")
     assert_same(compiled, lambda x: torch.func.functional_call(model, given, x))
 
 
@@ -74,6 +77,8 @@ def test_it_runs_while_another_thread_compiles(monkeypatch):
 )
 @torch.no_grad()
 def test_what_is_traced_computes_the_same(make, trace, request):
+    if make is not block and re.search("export|strict", request.node.name) and not has_torch("2.9"):
+        pytest.skip("Dynamo's export of a lone layer whose forward was replaced needs a newer torch")
     assert_same(fast := accelerate(model := make()), model)
     assert_same(traced := trace(fast, torch.randn(3, 12)), model)
     if "fx" not in request.node.name:  # which keeps the layers as they are

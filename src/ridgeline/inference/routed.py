@@ -14,7 +14,7 @@ from torch.compiler import is_compiling
 
 from ridgeline import kernels
 from ridgeline.capture.internals import observers
-from ridgeline.capture.internals.compiler import is_exporting
+from ridgeline.capture.internals.compiler import IS_OLD_DYNAMO, is_exporting
 from ridgeline.capture.internals.module_tables import PARAMETERS, parameters_of
 from ridgeline.capture.internals.observers import unobserved
 from ridgeline.errors import InputError, warn
@@ -92,6 +92,7 @@ class Routed:
         self.kind, self.settings = kind, settings
         self._layer, self._spare = weakref.ref(layer), copy.copy(layer) if spare is None else spare
         self._plans = _Plans(None, {})
+        self._was_frozen = isinstance(parameters_of(layer).get("weight"), PackedWeight)
         self._handle = next(_HANDLES)
         _LAYERS[self._handle] = self
 
@@ -154,7 +155,7 @@ class Routed:
     def _fits(self, x: Tensor) -> bool:
         """If not, torch broadcasts it, or raises the error that the user would expect."""
         weight, bias = self._operands()
-        if not x.ndim or not x.numel() or not self._is_as_recognised():
+        if not x.ndim or x.numel() == 0 or not self._is_as_recognised():
             return False
         if isinstance(x, PackedWeight) or isinstance(bias, PackedWeight):
             return False
@@ -206,6 +207,8 @@ class Routed:
 
     def _traced(self, x: Any) -> Any:
         """torch.compile fuses norms and activations by itself. A linear layer stays ours, as one opaque op."""
+        if IS_OLD_DYNAMO and self._was_frozen and is_exporting():  # it would fail on merely seeing the weight
+            raise InputError("torch.export needs torch 2.7 for a frozen model. Or export the original with its state.")
         if self.kind.op != "linear" or is_exporting() or self._obstacle(x) or not self._fits(x):
             return self._theirs(x)
         weight, bias = self._operands()

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from ridgeline.capture.internals import observers
+from ridgeline.capture.internals.compiler import IS_OLD_DYNAMO
 from ridgeline.capture.internals.tensors import increment_versions
 from ridgeline.errors import InputError
 from ridgeline.kernels import checks, shortcut
@@ -42,6 +43,8 @@ class Kernel:
                 way_out = " under torch.func" if transformed else ", or use torch.no_grad()"
                 raise InputError(f"{self.name}: out= can't record gradients. Leave it out{way_out}.")
             if transformed:  # C knows neither vmap's batches nor forward mode's tangents
+                return self.reference(*inputs, *scalars)
+            if IS_OLD_DYNAMO and is_compiling():  # it can't trace our backward pass
                 return self.reference(*inputs, *scalars)
             # Views, because torch.compile can't trace a function that is given one tensor twice.
             views = [None if t is None else t.view_as(t) for t in inputs]

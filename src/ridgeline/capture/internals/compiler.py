@@ -19,7 +19,7 @@ rewrite_graph = find("torch._C:_jit_pass_custom_pattern_based_rewrite_graph")
 function_from_graph = find("torch._C:_create_function_from_graph")
 outside_graphs = find("torch:_disable_dynamo")  # torch.compiler.disable, which waits for a call to import Dynamo
 _frames = find("torch._C._dynamo:eval_frame")
-_IS_OLD_DYNAMO = hasattr(_frames, "skip_code") and not hasattr(_frames, "set_code_exec_strategy")  # that of torch 2.6
+IS_OLD_DYNAMO = hasattr(_frames, "skip_code") and not hasattr(_frames, "set_code_exec_strategy")  # that of torch 2.6
 
 
 def never_compiled(function: F) -> F:
@@ -27,7 +27,7 @@ def never_compiled(function: F) -> F:
     if hasattr(_frames, "set_code_exec_strategy"):
         skip = _frames._FrameAction.SKIP
         _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(skip, skip))
-    if not _IS_OLD_DYNAMO:
+    if not IS_OLD_DYNAMO:
         return function
 
     @wraps(function)
@@ -63,7 +63,7 @@ is_exporting = found if exists(found := find("torch.compiler:is_exporting")) els
 def around_forwards(before: Callable[..., None], after: Callable[..., None]) -> Callable[[], None]:
     """Hooks for every module, which leave the graphs that are compiled already valid. Returns what removes them."""
     undo = ExitStack()
-    if not _IS_OLD_DYNAMO:
+    if not IS_OLD_DYNAMO:
         undo.enter_context(register_module_forward_pre_hook(before))
         undo.enter_context(register_module_forward_hook(after, always_call=True))
         return undo.close

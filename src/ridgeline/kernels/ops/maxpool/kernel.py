@@ -25,10 +25,10 @@ _KERNEL = Kernel("maxpool2d", "Tensor x, int size", _run, F.max_pool2d)
 def maxpool2d(x: Tensor, size: int, *, out: Tensor | None = None) -> Tensor:
     """[N, C, H, W] in windows of `size` by `size`. Rows and columns that don't fill one are left out."""
     checks.floats("maxpool2d", "x", x, ("N", "C", "H", "W"))
-    if isinstance(size, bool) or not isinstance(size, int | np.integer) or size < 1:
+    if isinstance(size, bool) or not isinstance(size, (int, np.integer)) or size < 1:
         raise InputError(f"maxpool2d: size must be a positive integer, not {size!r:.40}.")
     (N, C, H, W), size = x.shape, int(size)
-    if 0 < min(H, W) < size:
+    if H * W > 0 and (size > H or size > W):  # under torch 2.6, min() would make a graph depend on the smaller
         raise InputError(f"maxpool2d: a window of size {size} doesn't fit in the shape {[N, C, H, W]}.")
     return _KERNEL((N, C, H // size, W // size), out, (x,), size)
 
