@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import torch
 
-LETTERS = {"Tensor": "T", "Optional[Tensor]": ".", "List[Tensor]": "L"}  # as traces/overloads.py reads them
+LETTERS = {"Tensor": "T", "Optional[Tensor]": ".", "List[Tensor]": "L"}  # as traces/arguments.py reads them
 
 
 def arguments(name: str, overload: str) -> list[torch._C.Argument]:

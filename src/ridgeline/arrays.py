@@ -1,7 +1,7 @@
 """Searches, trees, hashes and intervals over NumPy columns. -1 stands for "no such position"."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,20 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Hashes = NDArray[np.uint64]
+
+
+class Columns:
+    """A base for dataclasses whose fields are arrays of one length."""
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    def __getitem__(self, which: Any) -> Self:
+        return type(self)(*(column[which] for column in vars(self).values()))
+
+    @classmethod
+    def join(cls, *parts: Self) -> Self:
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 def flags(values: Iterable[object]) -> Flags:

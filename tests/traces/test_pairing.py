@@ -278,3 +278,16 @@ def test_a_gpu_s_rows_pair_too(tmp_path):
     expected = [("aten::copy_", "transfer", x.nbytes), ("aten::mm", "matmul", 3 * x.nbytes)]
     assert sorted((call.name, call.family, call.cost.bytes) for call in calls) == expected
     assert sorted((row.op, row.family, row.bytes) for row in trace.load(tmp_path).rows) == expected
+
+
+def test_unfused_attention_s_backward_pass_is_one_call_on_autograd_s_thread_too(tmp_path):
+    trace, q = Trace(), [1, 2, 64, 64]
+    for at, number in ((100, 8), (200, 7)):  # first in the file, which says nothing of time
+        node = {"Sequence number": number, "Fwd thread id": 1}
+        trace.op("autograd::engine::evaluate_function: BmmBackward0", at, 30, tid=101, more=node)
+        trace.run("aten::bmm", at + 5, q[1:], q[1:], tid=101)
+    trace.op("aten::_scaled_dot_product_attention_math", 0, 50, q, q, q, "", "0.", "False", more={"Sequence number": 7})
+    for at, number in ((5, 7), (25, 8)):
+        trace.run("aten::bmm", at, q[1:], q[1:], more={"Sequence number": number})
+    found = {row.phase: (row.calls, row.matmul_flops, round(row.time_s * 1e6)) for row in trace.load(tmp_path).rows}
+    assert found == {"forward": (1, 8 * 64**3, 200), "backward": (1, 16 * 64**3, 200)}

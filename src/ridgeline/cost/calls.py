@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ridgeline.cost import Cost, Rule, forwarding, lookup
 from ridgeline.cost.forwarding import PYTHON_DISPATCH, is_operator
-from ridgeline.cost.registry import BY_PARTS
+from ridgeline.cost.registry import BY_PARTS, RULES
 from ridgeline.cost.rules import attention, masked, sparse
 from ridgeline.cost.traffic import FREE
 from ridgeline.records import BETWEEN_OPS, Kernel, Op, Phase, Tensor
@@ -152,7 +152,7 @@ class _Walk:
 
     def _forwards(self, op: Op) -> bool:
         match op.name, op.args:
-            case forwarding.ADDS_BATCH, [Tensor() as x, int(axis), *_]:
+            case forwarding.ADDS_BATCH, [Tensor() as x, int(axis), *_] if -x.ndim <= axis < x.ndim:
                 self._samples = x.shape[axis]
             case forwarding.REMOVES_BATCH, _:
                 self._samples = None
@@ -261,7 +261,11 @@ class _Walk:
         # Count what can be seen, and leave only the rest unknown.
         if self._on_gpu or any(not part.has_sparse() and rule.cost(part) for part, rule in _contractions_in(op)):
             call.own.append(op)
-            self._visit_children(op, place)
+            for child in op.children:
+                if any(is_call(event.name) for event in child.walk()):
+                    self.visit(child, place)
+                else:
+                    call.whole.append(child)
         else:
             self._hold(call, place)
 
@@ -277,9 +281,6 @@ class _Walk:
             if (gap := self._gaps.get((place.module, place.phase))) is None:
                 gap = self._gaps[place.module, place.phase] = self._add(op, BETWEEN_OPS, None, FREE, place)
             gap.own.append(op)
-        self._visit_children(op, place)
-
-    def _visit_children(self, op: Op, place: Place) -> None:
         for child in op.children:
             self.visit(child, place)
 
@@ -287,8 +288,5 @@ class _Walk:
         """Unfused attention's backward pass is a dozen autograd nodes. Together they are one call."""
         if forward not in self._attention_backward:
             name = f"{forward.name}_backward" if forward.name in masked.HINTED else attention.MATH_BACKWARD
-            rule = lookup(name)
-            self._attention_backward[forward] = self._add(
-                forward, name, "attention", rule.cost(forward) if rule else None, place
-            )
+            self._attention_backward[forward] = self._add(forward, name, "attention", RULES[name].cost(forward), place)
         self._attention_backward[forward].whole.append(op)

@@ -10,6 +10,7 @@ from ridgeline.records import BETWEEN_OPS, Kernel, Op
 from ridgeline.records.profile import DIRECT, REPLAYED, TRANSFER
 
 TF32_KERNEL = re.compile(r"[tx]f32|s1688|s16816|tensorop|fmha_cutlass|_S_MX_", re.IGNORECASE)
+SCOPES = (BETWEEN_OPS, COMPILED_KERNELS)  # their kernels were launched by no op, and go by their own names
 LEAVES_THE_DEVICE = re.compile(r"Memcpy.*(?:HtoD|DtoH|HtoH|PtoP)")  # and so is bound by a link, not by its memory
 
 
@@ -17,11 +18,6 @@ def named_call(name: str, family: str | None, cost: Cost | None = None, kernels:
     """Work that no op stands behind."""
     op = Op(name, 0.0, 0.0, None, kernels=kernels)
     return Call(name, None, "forward", family, cost, op, own=[op])
-
-
-def is_scope(call: Call) -> bool:
-    """Any kernels of such a call were launched by no op, and go by their own names."""
-    return call.name in (BETWEEN_OPS, COMPILED_KERNELS)
 
 
 def as_launched(call: Call) -> Call:
@@ -39,7 +35,7 @@ def as_launched(call: Call) -> Call:
 def launching(calls: Sequence[Call]) -> Iterator[Call]:
     """The calls that gave the device work, as it ran them. A kernel that no op launched is a call of its own."""
     for call in calls:
-        if is_scope(call):
+        if call.name in SCOPES:
             for kernel in call.kernels():
                 named = named_call(kernel.name, REPLAYED if kernel.replayed else DIRECT, kernels=[kernel])
                 yield replace(named, module=call.module, phase=call.phase)

@@ -68,9 +68,10 @@ class UserRule(Rule):
         if op.args is None or (work := self._call(op)) is None:
             return None
         try:
-            flops, matmul_flops, nbytes = (operator.index(round(n)) for n in _figures(work))
-            valid = min(flops, matmul_flops, nbytes) >= 0
-        except (TypeError, ValueError, OverflowError):
+            figures = work.flops, work.matmul_flops, work.bytes
+            flops, matmul_flops, nbytes = (operator.index(round(n)) for n in figures)
+            valid = isinstance(work, Work) and min(flops, matmul_flops, nbytes) >= 0
+        except (AttributeError, TypeError, ValueError, OverflowError):
             valid = False
         if not valid:
             raise InputError(
@@ -85,12 +86,6 @@ class UserRule(Rule):
         dtype = reads[0].dtype if reads else None
         output = Tensor((left,), "uint8")
         return Cost(max(flops, matmul_flops), matmul_flops, nbytes, (), tuple(reads), (output,), dtype)
-
-
-def _figures(work: object) -> tuple[int, int, int]:
-    if not isinstance(work, Work):
-        raise TypeError
-    return work.flops, work.matmul_flops, work.bytes
 
 
 RULES: dict[str, Rule] = {}

@@ -75,11 +75,7 @@ def build_rows(scored: Sequence[Scored], samples: Mapping[LayerKey, Samples]) ->
     for item in scored:
         groups[item.key.row].append(item)
     rows = {key: _row(key, group, samples) for key, group in groups.items()}
-    return dict(sorted(rows.items(), key=lambda pair: _rank(pair[1]), reverse=True))
-
-
-def _rank(row: Row) -> tuple[float, float]:
-    return (row.recoverable_s or 0, row.time_s)
+    return dict(sorted(rows.items(), key=lambda pair: (pair[1].recoverable_s or 0, pair[1].time_s), reverse=True))
 
 
 def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Samples]) -> Row:
@@ -94,6 +90,7 @@ def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Sample
     for cost, n in costs:
         for size in cost.contractions:
             sizes[size] += n
+    kernels = dict.fromkeys(kernel.name for kernel in longest.kernels())
     floor_s = sum(floor.time_s for floor in floors) if len(floors) == len(group) else None
     return Row(
         op=key.op,
@@ -113,17 +110,12 @@ def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Sample
         contractions=[replace(size, per_call=n / calls) for size, n in sizes.items()],
         bound=None if floor_s is None else bound_of(floors, calls),
         level=max(floors, key=lambda floor: floor.memory_s).level if floors else None,
-        kernels=_kernel_names(longest),
+        kernels=[short_name(name) for name in islice(kernels, MAX_KERNELS)],
         layers=[
             Layer(layer.module, sum(item.count for item in items), sum(item.time_s for item in items), samples[layer])
             for layer, items in layers.items()
         ],
     )
-
-
-def _kernel_names(call: Call) -> list[str]:
-    names = dict.fromkeys(kernel.name for kernel in call.kernels())
-    return [short_name(name) for name in islice(names, MAX_KERNELS)]
 
 
 def bound_of(floors: Sequence[Floor], calls: int) -> Bound:

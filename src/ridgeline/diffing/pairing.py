@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,20 +60,8 @@ def _idle_row(profile: Profile) -> Row:
     spans = [timeline.steps if profile.steps and timeline.steps else [timeline.total] for timeline in profile.timelines]
     idle_s = np.array([np.mean([span.idle_s for span in alike]) for alike in zip(*spans, strict=False)])
     layer = Layer(None, 1, 0.0, Samples(idle_s[sampled_steps(len(idle_s))].tolist()))
-    return Row(
-        op=IDLE,
-        module=None,
-        shapes=None,
-        calls=1,
-        time_s=0.0,
-        floor_s=None,
-        recoverable_s=None,
-        flops=None,
-        matmul_flops=None,
-        bytes=None,
-        bound="overhead",
-        layers=[layer],
-    )
+    unknown: Any = dict.fromkeys(("module", "shapes", "floor_s", "recoverable_s", "flops", "matmul_flops", "bytes"))
+    return Row(op=IDLE, calls=1, time_s=0.0, bound="overhead", layers=[layer], **unknown)
 
 
 def _naming(profile: Profile) -> str | None:
@@ -122,7 +110,7 @@ def _across_modules(old: Profile, new: Profile) -> list[Layers]:
         key = Key(identity, named[0].module if len(named) == 1 else None)
         for layers, rows in zip(found, sides, strict=True):
             if parts := [layer for row in rows for layer in _layers_of(row)]:
-                times_s = list(map(sum, zip(*(part.samples.times_s for part in parts), strict=False)))
+                times_s = [sum(alike) for alike in zip(*(part.samples.times_s for part in parts), strict=False)]
                 calls, time_s = sum(part.calls for part in parts), sum(part.time_s for part in parts)
                 layers[key] = rows[0], Layer(key.module, calls, time_s, Samples(times_s))
     return found

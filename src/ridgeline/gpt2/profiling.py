@@ -4,7 +4,7 @@ import inspect
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Unpack, cast
+from typing import Any, cast
 
 import msgspec
 import torch
@@ -19,7 +19,7 @@ from ridgeline.gpt2.devices import HOST_CLOCK, Clock
 from ridgeline.gpt2.kernel_set import KernelSet
 from ridgeline.gpt2.trainer import Trainer
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Arg, Finding, Hardware, Op, Phase, Profile, Samples, Tensor
-from ridgeline.roofline.assemble import Observed, assemble
+from ridgeline.roofline.assemble import assemble
 from ridgeline.roofline.attribution import TimedStep, attribute
 from ridgeline.roofline.evidence import Evidence
 from ridgeline.roofline.findings import find
@@ -119,7 +119,7 @@ class Recorder:
     def flops(self) -> int:
         return sum(call.cost.flops for call in self._calls if call.cost)
 
-    def profile(self, name: str, hardware: Hardware, **observed: Unpack[Observed]) -> Profile | None:
+    def profile(self, name: str, hardware: Hardware, **observed: Any) -> Profile | None:
         if not self._steps:
             return None
         samples = Samples([sum(times_s) for times_s in self._steps])

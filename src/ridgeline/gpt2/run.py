@@ -18,7 +18,6 @@ from ridgeline.hardware import local
 from ridgeline.progress import stage
 from ridgeline.records import Hardware
 from ridgeline.records.training import Sample, Training, Validation
-from ridgeline.roofline.assemble import Observed
 
 MANY_EPOCHS = 4
 
@@ -169,10 +168,8 @@ class Run:
 
     def result(self) -> Training:
         settings, seq = self._settings, self._plan.seq
-        observed = Observed(
-            settings={"mode": "train", "batch": settings.batch * settings.accumulate, "seq": seq},
-            peak_memory_bytes=bytes_needed(self._plan.config, settings.batch, seq),
-        )
+        shown = {"mode": "train", "batch": settings.batch * settings.accumulate, "seq": seq}
+        observed = {"settings": shown, "peak_memory_bytes": bytes_needed(self._plan.config, settings.batch, seq)}
         profile = self._recorder.profile(self._state.name, self._hardware, **observed) if self._hardware else None
         notes = list(self._plan.notes)
         if (epochs := self._state.position / len(self._plan.data.train)) > MANY_EPOCHS:

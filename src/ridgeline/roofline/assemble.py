@@ -2,29 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypedDict, TypeVar, Unpack
+from typing import Any, TypeVar
 
 from ridgeline import units
 from ridgeline.cost.rows import LayerKey, Scored, build_rows
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Finding, Hardware, Profile, Row, Samples, Straggler, Timeline
-from ridgeline.records.timeline import Scatter
 from ridgeline.roofline.evidence import Evidence, Usage
 from ridgeline.roofline.findings import find
 
 N = TypeVar("N", int, float)
 BEATS_FLOOR = 1.1
-
-
-class Observed(TypedDict, total=False):
-    """The fields of a Profile that its source knows, and that the calls don't show."""
-
-    settings: dict[str, str | int]
-    kernel_s: float | None
-    peak_memory_bytes: int | None
-    consecutive: int | None
-    gauges: dict[str, list[float]]
-    steps: int | None
-    scatter: Scatter
 
 
 def _works(row: Row) -> bool:
@@ -72,8 +59,9 @@ def assemble(
     timelines: Sequence[Timeline] = (),
     straggler: Straggler | None = None,
     diagnose: Callable[[Evidence], list[Finding]] = find,
-    **observed: Unpack[Observed],
+    **observed: Any,
 ) -> Profile:
+    """`observed` has the other fields of a Profile: those that its source knows, and the calls don't show."""
     keyed = build_rows(scored, layer_samples)
     rows, positions = list(keyed.values()), {key: i for i, key in enumerate(keyed)}
     walls_s = [timeline.total.wall_s for timeline in timelines] or [samples.median_s]

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -57,22 +57,13 @@ class _Measurement:
     samples: Samples = field(default_factory=lambda: Samples([]))
     meter: Meter = field(default_factory=Meter)
     notes: list[str] = field(default_factory=list)
-    settings: dict[str, str | int] = field(default_factory=dict)
-    gauges: dict[str, list[float]] = field(default_factory=dict)
-    consecutive: int | None = None
+    observed: dict[str, Any] = field(default_factory=dict)  # fields of the Profile
     own_peak_bytes: int | None = None  # by the step's own thread and autograd's
     elsewhere_bytes: int | None = 0
 
     @property
     def on_gpu(self) -> bool:
         return self.devices[0].startswith("cuda")
-
-    @property
-    def peak_memory_bytes(self) -> int | None:
-        if self.own_peak_bytes is None or self.elsewhere_bytes is None:
-            return None
-        peak_bytes = self.own_peak_bytes + self.elsewhere_bytes
-        return None if self.on_gpu and not peak_bytes else peak_bytes  # a graph's replay shows no tensors
 
 
 class _Outline(NamedTuple):
@@ -108,7 +99,7 @@ def profile_with(
     devices, early = _first_look(runner)
     release_freed_heap()
     ceilings = roofs or local.measure(devices[0], torch.get_num_threads())
-    run = _Measurement(devices, ceilings, all_threads=False, notes=[*notes], settings=settings)
+    run = _Measurement(devices, ceilings, all_threads=False, notes=[*notes], observed={"settings": settings})
     if roofs:
         run.notes.append(f"The times are this machine's, but the floors are those of {roofs.name}.")
 
@@ -205,7 +196,8 @@ def _alternate(runner: Runner, run: _Measurement, profiled: ProfiledSteps, gauge
     gauges.read()
     stage("Timing calls in a row")
     sampler.run_on(gauges.read)
-    run.samples, run.consecutive, run.gauges = sampler.samples, sampler.consecutive, gauges.readings
+    run.samples = sampler.samples
+    run.observed |= {"consecutive": sampler.consecutive, "gauges": gauges.readings}
     run.notes += gauges.caveats()
     if watch.busy(1 if run.on_gpu else torch.get_num_threads()):
         run.notes.append("Other programs were using the cores during this run, so its times may be too high.")
@@ -214,8 +206,7 @@ def _alternate(runner: Runner, run: _Measurement, profiled: ProfiledSteps, gauge
 class Run:
     """What `ridgeline.record` yields."""
 
-    def __init__(self) -> None:
-        self._profile: Profile | None = None
+    _profile: Profile | None = None
 
     @property
     def profile(self) -> Profile:
@@ -224,13 +215,9 @@ class Run:
         return self._profile
 
 
-def record(*, name: str = "recorded block") -> AbstractContextManager[Run]:
-    """Profiles a block of code that must run only once. Afterwards, `run.profile` has the result."""
-    return _recording(name)
-
-
 @contextmanager
-def _recording(name: str) -> Iterator[Run]:
+def record(*, name: str = "recorded block") -> Iterator[Run]:
+    """Profiles a block of code that must run only once. Afterwards, `run.profile` has the result."""
     # With one run, allocations are given up only where there are workers, as a pool's are, whose ops would be missed.
     workers = any(not thread.daemon for thread in threads.others())
     result, capture, meter = Run(), Capture(cuda=torch.cuda.is_available(), all_threads=workers), Meter()
@@ -265,23 +252,15 @@ def _finish(name: str, run: _Measurement, profiled: ProfiledSteps, steps: Sequen
         )
     if run.on_gpu:
         run.notes += on_device.caveats(profiled.gpu_calls()[-1], samples.median_s)
+        run.observed["kernel_s"] = on_device.kernel_s(profiled.gpu_calls())
     if run.devices[1:]:
         run.notes.append(OTHER_GPUS.format(units.listing(run.devices[1:])))
     if run.all_threads:
         run.notes.append(THREADED)
     if run.own_peak_bytes is not None and run.elsewhere_bytes != 0:
         run.notes.append(memory_note(run.elsewhere_bytes))
-    return assemble(
-        name,
-        scored,
-        layer_samples,
-        samples,
-        run.hardware,
-        usage=run.meter.usage(len(samples.times_s), torch.get_num_threads()),
-        notes=run.notes,
-        settings=run.settings,
-        kernel_s=on_device.kernel_s(profiled.gpu_calls()) if run.on_gpu else None,
-        peak_memory_bytes=run.peak_memory_bytes,
-        gauges=run.gauges,
-        consecutive=run.consecutive,
-    )
+    if run.own_peak_bytes is not None and run.elsewhere_bytes is not None:
+        peak_bytes = run.own_peak_bytes + run.elsewhere_bytes
+        run.observed["peak_memory_bytes"] = (peak_bytes or None) if run.on_gpu else peak_bytes  # a graph shows none
+    usage = run.meter.usage(len(samples.times_s), torch.get_num_threads())
+    return assemble(name, scored, layer_samples, samples, run.hardware, usage=usage, notes=run.notes, **run.observed)

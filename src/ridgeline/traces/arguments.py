@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice, zip_longest
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from ridgeline.records import Arg, Sparse, Tensor
 from ridgeline.records.ops import ITEM_BYTES, LazyArgs
-from ridgeline.traces import overloads
 
 # C++ names as each compiler spells them, and c10::ScalarType's names.
 DTYPES = {
@@ -33,6 +33,8 @@ DTYPES = {
 # In an op's inputs these are Python's scalars, where `int`, `double` and `bool` are tensors.
 SCALARS = ("Int", "Double", "Bool")
 WORDS = {"True": True, "False": False}
+# What a live capture asks torch, from scripts/list_overloads.py: an op -> its arguments' letters -> is it composite.
+OVERLOADS: dict[str, dict[str, bool]] = msgspec.json.decode(Path(__file__).with_name("overloads.json").read_bytes())
 
 
 @lru_cache(256)
@@ -83,7 +85,12 @@ def _letter(kind: Any) -> str:
 
 @lru_cache(4096)
 def _overload(name: str, types: bytes) -> tuple[int, bool]:
-    return overloads.match(name, "".join(map(_letter, _list(types))))
+    """Where the op's own arguments begin, if they end the recorded ones, and whether it only calls other ops."""
+    known, letters = OVERLOADS.get(name, {}), "".join(map(_letter, _list(types)))
+    for pattern in sorted(known, key=len, reverse=True):
+        if pattern and (found := re.search(f"{pattern}$", letters)):
+            return found.start(), known[pattern]
+    return 0, any(known.values())
 
 
 def is_composite(name: str, fields: bytes) -> bool:

@@ -10,10 +10,10 @@ from ridgeline.cost.calls import FUSED_KERNEL
 from ridgeline.records import Tensor
 from ridgeline.records.ops import ITEM_BYTES
 from ridgeline.traces.arguments import Arguments, dtype_name
-from ridgeline.traces.table import Message, Signature
+from ridgeline.traces.table import KERNEL, Job, Message, Signature
 from ridgeline.traces.tree import Tree
 
-KERNEL = re.compile(
+COMMUNICATES = re.compile(
     r"(?i:[nr]ccl|msccl|nvshmem|deep_ep|cross_device_reduce|quickreduce|reduce_?scatter)"
     r"|(?:(?<![A-Za-z])all|All)_?(?i:reduce|gather|to_?all)"
 )
@@ -42,11 +42,11 @@ class Exchange(NamedTuple):
     assumed: bool  # the group wasn't recorded, so it is taken to be every rank
 
 
-def is_collective(kernel: str) -> bool:
+def is_collective(job: Job) -> bool:
     """By the function's own name. Its template arguments can mention anything, and a fused kernel's what fed it."""
-    if FUSED_KERNEL.fullmatch(kernel):
-        return False
-    return bool(KERNEL.search(re.split(r"[<(]", kernel.replace("(anonymous namespace)", ""), maxsplit=1)[0]))
+    function = re.split(r"[<(]", job.name.replace("(anonymous namespace)", ""), maxsplit=1)[0]
+    is_named = COMMUNICATES.search(function) and not FUSED_KERNEL.fullmatch(job.name)
+    return job.category == KERNEL and bool(job.message or is_named)
 
 
 def _kind(name: str) -> str | None:
@@ -82,14 +82,8 @@ def describe(tree: Tree, events: Ints, jobs: Ints) -> tuple[list[Exchange], Ints
         lambda s: BACKEND_SCOPE.match(s.name),
         lambda s: "::" in s.name and " " not in s.name and not s.name.startswith("aten::") and _kind(s.name),
     )
-    around = [
-        pick(
-            tree.host.kind,
-            pick(nearest(tree.parent, flags(map(test, table.signatures))[tree.host.kind]), events, -1),
-            -1,
-        )
-        for test in (tests if len(events) else ())
-    ]
+    scoping = (nearest(tree.parent, flags(map(test, table.signatures))[tree.host.kind]) for test in tests)
+    around = [pick(tree.host.kind, pick(each, events, -1), -1) for each in (scoping if len(events) else ())]
     distinct, which = np.unique(np.stack([jobs, *around], axis=1), axis=0, return_inverse=True)
     exchanges = []
     for job, *kinds in distinct.tolist():

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgeline.arrays import Cover, Flags, Floats, Ints, flags, pick, totals
+from ridgeline.arrays import Columns, Cover, Flags, Floats, Ints, flags, pick, totals
 from ridgeline.cost import Cost
 from ridgeline.cost.calls import CONTRACTIONS, Call
-from ridgeline.cost.device_work import LEAVES_THE_DEVICE, is_scope, named_call
+from ridgeline.cost.device_work import LEAVES_THE_DEVICE, SCOPES, named_call
 from ridgeline.cost.traffic import FREE
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Kernel
 from ridgeline.records.profile import DIRECT, REPLAYED, TRANSFER, UNLINKED
@@ -21,7 +21,7 @@ COMPUTE, COMMUNICATION, COPYING = range(3)
 
 
 @dataclass
-class Entries:
+class Entries(Columns):
     """One for each call."""
 
     kind: Ints  # a position in Ledger.calls
@@ -29,15 +29,9 @@ class Entries:
     time: Floats
     start: Floats
 
-    @staticmethod
-    def join(*parts: "Entries") -> "Entries":
-        return Entries(
-            *(np.concatenate(columns) for columns in zip(*(vars(part).values() for part in parts), strict=True))
-        )
-
 
 @dataclass
-class Spans:
+class Spans(Columns):
     """What kept a device busy."""
 
     sort: Ints  # COMPUTE, COMMUNICATION or COPYING
@@ -83,9 +77,7 @@ def _exchange_call(exchange: Exchange, kernel: str | None = None) -> Call:
 
 def _on_gpu(tree: Tree, places: Places) -> Ledger:
     table, host, gpu = tree.table, tree.host, tree.table.gpu
-    talks = flags(j.category == KERNEL and (j.message or collectives.is_collective(j.name)) for j in table.jobs)[
-        gpu.kind
-    ]
+    talks = flags(map(collectives.is_collective, table.jobs))[gpu.kind]
     replayed = pick(flags("Graph" in name for name in table.api_names)[table.api.kind], tree.launch, False)
     owned = (tree.launcher >= 0) & ~(talks | replayed)
     ops = operators.find(tree, places, owned)
@@ -94,7 +86,7 @@ def _on_gpu(tree: Tree, places: Places) -> Ledger:
     # A trace gives a transfer's size, which beats having no cost at all.
     sized = pick(flags(call.cost and call.cost.bytes for call in ops.calls), kind, False)
     transfers = flags(LEAVES_THE_DEVICE.match(job.name) for job in table.jobs)[gpu.kind]
-    owned = ~pick(flags(map(is_scope, ops.calls)), kind, True) & (sized | ~transfers)
+    owned = ~pick(flags(call.name in SCOPES for call in ops.calls), kind, True) & (sized | ~transfers)
     calls = list(ops.calls)
 
     # A contraction whose kernels aren't in the trace still has its FLOPs.
@@ -117,9 +109,7 @@ def _on_gpu(tree: Tree, places: Places) -> Ledger:
     calls += [_kernel_call(table.jobs[key // 3], families[key % 3]) for key in distinct.tolist()]
 
     sort = np.where(talks, COMMUNICATION, np.where(table.is_kernel(), COMPUTE, COPYING))
-    issued = np.where(
-        tree.launch >= 0, pick(table.api.start, tree.launch, np.nan), pick(host.start, tree.launcher, np.nan)
-    )
+    issued = np.where(tree.launch >= 0, pick(table.api.start, tree.launch, 0), pick(host.start, tree.launcher, np.nan))
     # Correlation ids only rise, so work with a lower one than any launch was issued before recording began.
     if (numbered := table.api.link[table.api.link >= 0]).size:
         issued[(gpu.link > 0) & (gpu.link < numbered.min())] = -1
@@ -143,23 +133,15 @@ def _on_cpu(tree: Tree, places: Places) -> Ledger:
     by_exchange = Entries(len(ops.calls) + exchange, events, own[events], host.start[events])
     calls = [*ops.calls, *map(_exchange_call, exchanges), named_call(BETWEEN_OPS, None, FREE)]
 
-    busy = np.flatnonzero((ops.root == np.arange(len(host))) | talks)
-    copies = pick(flags(call.family == "copy" for call in ops.calls), ops.kind, False)
-    sort = np.where(talks, COMMUNICATION, np.where(copies, COPYING, COMPUTE))[busy]
-    spans = Spans(
-        sort,
-        np.zeros(len(busy), int),
-        host.thread[busy],
-        host.start[busy],
-        host.end[busy],
-        host.start[busy],
-        np.full(len(busy), -1),
-    )
-    spans.exchange[talks[busy]] = exchange
-    scopes = np.flatnonzero(~(inside | talks))
-    by_scope = Entries(np.full(len(scopes), len(calls) - 1), scopes, own[scopes], host.start[scopes])
-    covered = Cover.of(host.start, host.end)
+    covered, scopes = Cover.of(host.start, host.end), np.flatnonzero(~(inside | talks))
     gaps = covered.start[1:] - covered.end[:-1]
+    by_scope = Entries(np.full(len(scopes), len(calls) - 1), scopes, own[scopes], host.start[scopes])
     by_gap = Entries(np.full(len(gaps), len(calls) - 1), np.full(len(gaps), -1), gaps, covered.end[:-1])
+
+    copies = pick(flags(call.family == "copy" for call in ops.calls), ops.kind, False)
+    sort = np.where(talks, COMMUNICATION, np.where(copies, COPYING, COMPUTE))
+    spans = Spans(sort, np.zeros_like(sort), host.thread, host.start, host.end, host.start, np.full(len(host), -1))
+    spans.exchange[talks] = exchange
+    spans = spans[(ops.root == np.arange(len(host))) | talks]
     entries = Entries.join(by_op, by_exchange, by_scope, by_gap)
     return Ledger(tree, places, ops.root, calls, entries, spans, exchanges)

@@ -38,21 +38,22 @@ def find(tree: Tree, places: Places, owned: Flags) -> Operators:
         wanted &= np.bincount(group[matters & wanted], minlength=len(host))[group] > 0
 
     events = np.flatnonzero(wanted)
-    events = events[np.argsort(group[events], kind="stable")]
+    events = events[np.lexsort((host.start[events], group[events]))]
     parent = tree.parent[events]
     nesting = np.where(pick(group, parent, -1) == group[events], events - parent, 0)
     rebuilder = Rebuilder(tree, owned)
     marks = mix(rebuilder.marks[events], nesting, places.phase[events])
     runs = Runs.of(np.diff(group[events], prepend=-1) != 0, marks)
 
-    kinds = _Kinds(on_gpu=bool(gpu))
+    calls: dict[object, tuple[int, Call]] = {}
+    shares: list[tuple[int, int]] = []  # for each event of each example in turn, its head within the group, and kind
     for start, length in zip(runs.starts[runs.examples].tolist(), runs.lengths[runs.examples].tolist(), strict=True):
-        example = events[start : start + length]
-        kinds.add(*rebuilder.build(example, PHASES[places.phase[example[0]]]))
-    head, kind = np.full(len(host), -1), np.full(len(host), -1)
-    head[events] = events[np.repeat(runs.starts, runs.lengths) + np.array(kinds.heads, int)[runs.slot]]
-    kind[events] = np.array(kinds.kinds, int)[runs.slot]
-    return Operators(kinds.calls, head, kind, root)
+        step, ops = rebuilder.build(events[start : start + length], PHASES[places.phase[events[start]]])
+        shares += _shares(find_calls(step, on_gpu=bool(gpu)), ops, calls, on_gpu=bool(gpu))
+    within, kinds = np.array(shares, int).reshape(-1, 2)[runs.slot].T
+    head, kind = np.full((2, len(host)), -1)
+    head[events], kind[events] = events[np.repeat(runs.starts, runs.lengths) + within], kinds
+    return Operators([call for _, call in calls.values()], head, kind, root)
 
 
 def _groups(tree: Tree, places: Places, root: Ints) -> Ints:
@@ -81,30 +82,16 @@ def _has_its_kernel(call: Call) -> bool:
     return any(call.family not in CONTRACTIONS or not kernel.name.startswith("Memset") for kernel in call.kernels())
 
 
-class _Kinds:
-    def __init__(self, *, on_gpu: bool) -> None:
-        self.calls: list[Call] = []
-        self.heads: list[int] = []  # for each event of each group in turn, counted from that group's first
-        self.kinds: list[int] = []
-        self._on_gpu = on_gpu
-        self._known: dict[object, int] = {}
-
-    def add(self, step: Op, ops: list[Op]) -> None:
-        found: dict[Op, tuple[Op, int]] = {}
-        for call in find_calls(step, on_gpu=self._on_gpu):
-            kind, events = self._kind(call), call.events() or [call.op]
-            # The walk adds up what lies between ops by module, and these don't know theirs yet.
-            found |= {event: (event if call.name == BETWEEN_OPS else events[0], kind) for event in events}
-        position = {op: at for at, op in enumerate(ops)}
-        self.heads += [position[found[op][0]] for op in ops]
-        self.kinds += [found[op][1] for op in ops]
-
-    def _kind(self, call: Call) -> int:
-        identity: object = BETWEEN_OPS
-        if call.name != BETWEEN_OPS:
-            call = as_launched(call)
-            call.timed = not self._on_gpu or _has_its_kernel(call)
-            identity = layer_key(call).row, call.cost, tuple(call.kernels())
-        if (kind := self._known.setdefault(identity, len(self.calls))) == len(self.calls):
-            self.calls.append(call)
-        return kind
+def _shares(
+    found: list[Call], ops: list[Op], known: dict[object, tuple[int, Call]], *, on_gpu: bool
+) -> list[tuple[int, int]]:
+    """For each of `ops`, which of them starts its call, and that call's kind. A new kind is added to `known`."""
+    position, shares = {op: at for at, op in enumerate(ops)}, dict[Op, tuple[int, int]]()
+    for call in map(as_launched, found):
+        call.timed = not on_gpu or _has_its_kernel(call)
+        identity = layer_key(call).row, call.cost, *call.kernels(), *(child.name for child in call.op.children)
+        kind, _ = known.setdefault(identity, (len(known), call))
+        events = [event for event in call.events() or [call.op] if event in position]
+        # The walk adds up what lies between ops by module, and these don't know theirs yet.
+        shares |= {event: (position[event if call.name == BETWEEN_OPS else events[0]], kind) for event in events}
+    return [shares[op] for op in ops]

@@ -5,7 +5,6 @@ programmatic dependent launch, the next starts early and waits.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,20 +17,18 @@ IMPLAUSIBLE = 10  # times the duration that there was room for, or that the same
 MIN_REGULAR, REGULAR_IN_LANE, REGULAR_IN_KIND = 8, 0.2, 0.5
 
 
-class Mended(NamedTuple):
-    length: Floats
-    caveats: list[str]
+def mend(lane: Ints, kind: Ints, launch: Floats, start: Floats, length: Floats) -> tuple[Floats, list[str]]:
+    """The lengths as mended, and what to say of that.
 
-
-def mend(lane: Ints, kind: Ints, launch: Floats, start: Floats, length: Floats) -> Mended:
-    """`lane` is what is known to be serial, or -1. `launch` is the correlation id, which a graph's kernels share."""
+    `lane` is what is known to be serial, or -1. `launch` is the correlation id, which a graph's kernels share.
+    """
     room, past_next, past_launch = length.copy(), *np.zeros((2, len(lane)), bool)
     order = np.lexsort((start, lane))
     order = order[(lane[order] >= 0) & (length[order] > 0)]  # an event with no duration often has a wrong start too
     for at in np.split(order, np.flatnonzero(np.diff(lane[order])) + 1):
         room[at], past_next[at], past_launch[at] = _outlasting(launch[at], start[at], length[at])
     if not past_next.any():
-        return Mended(length, [])
+        return length, []
     # A graph's branches may run at once, so within a replay only the kernel's own kind can show it up.
     usual = np.full(kind.max() + 1, np.inf)
     for each in np.unique(kind[past_next & ~past_launch]):
@@ -41,7 +38,7 @@ def mend(lane: Ints, kind: Ints, launch: Floats, start: Floats, length: Floats) 
     concurrent = outlasts & regular & (length <= IMPLAUSIBLE * room)
     late = outlasts & ~concurrent
     caveats = _caveats(int(late.sum()), float((length - room)[late].sum()), int(concurrent.sum()))
-    return Mended(np.where(late, room, length), list(caveats))
+    return np.where(late, room, length), list(caveats)
 
 
 def _outlasting(launch: Floats, start: Floats, length: Floats) -> tuple[Floats, Flags, Flags]:

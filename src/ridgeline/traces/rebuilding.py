@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ridgeline.arrays import Flags, Ints, flags, mix, pick
+from ridgeline.arrays import Flags, Ints, flags, latest, mix, pick
 from ridgeline.cost import lookup
 from ridgeline.cost.calls import BACKWARD_SCOPE
 from ridgeline.cost.forwarding import MODE, REUSED, STOPPED
@@ -22,6 +22,7 @@ from ridgeline.traces.tree import Tree
 
 SCRIPT = re.compile(r"\w+|<\w+ op>")  # the scope of a function in TorchScript
 NEIGHBOURS = 12
+TICK_US = 1e-3
 KERNEL_DTYPE = re.compile(r"\b(BFloat16|Half|float|double|long|int)\b|OpaqueType<(\d)u>")
 BY_SIZE = {"1": "uint8", "2": "bf16", "4": "fp32", "8": "int64"}  # a copy needs only the width
 NEVER_BARE = ("aten::mm", "aten::addmm", "aten::convolution")  # when they run, they call an op or launch a kernel
@@ -57,7 +58,9 @@ class Rebuilder:
         np.add.at(self.marks, launchers, mix(jobs))
         # An op's output is likely to be among the operands of the next few events.
         self._asking = np.flatnonzero(self._looks_ahead[host.kind])
-        self._ahead = host.kind.take(tree.after(self._asking)[:, None] + np.arange(NEIGHBOURS), mode="clip")
+        inside = np.maximum(host.start, host.end - TICK_US)[self._asking]
+        last = latest(host.thread, host.start, host.thread[self._asking], inside)
+        self._ahead = host.kind.take(last[:, None] + 1 + np.arange(NEIGHBOURS), mode="clip")
         self.marks[self._asking] += mix(*self._ahead.T)
 
     def build(self, events: Ints, phase: Phase) -> tuple[Op, list[Op]]:

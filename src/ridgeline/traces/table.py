@@ -4,12 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ridgeline.arrays import Flags, Floats, Ints, flags
+from ridgeline.arrays import Columns, Flags, Floats, Ints, flags
 from ridgeline.errors import InputError
 from ridgeline.traces import overruns
 from ridgeline.traces.reader import Reader
@@ -71,7 +72,7 @@ class Job(NamedTuple):
 
 
 @dataclass
-class Events:
+class Events(Columns):
     kind: Ints  # a position in the table's list of signatures, API names or jobs
     thread: Ints  # on a GPU, the stream
     start: Floats
@@ -79,12 +80,6 @@ class Events:
     external: Floats
     link: Floats  # autograd's sequence number on the host, and the correlation id elsewhere
     is_backward: Floats
-
-    def __len__(self) -> int:
-        return len(self.kind)
-
-    def __getitem__(self, which: Any) -> "Events":
-        return Events(*(column[which] for column in vars(self).values()))
 
     @property
     def end(self) -> Floats:
@@ -118,6 +113,13 @@ def _message(args: Args) -> Message:
     return Message(args.collective or "", args.in_count, args.out_count, bytes(args.dtype), args.group_size)
 
 
+def _signature(event: Event) -> tuple[Any, ...]:
+    """A plain tuple, which is quicker to make."""
+    args = event.args
+    fields = b"\0".join((args.dims or args.dims_2021, args.types, args.strides, args.concrete, args.hierarchy))
+    return event.name, fields, _message(args) if args.collective else None, event.cat == "user_annotation"
+
+
 def _job(name: str, category: str, nbytes: float | None, message: Message | None) -> Job:
     if copy := ROCM_COPY.match(name):
         source, target = copy.groups()
@@ -137,42 +139,38 @@ class _Routes(dict[str | None, list[Event]]):
         return self.setdefault(category, self.lists[CATEGORIES.get((category or "").lower())])
 
 
-class _Wanted(dict[str, bool]):
-    def __missing__(self, name: str) -> bool:
-        return self.setdefault(name, not any(word in name for word in QUERIES))
+@lru_cache(1024)
+def _is_query(name: str) -> bool:
+    return any(word in name for word in QUERIES)
 
 
-class _Columns:
+class _Batches:
+    """One table's events, as they stream in."""
+
     def __init__(self) -> None:
         self.kinds = _numbering()
-        self._parts: list[tuple[Any, ...]] = [(np.zeros(0, int),) * 2 + (np.zeros(0),) * 5]
+        self.parts: list[Events] = []
 
     def add(self, events: Sequence[Event], kinds: Iterable[object], threads: Iterable[int], *, host: bool) -> None:
-        n = len(events)
-        if n:
-            args = [e.args for e in events]
-            self._parts.append(
-                (
-                    np.fromiter(map(self.kinds.__getitem__, kinds), int, n),
-                    np.fromiter(threads, int, n),
-                    np.fromiter([e.ts for e in events], float, n),
-                    np.fromiter([e.dur for e in events], float, n).clip(0),
-                    np.fromiter([a.external or a.external_2021 for a in args], float, n),
-                    np.fromiter([a.sequence for a in args] if host else [a.correlation for a in args], float, n),
-                    np.fromiter([a.forward_thread for a in args], float, n) if host else np.zeros(n),
-                )
+        n, args = len(events), [e.args for e in events]
+        if n or not self.parts:
+            part = Events(
+                np.fromiter(map(self.kinds.__getitem__, kinds), int, n),
+                np.fromiter(threads, int, n),
+                np.fromiter([e.ts for e in events], float, n),
+                np.fromiter([e.dur for e in events], float, n).clip(0),
+                np.fromiter([a.external or a.external_2021 for a in args], float, n),
+                np.fromiter([a.sequence for a in args] if host else [a.correlation for a in args], float, n),
+                np.fromiter([a.forward_thread for a in args], float, n) if host else np.zeros(n),
             )
-
-    def events(self) -> Events:
-        columns: list[Any] = [np.concatenate(column) for column in zip(*self._parts, strict=True)]
-        return Events(*columns)
+            self.parts.append(part)
 
 
 def tabulate(reader: Reader) -> Table:
-    routes, wanted, threads, streams = _Routes(), _Wanted(), _numbering(), _numbering()
-    host, api, gpu = _Columns(), _Columns(), _Columns()
+    routes, threads, streams = _Routes(), _numbering(), _numbering()
+    host, api, gpu = _Batches(), _Batches(), _Batches()
     peaks = {False: 0.0, True: 0.0}  # by whether it is a GPU's memory
-    lists, join = routes.lists, b"\0".join
+    lists = routes.lists
     for batch in reader.batches():
         for event in batch:
             routes[event.cat].append(event)
@@ -181,17 +179,8 @@ def tabulate(reader: Reader) -> Table:
                 peaks[args.device_type != 0] = args.allocated
         ops = [e for e in lists["host"] if e.ph == "X"] + [e for e in lists["python"] if e.name.startswith(MODULE)]
         ops += [e for e in lists["other"] if e.pid == "CPU functions" and e.ph == "X"]
-        signatures = [
-            (
-                e.name,
-                join(((a := e.args).dims or a.dims_2021, a.types, a.strides, a.concrete, a.hierarchy)),
-                a.collective and _message(a),
-                e.cat == "user_annotation",
-            )
-            for e in ops
-        ]
-        host.add(ops, signatures, [threads[e.pid, e.tid] for e in ops], host=True)
-        calls = [e for e in lists["api"] if wanted[e.name]]
+        host.add(ops, map(_signature, ops), [threads[e.pid, e.tid] for e in ops], host=True)
+        calls = [e for e in lists["api"] if not _is_query(e.name)]
         api.add(calls, [e.name for e in calls], [threads[e.pid, e.tid] for e in calls], host=False)
         for category in (KERNEL, COPY, FILL):
             work = [e for e in lists[category] if e.ph == "X"]
@@ -200,7 +189,7 @@ def tabulate(reader: Reader) -> Table:
         for events in lists.values():
             events.clear()
 
-    tables = host.events(), api.events(), gpu.events()
+    tables = Events.join(*host.parts), Events.join(*api.parts), Events.join(*gpu.parts)
     if not (len(tables[0]) or len(tables[2])):
         raise NoEvents(
             f"{reader.path} holds no PyTorch ops and no GPU kernels. Export a trace with torch.profiler's "
@@ -215,7 +204,7 @@ def tabulate(reader: Reader) -> Table:
     _unify_threads(tables[:2], threads)
     return Table(
         *tables,
-        [Signature(name, fields, message or None, named) for name, fields, message, named in host.kinds],
+        [Signature(*kind) for kind in host.kinds],
         list(api.kinds),
         jobs,
         list(devices),

@@ -121,7 +121,7 @@ def timelines(ledger: Ledger, steps: Steps, rank: int | None) -> list[Timeline]:
     found = []
     for device in np.unique(ledger.spans.device).tolist() or [0]:
         here = ledger.spans.device == device
-        spans = Spans(*(column[here] for column in vars(ledger.spans).values()))
+        spans = ledger.spans[here]
         index = table.devices[device] if len(table.gpu) else None
         causes, waits_in = idle.explain(ledger, here, end) if len(table.gpu) else ({}, [])
         talking = Cover.of(spans.start[spans.sort == COMMUNICATION], spans.end[spans.sort == COMMUNICATION])

@@ -29,14 +29,6 @@ class Tree:
         """For each host event, the outermost marked one around it, which may be itself."""
         return nearest(self.parent, marked & (pick(nearest(self.parent, marked), self.parent, -1) < 0))
 
-    def after(self, events: Ints) -> Ints:
-        """For each, the first event after all those inside it."""
-        after, pending = events + 1, np.arange(len(events))
-        while len(pending := pending[self.parent.take(after[pending], mode="clip") >= events[pending]]):
-            after[pending] += 1
-            pending = pending[after[pending] < len(self.parent)]
-        return after
-
 
 def build(table: Table) -> Tree:
     host, api, gpu = table.host, table.api, table.gpu

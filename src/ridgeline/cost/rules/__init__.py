@@ -1,45 +1,7 @@
 """The built-in rules, a file for each family of ops. Importing them registers them."""
 
-from ridgeline.cost.rules import (
-    attention,
-    compiled,
-    convolution,
-    extensions,
-    fourier,
-    indexing,
-    linalg,
-    masked,
-    matmul,
-    movement,
-    normalisation,
-    optimizers,
-    own,
-    pointwise,
-    pooling,
-    recurrent,
-    reductions,
-    sparse,
-    training,
-)
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = [
-    "attention",
-    "compiled",
-    "convolution",
-    "extensions",
-    "fourier",
-    "indexing",
-    "linalg",
-    "masked",
-    "matmul",
-    "movement",
-    "normalisation",
-    "optimizers",
-    "own",
-    "pointwise",
-    "pooling",
-    "recurrent",
-    "reductions",
-    "sparse",
-    "training",
-]
+for family in iter_modules(__path__):
+    import_module(f"{__name__}.{family.name}")

@@ -42,7 +42,7 @@ def unmasked_share(op: Op) -> Fraction | None:
     match op.args:
         case [Tensor() as q, Tensor() as k, _, int(unmasked)] if op.name in HINTED_PAIRS[:2] and unmasked:
             return Fraction(unmasked, leading(q) * k.shape[-2])
-        case [Tensor() as q, Tensor() as k, _, _, _, True, *_] if q.shape[-2] and k.shape[-2]:
+        case [Tensor() as q, Tensor() as k, _, _, _, True, *_] if min(q.ndim, k.ndim) > 1 and q.shape[-2] * k.shape[-2]:
             sizes = q.shape[-2], k.shape[-2]
             return Fraction(pairs(*sizes, right=0, lower_right=False), sizes[0] * sizes[1])
     return None

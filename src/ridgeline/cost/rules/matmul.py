@@ -61,10 +61,8 @@ def vecdot(a: Tensor, b: Tensor, dim: int) -> Cost:
     return contraction(a, b, a.like(shape), depth, columns=1)
 
 
-@builtin("matmul", "linear mkldnn_linear mkldnn::_linear_pointwise")
+@builtin("matmul", "linear mkldnn_linear mkldnn::_linear_pointwise _weight_int8pack_mm")  # its scales count as a bias
 def linear(x: Tensor, weight: Tensor, bias: Arg = None) -> Cost:
-    if x.shape[-1] != weight.shape[-1]:  # in a trace, a call from a stack has its caller's arguments before its own
-        raise Unknown
     out = x.like((*x.shape[:-1], *weight.shape[:-1]))
     return contraction(x, weight, out, x.shape[-1], bias, columns=leading(weight))
 
@@ -90,11 +88,6 @@ def int_mm(a: Tensor, b: Tensor) -> Cost:
 @builtin("matmul", "_scaled_mm _scaled_mm_v2")
 def scaled_mm(a: Tensor, b: Tensor) -> Cost:
     return _product(a, b, dtype="bf16")
-
-
-@builtin("matmul", "_weight_int8pack_mm")
-def int8_weight_mm(x: Tensor, weight: Tensor, scales: Tensor) -> Cost:
-    return linear(x, weight, scales)
 
 
 @builtin("matmul", "_weight_int4pack_mm _weight_int4pack_mm_for_cpu")

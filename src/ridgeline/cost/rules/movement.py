@@ -32,7 +32,7 @@ def view() -> Cost:
 
 
 @builtin("copy", "copy_")
-def copy(destination: Tensor, source: Tensor) -> Cost:
+def copy(destination: Tensor, source: Tensor, *_: Arg) -> Cost:
     return moves((source,), (destination,))
 
 
@@ -40,7 +40,7 @@ def copy(destination: Tensor, source: Tensor) -> Cost:
     "copy",
     "clone flip roll pixel_shuffle pixel_unshuffle channel_shuffle lift_fresh_copy _pin_memory to_mkldnn _to_dense "
     "rot90 alias_copy view_copy t_copy transpose_copy permute_copy squeeze_copy unsqueeze_copy unbind_copy "
-    "split_with_sizes_copy",
+    "split_with_sizes_copy mkldnn::_reorder_linear_weight",
 )
 def clone(x: Tensor) -> Cost:
     return moves((x,), (x.like(),))

@@ -13,13 +13,8 @@ RMS_FLOPS = 4
 UNREDUCED = 0  # how a loss's `reduction="none"` is recorded
 
 
-@builtin("softmax", "_softmax _log_softmax _safe_softmax")
-def softmax(x: Tensor) -> Cost:
-    return moves((x,), (x.like(),), flops=SOFTMAX_FLOPS * x.numel())
-
-
-@builtin("softmax", "_masked_softmax")
-def masked_softmax(x: Tensor, mask: Tensor) -> Cost:
+@builtin("softmax", "_softmax _log_softmax _safe_softmax _masked_softmax")
+def softmax(x: Tensor, mask: Arg = None) -> Cost:
     return moves((x, mask), (x.like(),), flops=SOFTMAX_FLOPS * x.numel())
 
 

@@ -1,6 +1,7 @@
 """Fused optimizer steps and their helpers. Unfused steps are made of elementwise ops."""
 
 from ridgeline.cost.registry import builtin
+from ridgeline.cost.rules import movement
 from ridgeline.cost.rules.pointwise import each
 from ridgeline.cost.traffic import Cost, moves, total
 from ridgeline.records import Arg, Tensor
@@ -40,13 +41,5 @@ def foreach_norm(x: Tensor, *_: Arg) -> Cost:
     return moves((x,), (x.like(()),), flops=2 * x.numel())
 
 
-@builtin("fill", "_foreach_zero_")
-@each
-def foreach_zero(x: Tensor) -> Cost:
-    return moves(writes=(x,))
-
-
-@builtin("copy", "_foreach_copy_")
-@each
-def foreach_copy(destination: Tensor, source: Tensor, *_: Arg) -> Cost:
-    return moves((source,), (destination,))
+builtin("fill", "_foreach_zero_")(each(movement.fill))
+builtin("copy", "_foreach_copy_")(each(movement.copy))

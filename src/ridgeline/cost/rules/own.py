@@ -30,9 +30,3 @@ def per_element(family: str, name: str, *, flops: int) -> None:
 def routed(x: Tensor, weight: Tensor, bias: Arg, transposed: Arg) -> Cost:
     """An accelerated linear layer in a compiled graph. The backend's op shows inside it."""
     return contraction(x, weight, x.like((*x.shape[:-1], weight.shape[bool(transposed)])), x.shape[-1], bias)
-
-
-@builtin("copy", "mkldnn::_reorder_linear_weight")
-def lay_out(weight: Tensor) -> Cost:
-    """As oneDNN reads it."""
-    return moves((weight,), (weight.like(),))

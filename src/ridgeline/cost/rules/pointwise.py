@@ -23,7 +23,7 @@ TABLE = {
     "chebyshev_polynomial_w shifted_chebyshev_polynomial_t shifted_chebyshev_polynomial_u "
     "shifted_chebyshev_polynomial_v shifted_chebyshev_polynomial_w",
     (1, 1, "bool"): "isnan isinf isfinite isneginf isposinf logical_not signbit",
-    (1, 2, "same"): "leaky_relu softshrink",
+    (1, 2, "same"): "leaky_relu softshrink rrelu_with_noise",
     (1, 3, "float"): "sigmoid logit softplus log_sigmoid log_sigmoid_forward hardsigmoid elu selu celu",
     (1, 4, "float"): "silu hardswish",
     (1, 5, "float"): "gelu mish",
@@ -165,11 +165,6 @@ def polygamma(order: Arg, x: Tensor) -> Cost:
 @builtin("pointwise", "frexp")
 def mantissa_and_exponent(x: Tensor) -> Cost:
     return moves((x,), (x.like(), x.like(dtype="int32")), flops=x.numel())
-
-
-@builtin("pointwise", "rrelu_with_noise rrelu_with_noise_")
-def randomised_relu(x: Tensor) -> Cost:
-    return elementwise((x,), 2)
 
 
 @builtin("pointwise", "addr addr_")

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ridgeline.cost.registry import builtin, qualified
-from ridgeline.cost.traffic import FREE, Cost, Unknown, moves
+from ridgeline.cost.rules.movement import view
+from ridgeline.cost.traffic import Cost, Unknown, moves
 from ridgeline.records import Arg, Op, Sparse, Tensor
 
 # With one sparse operand and no dense one, these call dense ops on its values and indices.
@@ -104,11 +105,9 @@ def to_dense(x: Sparse, *, op: Op) -> Cost:
     return moves(_stored(x, op), (Tensor(x.shape, x.dtype),), dtype=x.dtype)
 
 
-@builtin(
+builtin(
     "view",
     "_nnz _values _indices values indices crow_indices col_indices ccol_indices row_indices sparse_dim dense_dim "
     "is_coalesced _coalesced_ _dimI _dimV _sparse_coo_tensor_with_dims_and_tensors _sparse_coo_tensor_with_dims "
     "resize_as_sparse_ sparse_resize_ sparse_resize_and_clear_",
-)
-def metadata() -> Cost:
-    return FREE
+)(view)

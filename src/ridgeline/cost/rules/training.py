@@ -1,17 +1,13 @@
 """The trainer's kernels, with their arguments as `gpt2.kernel_set` orders them, but for the ladders' own."""
 
 from ridgeline.cost.registry import builtin
-from ridgeline.cost.rules import attention, normalisation, optimizers, own
+from ridgeline.cost.rules import attention, movement, normalisation, optimizers, own
 from ridgeline.cost.traffic import Cost, moves, same_arithmetic
 from ridgeline.records import Arg, Tensor
 
 own.per_element("pointwise", "ridgeline::gelu_backward", flops=2 * own.GELU_FLOPS)
 own.per_element("pointwise", "ridgeline::residual", flops=1)
-
-
-@builtin("fill", "ridgeline::clear")
-def clear(x: Tensor) -> Cost:
-    return moves(writes=(x,))
+builtin("fill", "ridgeline::clear")(movement.fill)
 
 
 @builtin("gather", "ridgeline::embedding")
