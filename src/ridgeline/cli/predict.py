@@ -1,8 +1,6 @@
 """`ridgeline predict`"""
 
 import gc
-import os
-from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -11,9 +9,7 @@ from ridgeline import units
 from ridgeline.cli import session, shared
 from ridgeline.errors import InputError
 from ridgeline.forecast.decoder import QUANTISED_BYTES, Deployment
-from ridgeline.hardware import catalogue, choice
 from ridgeline.progress import stage
-from ridgeline.records import Hardware
 
 FORMATS = units.listing(list(QUANTISED_BYTES), "or")
 SERVING = "Serving a decoder"
@@ -48,6 +44,7 @@ def command(
 ) -> None:
     from ridgeline.forecast import predicting
     from ridgeline.forecast.step import Step
+    from ridgeline.hardware import choice
     from ridgeline.records.prediction import Forecast
     from ridgeline.report.forecast import ForecastView
     from ridgeline.report.writing import Outputs
@@ -59,12 +56,16 @@ def command(
     way_out = "For 16 or 32 bits, use --dtype."
     weights = shared.one_of("--weights", weights, QUANTISED_BYTES, way_out)
     how = Deployment("fp32", weights, shared.one_of("--kv", kv, QUANTISED_BYTES, way_out), tp)
-    target, names = _target_and_hardware([] if target is None else [target, *(more_hardware or ())], hardware or [])
+    # An option takes one value, so the rest of `--hardware A B` arrive among the arguments.
+    words = [] if target is None else [target, *(more_hardware or ())]
+    if (target := next((word for word in words if not choice.is_named_by(word)), None)) is not None:
+        words.remove(target)
+    names = [*(hardware or ()), *words]
     outputs = Outputs(ForecastView.formats, output, inputs=[target, *names])
     if not hardware:
         raise InputError('Name the hardware, as in --hardware "H100 SXM" L4. `ridgeline hardware` lists the names.')
     with session.working():
-        devices = _devices(names)
+        devices = choice.resolve_all(names)
         if target and loading.is_saved(target):
             if options != Options() or how != Deployment("fp32"):
                 raise InputError(f"{target} has already run, so options for running or serving it don't apply.")
@@ -80,26 +81,3 @@ def command(
             with memory.guarded(limit=True):
                 result = forecast(target, options, devices, launching, how)
     outputs.write(ForecastView(result, top), json=json)
-
-
-def _target_and_hardware(words: list[str], named: list[str]) -> tuple[str | None, list[str]]:
-    """An option takes one value, so the rest of `--hardware A B` arrive among the arguments."""
-    target = next((word for word in words if not _names_hardware(word)), None)
-    if target is not None:
-        words.remove(target)
-    return target, [*named, *words]
-
-
-def _names_hardware(word: str) -> bool:
-    first = word.partition(",")[0].strip().lower()
-    if first.endswith(".toml") or first == choice.LOCAL:
-        return True
-    is_path = os.path.exists(word) or any(mark in first for mark in "/.:")  # noqa: PTH110  # never raises
-    return bool(first and not is_path and catalogue.matches(first))
-
-
-def _devices(names: Sequence[str]) -> list[Hardware]:
-    """Commas separate names too."""
-    each = [part for name in names for part in ([name] if os.path.exists(name) else name.split(","))]  # noqa: PTH110
-    found = [choice.resolve(name) for name in each if name.strip() or len(each) == 1]
-    return [device for at, device in enumerate(found) if device not in found[:at]]

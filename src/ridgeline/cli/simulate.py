@@ -5,20 +5,11 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from msgspec import structs
 
 from ridgeline.cli import session, shared
 from ridgeline.errors import InputError
-from ridgeline.records.simulation import LONGEST_NAME, VARIANTS, Topology
+from ridgeline.records.simulation import TILE_LIMIT, VARIANTS
 from ridgeline.report.terminal import print_bytes
-from ridgeline.roofline import loading
-from ridgeline.simulator import shapes as shaping
-from ridgeline.simulator import sweeping
-from ridgeline.simulator import topology as topologies
-from ridgeline.simulator.evaluating import TILE_LIMIT
-from ridgeline.simulator.gemm import EPILOGUES
-from ridgeline.simulator.perfetto import Timeline
-from ridgeline.simulator.schedule import Workload
 
 MAX_TILES = 1_000_000
 
@@ -67,6 +58,13 @@ def command(
     from ridgeline.report.sweep import SweepView
     from ridgeline.report.views import Formats
     from ridgeline.report.writing import Outputs
+    from ridgeline.roofline import loading
+    from ridgeline.simulator import shapes as shaping
+    from ridgeline.simulator import sweeping
+    from ridgeline.simulator import topology as topologies
+    from ridgeline.simulator.gemm import EPILOGUES
+    from ridgeline.simulator.perfetto import Timeline
+    from ridgeline.simulator.schedule import Workload
 
     if print_topology:
         print_bytes(topologies.default_text().encode())
@@ -87,48 +85,24 @@ def command(
             if any(given) or tile_limit is not None:
                 raise InputError(f"{source} is a finished sweep, which can only be shown again, or drawn with -o.")
         else:
-            base, math = _topology(topology, set_ or []), shared.one_of("--math", math, EPILOGUES)
-            workloads, profile, notes = _workloads(source, shapes, attention, causal, math)
+            base, math = topologies.assigned(topology, set_ or ()), shared.one_of("--math", math, EPILOGUES)
+            if causal and not attention:
+                raise InputError("--causal applies to --attention. Give both, or neither.")
+            if source and (shapes or attention):
+                raise InputError(f"{source} supplies the shapes. Leave out --shapes and --attention.")
+            if profile := source and loading.load(source):
+                calls, notes = shaping.of_profile(profile, math)
+                workloads: dict[Workload, int] = dict(calls.items())
+            else:
+                workloads, notes = shaping.typed(shapes or (), attention or (), causal, math), []
             stagings = shaping.variants(variants or VARIANTS)
             plan = sweeping.Plan(base, workloads, stagings, sweeping.changes(base, vary or ()), carry=data)
             if tile_limit is None:
                 tile_limit = sweeping.shared_tile_limit(plan) if source else TILE_LIMIT
             sweep = sweeping.run(replace(plan, tile_limit=tile_limit), events.add if events else None)
-            sweep.profile, sweep.math, sweep.notes = profile, math, notes + sweep.notes
+            sweep.profile, sweep.math, sweep.notes = profile.name if profile else None, math, notes + sweep.notes
     outputs.write(SweepView(sweep), json=json)
     if events:
         trace.save(events.to_json(), "Open it in Perfetto.")
     if any(row.data_matches is False for row in sweep.rows):
         raise typer.Exit(session.CHECK_FAILED)
-
-
-def _topology(path: Path | None, assignments: list[str]) -> Topology:
-    values = {}
-    for assignment in assignments:
-        name, given, value = assignment.partition("=")
-        name = topologies.parameter(name, "--set")
-        if not given:
-            raise InputError(f"--set {name} has no value. Write --set {name}=VALUE.")
-        values[name] = topologies.checked(name, value, "--set")
-    base = topologies.read(path) if path else topologies.default()
-    changed = topologies.changed(base, values)
-    return base if changed == base else structs.replace(changed, name=f"modified {base.name}"[:LONGEST_NAME])
-
-
-def _workloads(
-    source: Path | None, shapes: list[str] | None, attention: list[str] | None, causal: bool, math: str | None
-) -> tuple[dict[Workload, int], str | None, list[str]]:
-    """With their calls, the profile's name and notes."""
-    if causal and not attention:
-        raise InputError("--causal applies to --attention. Give both, or neither.")
-    if source:
-        if shapes or attention:
-            raise InputError(f"{source} supplies the shapes. Leave out --shapes and --attention.")
-        profile = loading.load(source)
-        calls, notes = shaping.of_profile(profile, math)
-        return dict(calls.items()), profile.name, notes
-    if math and attention and not shapes:
-        raise InputError("--math applies to GEMMs: attention has its own. Add --shapes, or leave it out.")
-    found: list[Workload] = [*shaping.gemms(shapes or [shaping.DEFAULT], math)] if shapes or not attention else []
-    found += shaping.attentions(attention, causal) if attention else []
-    return dict.fromkeys(found, 1), None, []

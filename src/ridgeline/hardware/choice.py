@@ -1,6 +1,7 @@
 """What `--hardware` names."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from ridgeline import sysinfo, units
@@ -39,3 +40,19 @@ def resolve(choice: Choice) -> Hardware:
         + (f"The nearest: {units.listing(close)}. " if close else "")
         + "`ridgeline hardware` lists them all, and a TOML or JSON file can describe any other."
     )
+
+
+def is_named_by(word: str) -> bool:
+    """Whether a word on a command line names hardware, and not a model."""
+    first = word.partition(",")[0].strip().lower()
+    if first.endswith(".toml") or first == LOCAL:
+        return True
+    is_path = os.path.exists(word) or any(mark in first for mark in "/.:")  # noqa: PTH110  # never raises
+    return bool(first and not is_path and catalogue.matches(first))
+
+
+def resolve_all(names: Sequence[str]) -> list[Hardware]:
+    """Commas separate names too."""
+    each = [part for name in names for part in ([name] if os.path.exists(name) else name.split(","))]  # noqa: PTH110
+    found = [resolve(name) for name in each if name.strip() or len(each) == 1]
+    return [device for at, device in enumerate(found) if device not in found[:at]]

@@ -9,6 +9,7 @@ from ridgeline.store import FORMAT
 
 ELEMENT_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "f8": 1, "i8": 1}
 LONGEST_NAME = 255
+TILE_LIMIT = 50_000  # past which the analytic model answers
 STAGES = ("DMA_READ", "FETCH", "GEMM", "MATH", "STORE", "DMA_WRITE")
 ENGINES = ("dma", "hbm", "fetch", "store", "gemm", "math")
 Variant = Literal["ref_ref", "load_ref", "load_load"]

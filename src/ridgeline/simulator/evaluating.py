@@ -6,14 +6,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ridgeline import units
-from ridgeline.records.simulation import ENGINES, STAGES, Result, Topology, Use, Variant
+from ridgeline.records.simulation import ENGINES, STAGES, TILE_LIMIT, Result, Topology, Use, Variant
 from ridgeline.simulator import analytic, data, events
 from ridgeline.simulator.events import History, Span
 from ridgeline.simulator.gemm import Gemm
 from ridgeline.simulator.schedule import Share, Workload, tiles_in
 from ridgeline.simulator.topology import changed
-
-TILE_LIMIT = 50_000
 
 
 class Evaluation(NamedTuple):

@@ -11,6 +11,7 @@ from ridgeline.records.contractions import MatmulSize
 from ridgeline.records.simulation import VARIANTS, Variant
 from ridgeline.simulator.attention import Attention
 from ridgeline.simulator.gemm import Gemm
+from ridgeline.simulator.schedule import Workload
 
 DEFAULT = "32x32x32,32x64x32,32x128x32,32x128x128,32x3072x32,8x128x128,128x8x128,512"
 LARGEST = 2**24
@@ -84,3 +85,12 @@ def of_profile(profile: Profile, math: str | None) -> tuple[dict[Gemm, int], lis
     held = f"These GEMMs hold {units.percent(share)} of the profile's matmul FLOPs."
     notes = [f"{held} Attention, convolutions and the rest are left out."] if share < 0.995 else []
     return dict(sorted(calls.items(), key=lambda item: -item[0].flops * item[1])), notes
+
+
+def typed(shapes: Sequence[str], attention: Sequence[str], causal: bool, math: str | None) -> dict[Workload, int]:
+    """One call of each. With neither kind named, the default GEMMs."""
+    if math and attention and not shapes:
+        raise InputError("--math applies to GEMMs: attention has its own. Add --shapes, or leave it out.")
+    found: list[Workload] = [*gemms(shapes or [DEFAULT], math)] if shapes or not attention else []
+    found += attentions(attention, causal) if attention else []
+    return dict.fromkeys(found, 1)

@@ -10,9 +10,9 @@ import msgspec
 from ridgeline import store, units
 from ridgeline.errors import InputError, first_line
 from ridgeline.progress import stage
-from ridgeline.records.simulation import VARIANTS, Result, Sweep, Topology, Value, Variant, Variation
+from ridgeline.records.simulation import TILE_LIMIT, VARIANTS, Result, Sweep, Topology, Value, Variant, Variation
 from ridgeline.simulator import data, topology
-from ridgeline.simulator.evaluating import TILE_LIMIT, evaluate
+from ridgeline.simulator.evaluating import evaluate
 from ridgeline.simulator.events import History
 from ridgeline.simulator.schedule import Workload
 

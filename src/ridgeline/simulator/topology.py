@@ -1,7 +1,7 @@
 """Reading a topology, and changing its parameters by name."""
 
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -104,3 +104,17 @@ def neighbours(topology: Topology, name: str, factors: tuple[float, ...]) -> lis
         case _:
             found = [False, True]
     return [value for value in dict.fromkeys(found) if value != now]
+
+
+def assigned(path: Path | None, assignments: Sequence[str]) -> Topology:
+    """The file's or the default, after each NAME=VALUE."""
+    values = {}
+    for assignment in assignments:
+        name, given, value = assignment.partition("=")
+        name = parameter(name, "--set")
+        if not given:
+            raise InputError(f"--set {name} has no value. Write --set {name}=VALUE.")
+        values[name] = checked(name, value, "--set")
+    base = read(path) if path else default()
+    modified = changed(base, values)
+    return base if modified == base else msgspec.structs.replace(modified, name=f"modified {base.name}"[:LONGEST_NAME])
