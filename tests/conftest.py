@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -61,9 +62,18 @@ def browser():
         yield playwright.chromium.launch(executable_path=program, args=offline)
 
 
+@pytest.fixture(scope="session")
+def vega_lite():
+    """Vega-Lite ignores a misspelt property, and its schema doesn't."""
+    from altair.vegalite.schema import load_schema
+    from jsonschema import Draft7Validator
+
+    return Draft7Validator(load_schema())
+
+
 @pytest.fixture
-def open_page(browser):
-    """Opens a report, and fails the test if it logs an error or asks for anything but itself."""
+def open_page(browser, vega_lite):
+    """Opens a report, and fails the test if it logs an error, asks for anything but itself or has an invalid chart."""
     problems, pages = [], []
 
     def open_(path, width=1280, scheme="light"):
@@ -74,6 +84,8 @@ def open_page(browser):
         page.goto(path.as_uri())
         page.wait_for_function("[...document.querySelectorAll('.chart')].every(c => c.querySelector('svg'))")
         pages.append(page)
+        for spec in json.loads(page.text_content("#chart-specs")).values():
+            vega_lite.validate(spec)
         return page
 
     yield open_

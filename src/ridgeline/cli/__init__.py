@@ -27,11 +27,17 @@ COMMANDS = {
 }
 
 
+def _application(**more: Any) -> typer.Typer:
+    # With no default for --help, typer would import pydantic just to validate its absence.
+    settings = {"help_option_names": ["-h", "--help"], "default_map": {"help": False}}
+    return typer.Typer(no_args_is_help=True, add_completion=False, context_settings=settings, **more)
+
+
 def _load(name: str) -> Any:
     from ridgeline.cli.session import handling_errors
 
     module = import_module(f"ridgeline.cli.{name}")
-    loaded = typer.Typer(name=name, help=COMMANDS[name], no_args_is_help=True, add_completion=False)
+    loaded = _application(name=name, help=COMMANDS[name])
     if hasattr(module, "VERBS"):
         for verb in module.VERBS:
             loaded.command()(handling_errors()(verb))
@@ -49,13 +55,7 @@ class _LoadedOnUse(TyperGroup):
         return super().resolve_command(context, args)
 
 
-app = typer.Typer(
-    cls=_LoadedOnUse,
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+app = _application(cls=_LoadedOnUse, pretty_exceptions_enable=False)
 for _name, _summary in COMMANDS.items():
     app.command(_name, help=_summary)(lambda: None)
 

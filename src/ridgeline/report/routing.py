@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rich.console import ConsoleOptions, RenderableType
+from rich.console import ConsoleOptions, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -72,7 +72,7 @@ class ChipTableView(View):
             figures = (f"{figure:g}" for figure in (slow.margin, slow.compute, slow.bandwidth))
             rows.add_row(*(Text(plain(name.removeprefix("Apple "))) for name in names), f"{slow.q:.2f}", *figures)
         title = f"{units.plural(len(table.chips), 'chip')}, each with the estimated slowdowns that pick its policy"
-        yield from (Text(title, "bold"), rows, Text(), kinds(table.kinds), *map(terminal.note, table.notes))
+        yield Group(Text(title, "bold"), rows, Text(), kinds(table.kinds), *map(terminal.note, table.notes))
 
 
 def _regrets(regrets: Mapping[str, Regret]) -> Table:

@@ -1,9 +1,12 @@
 """Wording that several records' views share."""
 
 import re
+from typing import TYPE_CHECKING
 
 from ridgeline import units
-from ridgeline.records import Hardware
+
+if TYPE_CHECKING:  # a command's --help would wait for it
+    from ridgeline.records import Hardware
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -13,7 +16,7 @@ def plain(text: str) -> str:
     return CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
-def ceilings(hardware: Hardware) -> str:
+def ceilings(hardware: "Hardware") -> str:
     figures = (
         ("peak_flops.fp32", hardware.peak_flops.get("fp32"), units.flop_rate, "fp32"),
         ("bandwidth.DRAM", hardware.bandwidth.get("DRAM"), units.byte_rate, "DRAM"),

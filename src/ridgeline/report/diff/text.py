@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from rich.text import Text
 
 from ridgeline import units
@@ -53,7 +53,7 @@ def render(diff: Diff, top: int) -> Iterator[RenderableType]:
             old, new, excess, relative = cells(change)
             names = [Text(plain(change.label))] * (noun == "row") + [Text(plain(change.module or ""), "cyan")]
             table.add_row(*names, old, new, *(Text(cell, STYLES[change.status]) for cell in (excess, relative)))
-        yield from (Text(), table, *([Text(rest, "dim")] if rest else []))
+        yield Group(Text(), table, *([Text(rest, "dim")] if rest else []))
     if top:
         yield Text(DRIFT_IS_OUT if sections else NO_CHANGE, "dim")
     yield from map(terminal.note, diff.notes)
