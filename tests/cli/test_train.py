@@ -9,11 +9,10 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 import torch
-import typer
 from support import PAPER_CPU
 from typer.testing import CliRunner
 
-from ridgeline.cli import app, train_run
+from ridgeline.cli import app, load, train_run
 from ridgeline.gpt2 import checkpoints, finding, run
 
 SMALL = ["--size", "1x2x8", "--seq", "8", "--val-tokens", "40", "--sample-tokens", "4"]
@@ -133,7 +132,8 @@ def test_ctrl_c_saves_even_if_it_ends_the_reader_of_the_log(train, monkeypatch):
 def test_torchrun_takes_none_of_our_options_for_its_own():
     from torch.distributed.run import get_args_parser
 
-    ours = [flag for option in typer.main.get_command(app).commands["train"].params for flag in option.opts]
+    ours = [flag for option in load("train").params for flag in option.opts]
+    assert "--steps" in ours
     parsed = get_args_parser().parse_args(["--nproc-per-node", "2", "-m", "ridgeline", "train", *ours])
     assert parsed.training_script_args == ["train", *ours]
 

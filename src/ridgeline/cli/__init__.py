@@ -33,7 +33,7 @@ def _application(**more: Any) -> typer.Typer:
     return typer.Typer(no_args_is_help=True, add_completion=False, context_settings=settings, **more)
 
 
-def _load(name: str) -> Any:
+def load(name: str) -> Any:
     from ridgeline.cli.session import handling_errors
 
     module = import_module(f"ridgeline.cli.{name}")
@@ -51,7 +51,7 @@ class _LoadedOnUse(TyperGroup):
 
     def resolve_command(self, context: Any, args: list[str]) -> Any:
         if args[0] in COMMANDS:
-            self.add_command(_load(args[0]))
+            self.add_command(load(args[0]))
         return super().resolve_command(context, args)
 
 

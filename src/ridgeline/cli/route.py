@@ -1,4 +1,4 @@
-"""`ridgeline route`. Its modules import NumPy, so each verb imports them when it runs."""
+"""`ridgeline route`"""
 
 from pathlib import Path
 from typing import Annotated

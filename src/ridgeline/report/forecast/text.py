@@ -11,7 +11,7 @@ from ridgeline import units
 from ridgeline.forecast.predicting import USABLE_MEMORY
 from ridgeline.records.prediction import Forecast, PredictedRow, Prediction, Serving, ServingPoint
 from ridgeline.report import terminal
-from ridgeline.report.text import plain
+from ridgeline.report.text import plain, settings
 
 Line = tuple[str, list[str]]  # a label, and a cell for each device
 SHOWN_BATCHES = (1, 4, 16, 64, 256, 1024)
@@ -32,8 +32,7 @@ def title(forecast: Forecast) -> str:
 
 
 def subtitle(forecast: Forecast) -> str:
-    parts = [f"{key} {value}" if key in ("batch", "seq") else str(value) for key, value in forecast.settings.items()]
-    return " · ".join([*parts, f"{forecast.predictions[0].launch} launch"])
+    return settings(forecast.settings, f"{forecast.predictions[0].launch} launch")
 
 
 def names(forecast: Forecast) -> list[str]:

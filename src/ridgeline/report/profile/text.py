@@ -10,7 +10,7 @@ from ridgeline import units
 from ridgeline.records import COLLECTIVE, Profile, Row
 from ridgeline.report import lessons, terminal
 from ridgeline.report.profile import timeline
-from ridgeline.report.text import ceilings, plain
+from ridgeline.report.text import ceilings, plain, settings
 
 BOUND_STYLES = {"compute": "blue", "memory": "yellow", "overhead": "magenta"}
 WIDE = 110
@@ -20,11 +20,7 @@ UNTRIED = (
 
 
 def subtitle(profile: Profile) -> str:
-    named = ("batch", "seq", "compile")
-    parts = [f"{key} {value}" if key in named else str(value) for key, value in profile.settings.items()]
-    if profile.hardware:
-        parts.append(profile.hardware.title)
-    return " · ".join(parts)
+    return settings(profile.settings, profile.hardware.title if profile.hardware else None)
 
 
 def timing_basis(profile: Profile) -> str:
