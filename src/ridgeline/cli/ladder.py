@@ -24,7 +24,7 @@ def command(
         typer.Option(help="cpu, or cuda: on a GPU, or in the emulator if there is none.", show_default="cpu"),
     ] = None,
     emulate: Annotated[bool, typer.Option("--emulate", help="Count the GPU rungs, even beside a GPU.")] = False,
-    threads: shared.Threads = None,
+    threads: shared.Cores = None,
     new: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a .c, .cu or .py kernel to start from.")
     ] = None,

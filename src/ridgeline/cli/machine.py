@@ -8,7 +8,7 @@ from ridgeline.cli import session, shared
 
 
 def command(
-    threads: shared.Threads = None,
+    threads: shared.Cores = None,
     device: Annotated[str, typer.Option(help="cpu, cuda, cuda:N or mps.")] = "cpu",
     refresh: Annotated[bool, typer.Option("--refresh", help="Measure again, even if cached.")] = False,
     json: shared.Json = False,

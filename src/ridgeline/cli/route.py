@@ -29,7 +29,7 @@ PolicyOutputs = Annotated[list[Path] | None, shared.output(".json, .py or .h, or
 
 def measure(
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="CSV", help="Write the timings.")] = None,
-    threads: shared.Threads = None,
+    threads: shared.Cores = None,
     json: shared.Json = False,
 ) -> None:
     """Time our linear kernels and torch over a grid, and refresh the policy that accelerate uses."""

@@ -42,6 +42,9 @@ Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps.", sh
 Threads = Annotated[
     int | None, typer.Option(min=1, max=1024, metavar="N", help="CPU threads.", show_default="usable cores")
 ]
+Cores = Annotated[  # `threads_here` checks it
+    int | None, typer.Option(min=1, metavar="N", help="Threads to measure with.", show_default="usable cores")
+]
 TrustRemoteCode = Annotated[
     bool, typer.Option("--trust-remote-code", help="Let a Hugging Face model run its own Python.")
 ]
