@@ -76,7 +76,7 @@ def _contenders(op: str, layers: Sequence[nn.Module]) -> dict[str, Iterator[Rout
 def _race(contenders: dict[str, Iterator[Routed]], x: Tensor, point: tuple[int, ...]) -> Iterator[tuple[int, Reading]]:
     def timed(layers: Iterator[Routed]) -> float:
         times_s: list[float] = []
-        while sum(times_s) < PASS_S:
+        while not times_s or sum(times_s) < PASS_S:
             (routed := next(layers)).prepare(x.shape)
             times_s.append(timing.once(partial(routed, x)))
         return statistics.median_low(times_s)
