@@ -1,9 +1,9 @@
 """NVRTC and its headers, from the `cuda` extra. A driver for CUDA 12 needs NVRTC 12, which its torch brings."""
 
 import ctypes
-import locale
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from importlib import metadata
@@ -17,6 +17,9 @@ HEADERS = ("nvidia-cuda-runtime", "nvidia-cuda-crt", "nvidia-cuda-cccl")
 NVRTC = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc"}  # by CUDA's major version
 NEWEST = max(NVRTC)
 LIBRARY = re.compile(r"(lib)?nvrtc(-builtins)?(\.so[.\d]+|64[_\d]+\.dll)")
+# Before 12.8 there are no headers for these types, and CUB would find CUDA 13's.
+FOR_NVRTC_12 = ("-DCCCL_DISABLE_NVFP4_SUPPORT", "-DCCCL_DISABLE_NVFP6_SUPPORT")
+LC_GLOBAL_LOCALE = ctypes.c_void_p(-1)
 
 
 class Output(NamedTuple):
@@ -34,16 +37,18 @@ def versions(major: int = NEWEST) -> tuple[str, ...]:
         if major != NEWEST and error.name == NVRTC[major]:
             raise InputError(
                 f"The NVIDIA driver runs CUDA {major}, which is too old for the code of NVRTC {NEWEST}. "
-                f"Update it, or run: pip install {NVRTC[major]}"
+                f"Update it, or run: pip install {NVRTC[major]} nvidia-cuda-runtime-cu{major}"
             ) from None
         raise InputError(ABSENT) from None
 
 
 @cache
-def include_folders() -> list[Path]:
-    versions()
+def include_folders(major: int = NEWEST) -> list[Path]:
+    """NVRTC 12 needs its own runtime's headers, which torch brings too. The others serve both."""
+    versions(major)
     roots = {Path(str(metadata.distribution(name).locate_file("nvidia"))) for name in HEADERS}
-    folders = [folder for root in sorted(roots) for folder in sorted(root.glob("cu[0-9][0-9]/include"))]
+    names = ["cuda_runtime"] * (major == 12) + ["cu13"]
+    folders = [root / name / "include" for name in names for root in sorted(roots)]
     return [each for folder in folders for each in (folder, folder / "cccl") if each.is_dir()]
 
 
@@ -80,10 +85,10 @@ def compile_program(main: str, files: Mapping[str, str], kernel: str, options: S
         nvrtc[f"nvrtcGet{what}"](program, buffer := ctypes.create_string_buffer(size.value))
         return buffer.raw
 
-    our_locale = locale.setlocale(locale.LC_ALL)
     try:
         nvrtc.nvrtcAddNameExpression(program, kernel.encode())
-        status = nvrtc.nvrtcCompileProgram(program, *_strings([*options, *(f"-I{f}" for f in include_folders())]))
+        flags = [*options, *(f"-I{folder}" for folder in include_folders(major)), *FOR_NVRTC_12 * (major == 12)]
+        status = nvrtc.nvrtcCompileProgram(program, *_strings(flags))
         log = fetched("ProgramLog").rstrip(b"\0").decode(errors="replace")
         if status:
             return Output(log or f"NVRTC's error {status}")
@@ -91,5 +96,6 @@ def compile_program(main: str, files: Mapping[str, str], kernel: str, options: S
         ptx = fetched("PTX").rstrip(b"\0").decode(errors="replace")
         return Output(log, ptx, fetched("CUBIN"), (entry.value or b"").decode())
     finally:
-        locale.setlocale(locale.LC_ALL, our_locale)  # NVRTC 12 leaves it as C, in which files open as ASCII
+        if sys.platform == "linux":  # NVRTC 12 leaves this thread in the C locale, where files open as ASCII
+            ctypes.CDLL(None).uselocale(LC_GLOBAL_LOCALE)
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
