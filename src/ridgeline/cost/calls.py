@@ -14,9 +14,9 @@ from ridgeline.cost.registry import BY_PARTS, RULES
 from ridgeline.cost.rules import attention, masked, sparse
 from ridgeline.cost.traffic import FREE
 from ridgeline.records import BETWEEN_OPS, Kernel, Op, Phase, Tensor
+from ridgeline.records.profile import CONTRACTIONS
 
 COMPILED_KERNELS = "(compiled kernels)"
-CONTRACTIONS = ("matmul", "convolution", "attention", "recurrent")
 FUSABLE = ("pointwise", "reduction")
 # These only choose an implementation, after making any copies that it needs.
 WRAPPERS = ("aten::linear", "aten::matmul", "aten::scaled_dot_product_attention")

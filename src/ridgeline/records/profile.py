@@ -16,6 +16,7 @@ from ridgeline.records.samples import Samples, Seconds
 from ridgeline.records.timeline import Scatter, Straggler, Timeline
 
 BETWEEN_OPS = "(between ops)"
+CONTRACTIONS = ("matmul", "convolution", "attention", "recurrent")  # families of rows
 COLLECTIVE = "collective"  # the family of rows that are communication, which has no floor
 TRANSFER = "transfer"  # and of copies to or from the host
 WAITING_FAMILIES = (COLLECTIVE, TRANSFER)  # their time depends on other ranks, or on the host

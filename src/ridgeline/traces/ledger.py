@@ -6,11 +6,11 @@ import numpy as np
 
 from ridgeline.arrays import Columns, Cover, Flags, Floats, Ints, flags, pick, totals
 from ridgeline.cost import Cost
-from ridgeline.cost.calls import CONTRACTIONS, Call
+from ridgeline.cost.calls import Call
 from ridgeline.cost.device_work import LEAVES_THE_DEVICE, SCOPES, named_call
 from ridgeline.cost.traffic import FREE
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Kernel
-from ridgeline.records.profile import DIRECT, REPLAYED, TRANSFER, UNLINKED
+from ridgeline.records.profile import CONTRACTIONS, DIRECT, REPLAYED, TRANSFER, UNLINKED
 from ridgeline.traces import collectives, operators
 from ridgeline.traces.collectives import Exchange
 from ridgeline.traces.places import Places, locate

@@ -9,11 +9,12 @@ import numpy as np
 
 from ridgeline.arrays import Flags, Ints, Runs, latest, mix, pick
 from ridgeline.cost import lookup
-from ridgeline.cost.calls import COMPILED_GRAPH, CONTRACTIONS, MATH_ATTENTION, WRAPPERS, Call, find_calls, is_call
+from ridgeline.cost.calls import COMPILED_GRAPH, MATH_ATTENTION, WRAPPERS, Call, find_calls, is_call
 from ridgeline.cost.device_work import as_launched
 from ridgeline.cost.forwarding import ADDS_BATCH, REMOVES_BATCH
 from ridgeline.cost.rows import layer_key
 from ridgeline.records import BETWEEN_OPS, Op
+from ridgeline.records.profile import CONTRACTIONS
 from ridgeline.traces.places import DERIVATIVES, PHASES, Places
 from ridgeline.traces.rebuilding import Rebuilder
 from ridgeline.traces.tree import Tree

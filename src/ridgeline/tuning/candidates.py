@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ridgeline import sysinfo, units
-from ridgeline.cost.calls import CONTRACTIONS
 from ridgeline.errors import InputError
 from ridgeline.records import Profile, Row
+from ridgeline.records.profile import CONTRACTIONS
 
 ACCELERATE, CHANNELS_LAST, COMPILE, BF16, THREADS = "accelerate", "channels_last", "compile", "bf16", "threads"
 NO_GRAD = "no_grad"
