@@ -11,6 +11,11 @@ def test_every_public_name_resolves():
     assert all(callable(getattr(ridgeline, name)) for name in ridgeline.__all__)
 
 
+def test_importing_the_kernels_makes_them_operators():
+    code = "from ridgeline import kernels; import torch; print(torch.ops.ridgeline.softmax, torch.ops.ridgeline.gelu)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "ridgeline.softmax ridgeline.gelu\n"
+
+
 def test_work_is_frozen_and_adds():
     work = ridgeline.Work(flops=3, matmul_flops=2, bytes=5)
     assert sum([work, work]) == ridgeline.Work(6, 4, 10)

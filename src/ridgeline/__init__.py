@@ -57,7 +57,10 @@ _HOMES = {
 
 def __getattr__(name: str) -> object:
     if name == "kernels":
-        return import_module("ridgeline.kernels")
+        kernels = import_module("ridgeline.kernels")
+        for each in kernels.__all__:  # which makes them all operators in torch.ops.ridgeline
+            getattr(kernels, each)
+        return kernels
     if name not in _HOMES:
         raise AttributeError(f"module 'ridgeline' has no attribute {name!r}")
     return getattr(import_module(f"ridgeline.{_HOMES[name]}"), name)
