@@ -6,7 +6,7 @@ from ridgeline.records import Hardware
 from ridgeline.records.contractions import AttentionSize
 
 FLASH, EFFICIENT, MATH = "flash", "memory-efficient", "math"
-WIDEST_FLASH_HEAD = 256
+MAX_FLASH_HEAD_DIM = 256
 
 
 def is_apple(hardware: Hardware) -> bool:
@@ -29,8 +29,8 @@ def attention_backend(hardware: Hardware, dtype: str | None, size: AttentionSize
         cause = "flash needs Ampere or later"
     elif size.has_mask:
         cause = "flash takes no mask tensor"
-    elif size.width > 2 * WIDEST_FLASH_HEAD:
-        cause = f"flash takes heads up to {WIDEST_FLASH_HEAD} wide"
+    elif size.width > 2 * MAX_FLASH_HEAD_DIM:
+        cause = f"flash takes heads up to {MAX_FLASH_HEAD_DIM} wide"
     else:
         return FLASH, ""
     return (MATH, f"{cause}, and memory-efficient takes no grouped heads") if size.group > 1 else (EFFICIENT, cause)

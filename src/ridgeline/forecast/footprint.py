@@ -17,11 +17,11 @@ class Footprint(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._watched: dict[int, weakref.ref[torch.UntypedStorage]] = {}
-        self._found = self._live = self._most_live = 0
+        self._found = self._live = self._peak_live = 0
 
     @property
     def peak_bytes(self) -> int:
-        return self._found + self._most_live
+        return self._found + self._peak_live
 
     def include(self, tensors: object) -> None:
         self._found += self._watch(tensors)
@@ -48,5 +48,5 @@ class Footprint(TorchDispatchMode):
             self.include((args, kwargs))
         result = func(*args, **(kwargs or {}))
         self._live += self._watch(result)
-        self._most_live = max(self._most_live, self._live)
+        self._peak_live = max(self._peak_live, self._live)
         return result

@@ -14,10 +14,10 @@ from ridgeline.records.training import Settings
 
 SOURCES, PLACES = ("model", "tokenizer"), ("data", "val_data")
 FIXED = ("model", "size", "tokenizer", "seq", "seed")  # a resumed run can't change them
-MOST = 10**9
+MAX_COUNT = 10**9
 RANGES: dict[str, tuple[float, float]] = {
-    **dict.fromkeys(("batch", "accumulate", "steps", "keep"), (1, MOST)),
-    **dict.fromkeys(("warmup", "val_every", "val_tokens", "sample_every", "save_every"), (0, MOST)),
+    **dict.fromkeys(("batch", "accumulate", "steps", "keep"), (1, MAX_COUNT)),
+    **dict.fromkeys(("warmup", "val_every", "val_tokens", "sample_every", "save_every"), (0, MAX_COUNT)),
     **dict.fromkeys(("lr", "weight_decay", "clip"), (0, math.inf)),
     "seq": (1, 2**24),
     "sample_tokens": (0, 10**6),

@@ -15,7 +15,7 @@ from ridgeline.records import Hardware
 
 PYTHON_TURNS = 50_000
 MAX_PROBED_BYTES = 512 * MIB
-SLOW, FAST = 0.75, 1.15  # of the ceiling
+SLOW_SHARE, FAST_SHARE = 0.75, 1.15  # of the ceiling
 
 
 def _python() -> int:
@@ -60,8 +60,8 @@ class Gauges:
         now, ceiling = statistics.median(self.readings["memory"]), self._best_bandwidth
         facts = f"During this run, memory delivered {units.byte_rate(now)} to a probe that once measured "
         facts += f"{units.byte_rate(ceiling)}."
-        if now < SLOW * ceiling:
+        if now < SLOW_SHARE * ceiling:
             return [f"{facts} The machine is shared or throttled, so memory-bound rows can't reach their floors now."]
-        if now > FAST * ceiling:
+        if now > FAST_SHARE * ceiling:
             return [f"{facts} The ceilings are too low: run `ridgeline machine --refresh`."]
         return []

@@ -10,7 +10,7 @@ from ridgeline.errors import InputError
 
 FLOAT_BYTES = 4
 NUMBERS = (int, float, np.integer, np.floating)
-LARGEST = float(np.finfo(np.float32).max)
+MAX_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 def floats(op: str, name: str, value: object, axes: Sequence[str] = ()) -> None:
@@ -38,9 +38,9 @@ def shaped(op: str, name: str, value: Tensor, shape: Sequence[int]) -> None:
         raise InputError(f"{op}: {name} must have the shape {list(shape)}, not {list(value.shape)}.")
 
 
-def number(op: str, name: str, value: object, minimum: float = -LARGEST) -> float:
-    if isinstance(value, bool) or not isinstance(value, NUMBERS) or not minimum <= value <= LARGEST:
-        limit = f" of at least {minimum}" if minimum > -LARGEST else ""
+def number(op: str, name: str, value: object, minimum: float = -MAX_FLOAT32) -> float:
+    if isinstance(value, bool) or not isinstance(value, NUMBERS) or not minimum <= value <= MAX_FLOAT32:
+        limit = f" of at least {minimum}" if minimum > -MAX_FLOAT32 else ""
         raise InputError(f"{op}: {name} must be a finite number{limit}, not {value!r:.40}.")
     return float(value)
 

@@ -25,7 +25,7 @@ from ridgeline.records.samples import NOISY_SPREAD
 
 ROUNDS = 7
 PATIENCE_S = 10.0  # for one call of a lower rung
-COPIES = 10  # of each array: float64 references, the peers' layouts and the errors
+ARRAY_COPIES = 10  # of each array: float64 references, the peers' layouts and the errors
 
 
 class Outcome(NamedTuple):
@@ -60,7 +60,7 @@ class Bench:
 
 def climb(problem: Problem, shape: Shape, threads: int, mine: Path | None = None, timeout_s: float = 30) -> Outcome:
     processes = 1 + bool(mine) + bool(problem.benchdnn)
-    floats = COPIES * processes * problem.elements(shape) + problem.working_floats(*shape)
+    floats = ARRAY_COPIES * processes * problem.elements(shape) + problem.working_floats(*shape)
     check_fits(floats, sysinfo.available_memory_bytes(), "memory")
     with peers.level_field(threads), ExitStack() as workers:
         yours = None

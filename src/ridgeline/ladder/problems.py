@@ -7,7 +7,7 @@ from ridgeline.errors import InputError
 from ridgeline.kernels import ops
 from ridgeline.kernels.folders import Problem, Shape
 
-LONGEST_AXIS = 2**31 - 1
+MAX_AXIS_LENGTH = 2**31 - 1
 
 
 def names(*, on_gpu: bool = False) -> str:
@@ -26,7 +26,7 @@ def parse_shape(problem: Problem, text: str | None) -> Shape:
         return problem.default
     parts = re.split(r"\s*[x\u00d7*,;]\s*|\s+", text.strip().strip("[]()").strip().lower())
     shape = tuple(int(part) for part in parts if re.fullmatch(r"[0-9]{1,10}", part))
-    readable = len(shape) == len(parts) and all(1 <= size <= LONGEST_AXIS for size in shape)
+    readable = len(shape) == len(parts) and all(1 <= size <= MAX_AXIS_LENGTH for size in shape)
     required = len(problem.axes) - len(problem.scalar_axes)
     if len(shape) == 1 and required <= 3:
         shape *= required

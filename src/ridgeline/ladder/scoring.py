@@ -12,7 +12,7 @@ from ridgeline.records import Hardware, Ladder, Rung, Work
 from ridgeline.roofline.attribution import score
 from ridgeline.timing.comparison import Ratio, speedups
 
-LOOSE = 1.5
+LOOSE_ROOF_RATIO = 1.5
 LEEWAY = 1.15  # a ceiling is itself measured, on a machine whose speed wanders
 
 
@@ -94,7 +94,7 @@ def loose_roofs(calls: Mapping[str, Costed], hardware: Hardware) -> Iterator[str
     """A floor must allow for a cache that holds the data, even where it is so full that it seldom will."""
     for name, (work, floor) in calls.items():
         point = max((p for p in hardware.sweep if p.bytes <= work.bytes), key=lambda p: p.bytes, default=None)
-        if point and floor.memory_s > floor.compute_s and work.bytes / floor.time_s > LOOSE * point.best:
+        if point and floor.memory_s > floor.compute_s and work.bytes / floor.time_s > LOOSE_ROOF_RATIO * point.best:
             yield (
                 f'The roof of rung "{name}" is loose: its {units.size(work.bytes)} barely fit in cache, and a probe '
                 f"over {units.cache_size(point.bytes)} reached only {units.byte_rate(point.best)}."

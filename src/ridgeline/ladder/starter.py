@@ -11,7 +11,7 @@ from ridgeline.kernels.folders import Problem
 
 LIMIT_BYTES = 16 * 2**20
 # A Triton rung's docstring, and what ties it to this package.
-OURS_ALONE = re.compile(r'\A""".*"""\n\n|\nfrom ridgeline.*\n|  # type: ignore.*| -> Plan')
+PACKAGE_ONLY_TEXT = re.compile(r'\A""".*"""\n\n|\nfrom ridgeline.*\n|  # type: ignore.*| -> Plan')
 
 
 def _check_suffix(path: Path) -> None:
@@ -80,7 +80,7 @@ def _cuda(problem: Problem) -> str:
 def _triton(problem: Problem) -> str:
     """The op's Triton rung, behind a function that launches it."""
     path = folders.path(problem.lessons(on_gpu=True)[-1].source)
-    code = OURS_ALONE.sub("", path.read_text()).replace("Plan(", "dict(")
+    code = PACKAGE_ONLY_TEXT.sub("", path.read_text()).replace("Plan(", "dict(")
     output, arrays = problem.output_first()[0], ", ".join(problem.output_first())
     return (
         f'"""{problem.formula}\n\nScore it with: ridgeline ladder {problem.name} --device cuda --mine FILE\n"""\n\n'

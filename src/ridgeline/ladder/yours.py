@@ -13,7 +13,7 @@ from ridgeline.ladder.entries import BURST_S, Entry, accept
 from ridgeline.ladder.isolation import START_S, Failure, Worker
 from ridgeline.records import Rung
 
-TIMED = "it passed alone, but not when timed on changing inputs, as a kernel that reuses an answer would: "
+WRONG_WHEN_TIMED = "it passed alone, but not when timed on changing inputs, as a kernel that reuses an answer would: "
 
 
 def rung_for(path: Path) -> Rung:
@@ -63,7 +63,7 @@ class Yours(Entry):
         return self._attempt(0, "it was right once, but not on new inputs in the same arrays: ")
 
     def _burst(self) -> float:
-        return self._attempt(BURST_S, TIMED)
+        return self._attempt(BURST_S, WRONG_WHEN_TIMED)
 
     def check_again(self) -> None:
         self._guarded(lambda: self._attempt(0, "after the timing, on new inputs, "))

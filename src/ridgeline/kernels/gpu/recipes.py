@@ -27,7 +27,7 @@ DIRECTIVE = re.compile(r"^[ \t]*//[ \t]*(given|scratch|launch|precision)[ \t]*:(
 NOT_PROSE = re.compile(r"<<<|^\w+\s*(=|$)")
 LAUNCH = re.compile(r"(\w.*?)\s*<<<(.*)>>>\s*(?:\(.*\))?;?")
 EXAMPLE = "// launch: NAME<<<cdiv(N, 256), 256>>>"
-LONGEST_LINE, MAX_LINES, MAX_SHARED_BYTES = 500, 100, 2**30
+MAX_LINE_CHARACTERS, MAX_LINES, MAX_SHARED_BYTES = 500, 100, 2**30
 
 
 class Precision(NamedTuple):
@@ -103,8 +103,8 @@ def _directives(text: str, name: str) -> list[Directive]:
         kind, rest = match[1], match[2].strip()
         if not kind.islower() and not NOT_PROSE.search(rest):  # as in "// Launch: a block for each row"
             continue
-        if len(found) == MAX_LINES or len(rest) > LONGEST_LINE:
-            raise InputError(f"{name} may have {MAX_LINES} launch comments, of {LONGEST_LINE} characters each.")
+        if len(found) == MAX_LINES or len(rest) > MAX_LINE_CHARACTERS:
+            raise InputError(f"{name} may have {MAX_LINES} launch comments, of {MAX_LINE_CHARACTERS} characters each.")
         found.append(Directive(text.count("\n", 0, match.start()) + 1, kind.lower(), rest))
     return found
 

@@ -14,7 +14,7 @@ from ridgeline.kernels.gpu.launchers import Emulator, Launcher
 from ridgeline.kernels.gpu.recipes import Call
 from ridgeline.records.emulation import WARP
 
-ABSENT = "it needs Triton. In a clone of Ridgeline, run: pip install '.[triton]'"
+NOT_INSTALLED = "it needs Triton. In a clone of Ridgeline, run: pip install '.[triton]'"
 ALIGNED = [["tt.divisibility", 16]]
 
 

@@ -65,7 +65,7 @@ class Bench:
             return self.cuda(rung, launchers.rung(lesson.source))
         if tritons.is_installed():
             return Entrant(rung, tritons.prepared(self.launcher, lesson.source, self.shape, [self.out, *self.given]))
-        rung.status, rung.detail = "skipped", tritons.ABSENT
+        rung.status, rung.detail = "skipped", tritons.NOT_INSTALLED
         return Entrant(rung, lambda: None)
 
     def reset(self) -> None:

@@ -17,7 +17,7 @@ from ridgeline.records import Rung
 from ridgeline.records.emulation import MAX_STEPS, Counts
 from ridgeline.records.ladder import EmulatedLadder
 
-MAX_PRODUCTS, MAX_ELEMENTS, LONGEST_LOOP = 2**27, 2**24, 2**16
+MAX_PRODUCTS, MAX_ELEMENTS, MAX_LOOP_TERMS = 2**27, 2**24, 2**16
 STEPS_A_TERM = 60  # ample for the plainest rung's passes over one row
 
 
@@ -56,7 +56,7 @@ def climb(
 def on_emulator(problem: Problem, shape: Shape) -> Bench:
     longest = (problem.longest_loop or problem.depth)(*shape)
     elements = max(map(math.prod, problem.arrays(*shape).values()))
-    if problem.steps(shape) > MAX_PRODUCTS or elements > MAX_ELEMENTS or longest > LONGEST_LOOP:
+    if problem.steps(shape) > MAX_PRODUCTS or elements > MAX_ELEMENTS or longest > MAX_LOOP_TERMS:
         raise InputError(
             "That shape needs a GPU: it would take the emulator too long. "
             f"Use a --shape nearer {'x'.join(map(str, problem.emulator_shape))}."

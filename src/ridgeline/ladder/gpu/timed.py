@@ -30,7 +30,7 @@ CALLS_A_ROUND = 3
 # Of each array, in floats: the inputs as they were, the float64 reference, and its errors.
 INPUT_COPIES, OUTPUT_COPIES = 5, 12
 LOST = "Nothing else is shown, since the GPU doesn't recover from that within a process."
-IN_CACHE = "The output fits in L2, where it can stay until after the clock stops. The roof is then too low."
+OUTPUT_IN_CACHE = "The output fits in L2, where it can stay until after the clock stops. The roof is then too low."
 
 
 def climb(problem: Problem, shape: Shape, device: str, mine: Path | None, timeout_s: float) -> Outcome:
@@ -49,7 +49,7 @@ def climb(problem: Problem, shape: Shape, device: str, mine: Path | None, timeou
         scoring.rate(entrant.rung, scoring.Costed(work, floors.cold_floor(work, entrant.precision.dtype, hardware)))
     rungs, floor = [entrant.rung for entrant in entrants], floors.cold_floor(work, "fp32", hardware)
     if work.bytes < 2 * l2_bytes and floor.bound == "memory" and bench.out.numel() > 1:
-        notes.append(IN_CACHE)
+        notes.append(OUTPUT_IN_CACHE)
     ladder = scoring.ladder(problem, shape, scoring.Costed(work, floor), rungs, notes, hardware, threads=1)
     return Outcome(ladder, visitor.traceback if visitor else "")
 

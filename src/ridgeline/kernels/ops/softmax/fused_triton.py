@@ -5,7 +5,7 @@ import triton.language as tl
 
 from ridgeline.kernels.gpu.tritons import Plan
 
-LONGEST_BLOCK = 8192
+MAX_BLOCK = 8192
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -29,6 +29,6 @@ def kernel(y: tl.tensor, x: tl.tensor, C: tl.int64, BLOCK: tl.constexpr, FITS: t
 
 
 def plan(R: int, C: int) -> Plan:
-    block = min(triton.next_power_of_2(C), LONGEST_BLOCK)
+    block = min(triton.next_power_of_2(C), MAX_BLOCK)
     constants = {"BLOCK": block, "FITS": block >= C}
     return Plan(programs=R, warps=min(16, max(1, block // 256)), sizes={"C": C}, constants=constants)
