@@ -41,6 +41,13 @@ def test_cache_bytes_and_flops_are_a_real_runs(model_type):
     assert sweep_decoders.served_steps(model, real) == real
 
 
+def test_a_decoder_is_described_where_torch_has_no_tag_for_reductions(config, monkeypatch):
+    model = weightless(config())
+    expected = describing.describe(model)
+    monkeypatch.delattr(torch.Tag, "reduction", raising=False)
+    assert describing.describe(model) == expected
+
+
 def test_llama_4_runs_one_routed_expert_and_quantises_them_all(config):
     path = config("llama4_text", num_local_experts=8, num_experts_per_tok=1, intermediate_size_mlp=128, head_dim=16)
     model, expert = describing.describe(weightless(path)), 3 * 64 * 128

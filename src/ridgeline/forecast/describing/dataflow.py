@@ -22,6 +22,9 @@ PRODUCTS = {"mm": 0, "bmm": 0, "_grouped_mm": 0, "addmm": 1, "baddbmm": 1}  # an
 FUSED_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
 LOOKUPS = ("embedding", "index", "index_select", "gather")
 RANKINGS = ("topk", "sort")
+# By name, since torch 2.9 and earlier have no tag for them.
+REDUCTIONS = {"sum", "nansum", "prod", "mean", "std", "var", "std_mean", "var_mean", "logsumexp", "count_nonzero"}
+REDUCTIONS |= {"all", "any", "max", "min", "amax", "amin", "aminmax", "argmax", "argmin", "norm", "linalg_vector_norm"}
 
 
 @dataclass(eq=False)
@@ -58,9 +61,12 @@ class Event(NamedTuple):
     inputs: list[Operand]
     outputs: list[Operand]
     is_pointwise: bool
-    is_reduction: bool
     unmasked: int | None  # of the last axis, if it applies a mask whose values are known
     live: int | None  # the matrices of a batched product with a weight whose input isn't all zeros
+
+    @property
+    def is_reduction(self) -> bool:
+        return self.op in REDUCTIONS
 
     @property
     def is_arithmetic(self) -> bool:
@@ -187,9 +193,9 @@ class Dataflow(TorchDispatchMode):
         for each in outputs:
             each.value.from_tokens |= from_tokens
             each.value.weights = each.value.weights or (weights if each.is_fake else ())
-        kinds = op != "clone" and torch.Tag.pointwise in func.tags, torch.Tag.reduction in func.tags
+        is_pointwise = op != "clone" and torch.Tag.pointwise in func.tags
         if op not in PRODUCTS or outputs[0].elements:  # some models run every expert, most of them on no tokens
-            self._events.append(Event(op, self._scopes[-1], inputs, outputs, *kinds, unmasked, live))
+            self._events.append(Event(op, self._scopes[-1], inputs, outputs, is_pointwise, unmasked, live))
         return result
 
     def _stand_in(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
