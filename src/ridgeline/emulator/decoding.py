@@ -1,7 +1,5 @@
 """Turns an instruction into a function on lanes. The decoders in `instructions` say what each opcode does."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Collection
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from ridgeline.emulator.graphs import reachable
 from ridgeline.emulator.lanes import Lanes
 from ridgeline.emulator.numbers import Array
 from ridgeline.emulator.program import Routine
@@ -112,16 +113,14 @@ def _loops(nodes: dict[int, Node], rank: dict[int, int]) -> dict[int, set[int]]:
     for at in rank:
         for successor in nodes[at].successors:
             predecessors[successor].append(at)
-    loops = {}
-    for header in rank:
-        body, stack = set(), [at for at in predecessors[header] if rank[at] >= rank[header]]
-        while stack:
-            if (at := stack.pop()) not in body and rank[at] >= rank[header]:
-                body.add(at)
-                stack += predecessors[at] * (at != header)
-        if body:
-            loops[header] = body | {header}
-    return loops
+
+    def body(header: int) -> set[int]:
+        def within(at: int) -> list[int]:
+            return [each for each in predecessors[at] if rank[each] >= rank[header]]
+
+        return reachable(within(header), within)
+
+    return {header: found | {header} for header in rank if (found := body(header))}
 
 
 def _mark_lifetimes(nodes: list[Node]) -> None:
@@ -141,19 +140,9 @@ def _mark_lifetimes(nodes: list[Node]) -> None:
         node.keeps = {key for step in node.steps for key in step.writes if blocks_using[key] > 1 or key in carried}
 
 
-def _reachable(nodes: list[Node], start: int, avoiding: Collection[int] = ()) -> set[int]:
-    """With LEAVE, if a path gets there."""
-    found, stack = set(), [start]
-    while stack:
-        if (at := stack.pop()) not in found and at not in avoiding:
-            found.add(at)
-            stack += nodes[at].successors if at != LEAVE else []
-    return found
-
-
 def is_returning(nodes: list[Node], at: int, barrier: int, meets: Collection[str]) -> bool:
     """Whether threads at one node are on a way out of their own, rather than ahead on that of those at a barrier."""
-    path = _reachable(nodes, at) - {LEAVE}
+    path = reachable([at], lambda each: () if each == LEAVE else nodes[each].successors) - {LEAVE}
     if any(step.meets in meets for each in path for step in nodes[each].steps):
         return False
-    return LEAVE in _reachable(nodes, barrier, avoiding=path)
+    return LEAVE in reachable([barrier], lambda each: () if each == LEAVE or each in path else nodes[each].successors)

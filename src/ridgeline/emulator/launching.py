@@ -17,9 +17,9 @@ from ridgeline.errors import InputError
 from ridgeline.records.emulation import MAX_STEPS, SECTOR_BYTES, Emulation, Occupancy
 
 Dims = int | Sequence[int]
-LARGEST = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
-BLOCK_THREADS, MAX_THREADS = 1024, 2**30
-WITHOUT_OPT_IN = 48 * 1024
+MAX_DIMENSIONS = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
+MAX_BLOCK_THREADS, MAX_THREADS = 1024, 2**30
+SHARED_BYTES_WITHOUT_OPT_IN = 48 * 1024
 
 
 def emulate(
@@ -61,11 +61,11 @@ def dimensions(given: object, what: str) -> Dim3:
     if not 1 <= len(sizes) <= 3 or not all(isinstance(size, Integral) for size in sizes):
         raise InputError(f"The {what} must be one to three whole numbers, not {given!r:.60}.")
     x, y, z = [*map(int, sizes), 1, 1][:3]
-    for axis, size, most in zip("xyz", (x, y, z), LARGEST[what], strict=True):
+    for axis, size, most in zip("xyz", (x, y, z), MAX_DIMENSIONS[what], strict=True):
         if not 1 <= size <= most:
             raise InputError(f"The {what}'s {axis} is {size:,}, but CUDA allows 1 to {most:,}.")
-    if what == "block" and x * y * z > BLOCK_THREADS:
-        raise InputError(f"The block has {x * y * z:,} threads, but CUDA allows {BLOCK_THREADS:,}.")
+    if what == "block" and x * y * z > MAX_BLOCK_THREADS:
+        raise InputError(f"The block has {x * y * z:,} threads, but CUDA allows {MAX_BLOCK_THREADS:,}.")
     return x, y, z
 
 
@@ -123,7 +123,7 @@ def describe(kernel: Kernel, run: Launch) -> Emulation:
     resident, lines = residency(kernel, run.block, run.dynamic_bytes), run.tally.lines()
     shared = kernel.program.shared.total_bytes(run.dynamic_bytes)
     notes = [*kernel.notes, *run.tally.notes]
-    if shared > WITHOUT_OPT_IN:
+    if shared > SHARED_BYTES_WITHOUT_OPT_IN:
         notes.append("On a GPU, over 48 KiB of shared memory needs cudaFuncAttributeMaxDynamicSharedMemorySize.")
     touched = sum(int(each.read.sum() + each.written.sum()) for each in run.regions if each.space == "global")
     return Emulation(

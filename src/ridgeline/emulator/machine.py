@@ -1,6 +1,7 @@
 """Runs a launch: a batch of blocks at a time, with every thread that is at the same instruction running together."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
@@ -20,15 +21,12 @@ def run(launch: Launch, code: Code) -> None:
     block_bytes = program.shared.total_bytes(launch.dynamic_bytes) * races.BYTES_A_CELL // program.cell_bytes
     block_bytes += threads * sum(routine.frame_bytes for routine in program.routines)
     together = max(1, min(BATCH_THREADS // threads, BATCH_BYTES // max(1, block_bytes)))
-    try:
-        with np.errstate(all="ignore"):
-            for first in range(0, blocks, together):
-                if first:
-                    stage(f"Emulating, block {first:,} of {blocks:,}")
-                batch = Batch(launch, first, min(together, blocks - first))
-                Scheduler(Frame(program.kernel, batch), code).run(np.arange(batch.size))
-    except Halt:
-        launch.tally.notes["The launch was stopped there, so its counts and results are partial."] = None
+    with suppress(Halt), np.errstate(all="ignore"):
+        for first in range(0, blocks, together):
+            if first:
+                stage(f"Emulating, block {first:,} of {blocks:,}")
+            batch = Batch(launch, first, min(together, blocks - first))
+            Scheduler(Frame(program.kernel, batch), code).run(np.arange(batch.size))
     for node in (node for nodes in code.values() for node in nodes if node in launch.runs):
         for step in node.steps:
             counts = launch.tally.counts[step.place]
@@ -129,8 +127,7 @@ class Scheduler:
         if batch.steps > launch.max_steps and node.steps:
             message = f"{batch.name(lanes.threads[0])} is still running after {launch.max_steps:,} steps"
             advice = "the loop is endless, or needs a higher limit"
-            batch.tally.hazard("step-limit", node.steps[-1].place, f"{message}: {advice}")
-            raise Halt
+            batch.tally.halt("step-limit", node.steps[-1].place, f"{message}: {advice}")
         launch.runs[node] += lanes.warps
         launch.thread_runs[node] += lanes.count
         room = latency.MAX_TRACED - len(batch.tally.trace)

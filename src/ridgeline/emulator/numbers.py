@@ -149,3 +149,8 @@ def halves(words: Array, type_name: str) -> Array:
 
 def paired(values: Array) -> Array:
     return np.ascontiguousarray(values).view(np.uint32)[..., 0]
+
+
+def in_pairs(function: Callable[..., Array], type_name: str) -> Callable[..., Array]:
+    """A function of 16-bit values, as one of words that each hold two."""
+    return lambda *words: paired(function(*(halves(each, type_name) for each in words)))

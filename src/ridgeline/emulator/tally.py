@@ -1,7 +1,7 @@
 """What a launch has counted and found so far, by source line."""
 
 from collections import Counter, defaultdict
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -40,6 +40,11 @@ class Tally:
     def hazard(self, kind: HazardKind, place: Place, message: str, count: int = 1) -> None:
         first = Hazard(kind=kind, file=place.file, line=place.line, message=message, count=0)
         self._hazards.setdefault((kind, place), first).count += count
+
+    def halt(self, kind: HazardKind, place: Place, message: str, count: int = 1) -> NoReturn:
+        self.hazard(kind, place, message, count)
+        self.notes["The launch was stopped there, so its counts and results are partial."] = None
+        raise Halt
 
     @property
     def hazards(self) -> list[Hazard]:

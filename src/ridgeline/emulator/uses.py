@@ -6,8 +6,10 @@ author wrote neither read, so neither is a hazard.
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from ridgeline.emulator.graphs import reachable
 from ridgeline.emulator.ptx import NAME, Function, Instruction, Module
 
 # These can't change memory, order threads or branch.
@@ -41,12 +43,11 @@ class Uses:
     def _guesses(self) -> set[str]:
         """The registers that a compare-and-swap expects to find. It checks them, so they may be stale."""
         swaps = [each for each in self._code if each.opcode.startswith("atom.") and ".cas" in each.opcode]
-        moves = [each.operands for each in self._code if swaps and each.opcode.startswith("mov.")]
-        found, fresh = set[str](), {name for each in swaps for name in each.operands[2:3]}
-        while fresh:
-            found |= fresh
-            fresh = {operands[-1] for operands in moves if operands and operands[0] in fresh} - found
-        return found
+        moved_from = defaultdict(list)
+        for each in self._code:
+            if each.opcode.startswith("mov.") and each.operands:
+                moved_from[each.operands[0]].append(each.operands[-1])
+        return reachable((name for each in swaps for name in each.operands[2:3]), moved_from.__getitem__)
 
     def checked_items(self, position: int) -> tuple[int, ...]:
         """Those of a load to check at once. Of the rest, some are unused, and some are left to a selection."""
@@ -84,13 +85,10 @@ class Uses:
 def opcodes_under(module: Module, callee: str) -> set[str]:
     """Those of a function and all that it calls. A pointer may name any function."""
     devices = {name for name, each in module.functions.items() if not each.is_kernel}
-    opcodes, seen, stack = set(), set(), [callee]
-    while stack:
-        if (name := stack.pop()) in seen:
-            continue
-        seen.add(name)
-        stack += devices if name.startswith("%") else []
-        for each in module.functions[name].instructions if name in module.functions else []:
-            opcodes.add(each.opcode)
-            stack += each.operands if each.opcode.startswith("call") else []
-    return opcodes
+    code = defaultdict(list, {name: each.instructions for name, each in module.functions.items()})
+
+    def called(name: str) -> Iterable[str]:
+        calls = (each for each in code[name] if each.opcode.startswith("call"))
+        return devices if name.startswith("%") else [operand for each in calls for operand in each.operands]
+
+    return {each.opcode for name in reachable([callee], called) for each in code[name]}

@@ -65,11 +65,9 @@ def compile_kernel(
         stage(f"Compiling, {choice.name}")
         built = job.build()
         store.write_cached(path, cached := Cached(built, store.digest(built)))
-    notes = _notes(sources, defines)
-    if not (home := choice.home):
-        return Compiled(choice.name, cached.built, sources.files, [], None, notes)
-    names = home.declaration.parameter_names()
-    return Compiled(choice.name, cached.built, sources.files, names, _first_return(home), notes)
+    home = choice.home
+    names, first_return = (home.declaration.parameter_names(), _first_return(home)) if home else ([], None)
+    return Compiled(choice.name, cached.built, sources.files, names, first_return, _notes(sources, defines))
 
 
 def _notes(sources: Sources, defines: Sequence[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """Cuts C++ into its declarations, by brackets alone. That is enough to tell host code from device code."""
 
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from typing import NamedTuple
 
 DEVICE_WORDS = frozenset(("__global__", "__device__", "__constant__", "__shared__", "__managed__"))
@@ -113,10 +113,10 @@ def _without_attributes(head: str) -> str:
     return head
 
 
-def macros(code: str) -> dict[str, set[str]]:
-    """The words in each macro's definitions."""
+def macros(files: Iterable[str]) -> dict[str, set[str]]:
+    """The words in each macro's definitions, from each file's code."""
     found: dict[str, set[str]] = {}
-    for match in DIRECTIVE.finditer(code):
+    for match in (match for code in files for match in DIRECTIVE.finditer(code)):
         if match[1] == "define" and (words := WORD.findall(match[2])):
             found.setdefault(words[0], set()).update(words[1:])
     return found

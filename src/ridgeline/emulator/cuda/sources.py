@@ -3,6 +3,7 @@
 import os
 import re
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from pathlib import Path
 from ridgeline import store
 from ridgeline.emulator.cuda import declarations, toolkit
 from ridgeline.emulator.cuda.declarations import DIRECTIVE, WORD, Declaration, spaces
+from ridgeline.emulator.graphs import reachable
 from ridgeline.errors import InputError
 
 LIMIT_BYTES, MAX_FILES, MAX_NESTING, MAX_INCLUDE_DEPTH = 16 * 2**20, 500, 256, 100
@@ -110,10 +112,7 @@ class Sources:
         if absent := [folder for folder in include if not os.path.isdir(folder)]:  # noqa: PTH112
             raise InputError(f"{absent[0]} isn't a folder, so it can't be searched for headers.")
         self._add(text, path, depth=0)
-        self.macros: dict[str, set[str]] = {}
-        for file in self.files:
-            for name, words in declarations.macros(file.code).items():
-                self.macros.setdefault(name, set()).update(words)
+        self.macros = declarations.macros(file.code for file in self.files)
         self.device_words = self._with_macros(declarations.DEVICE_WORDS)
         self._all = [Placed(f, each) for f in self.files for each in declarations.split(f.code, self.macros.keys())]
         self.outermost = [each for each in self._all if not each.declaration.is_member]
@@ -156,15 +155,15 @@ class Sources:
 
     def _with_macros(self, words: Set[str]) -> set[str]:
         """The words, and every macro that can expand to one."""
-        users: dict[str, set[str]] = {}
+        users = defaultdict(list)
         for name, body in self.macros.items():
             for word in body:
-                users.setdefault(word, set()).add(name)
-        return _closure(words, users)
+                users[word].append(name)
+        return reachable(words, users.__getitem__)
 
     def expanded(self, code: str) -> set[str]:
         """Its words, and those of the macros that it uses."""
-        return _closure(set(WORD.findall(DIRECTIVE.sub("", code))), self.macros)
+        return reachable(WORD.findall(DIRECTIVE.sub("", code)), lambda word: self.macros.get(word, ()))
 
     def kernels(self) -> list[Placed]:
         """Those that are written out. A macro may make more."""
@@ -180,11 +179,11 @@ class Sources:
         """The declarations that no chain of names leads to. One whose name isn't plain, as an operator's, is used."""
         kept = [each for each in self.outermost if each not in dropped]
         named = {each for each in kept if each.names and each.names.isdisjoint(self.macros)}
-        mentions = {name: set(words) for name, words in self.macros.items()}
+        mentions = defaultdict(set, {name: set(words) for name, words in self.macros.items()})
         for each in named:
             for name in each.names:
-                mentions.setdefault(name, set()).update(each.words)
-        used = _closure(set(roots).union(*(each.words for each in kept if each not in named)), mentions)
+                mentions[name] |= each.words
+        used = reachable(set(roots).union(*(each.words for each in kept if each not in named)), mentions.__getitem__)
         return {each for each in named if each.names.isdisjoint(used)}
 
 
@@ -193,15 +192,6 @@ def _header(path: Path) -> str:
     if path.stat().st_size < 4096 and os.access(path, os.R_OK) and not path.read_bytes().strip():
         return ""
     return read(path)
-
-
-def _closure(words: Set[str], leads_to: dict[str, set[str]]) -> set[str]:
-    found, waiting = set(words), list(words)
-    while waiting:
-        more = leads_to.get(waiting.pop(), set()) - found
-        found |= more
-        waiting += more
-    return found
 
 
 def implied_headers(code: str) -> list[str]:

@@ -31,10 +31,7 @@ def _half_sum(type_name: str) -> Callable[[Array, Array], Array]:
     def add(a: Array, b: Array) -> Array:
         return numbers.rounded(numbers.total(numbers.widened(a, item), numbers.widened(b, item)), item)
 
-    def add_pairs(a: Array, b: Array) -> Array:
-        return numbers.paired(add(numbers.halves(a, item), numbers.halves(b, item)))
-
-    return add if item == type_name else add_pairs
+    return add if item == type_name else numbers.in_pairs(add, item)
 
 
 def _update(combine: Callable[..., Any], dtype: np.dtype[Any], scans: bool) -> memory.Update:

@@ -45,12 +45,18 @@ def _joined(low: Array, high: Array) -> Array:
     return np.asarray(high.astype(np.uint64) << 32 | low)
 
 
+def _count_limit(op: Op) -> Callable[[Array], Array]:
+    """What becomes of a count of bits that is past a word's width."""
+    clamps = op.type(("clamp", "wrap")) == "clamp"
+    return lambda count: np.minimum(count, 32) if clamps else count & 31
+
+
 @decodes("shf")
 def _funnel_shift(op: Op) -> Run:
-    left, clamps = op.type(("l", "r")) == "l", op.type(("clamp", "wrap")) == "clamp"
+    left, limited = op.type(("l", "r")) == "l", _count_limit(op)
 
     def shift(low: Array, high: Array, count: Array) -> Array:
-        count = np.minimum(count, 32) if clamps else count & 31
+        count = limited(count)
         return (_joined(low, high) << count >> 32 if left else _joined(low, high) >> count).astype(np.uint32)
 
     return op.apply(shift, *[op.type(("b32",))] * 3)
@@ -148,10 +154,7 @@ def _insert(op: Op) -> Run:
 
 @decodes("bmsk", "szext")
 def _mask(op: Op) -> Run:
-    clamps, type_name = op.type(("clamp", "wrap")) == "clamp", op.type(("b32", "u32", "s32"))
-
-    def limited(count: Array) -> Array:
-        return np.asarray(np.minimum(count, 32) if clamps else count & 31)
+    limited, type_name = _count_limit(op), op.type(("b32", "u32", "s32"))
 
     def extend(a: Array, count: Array) -> Array:
         unused = (32 - limited(count)).astype(a.dtype)

@@ -11,7 +11,6 @@ from ridgeline.emulator.flow import Run
 from ridgeline.emulator.instructions import accesses, barriers, printing
 from ridgeline.emulator.lanes import Frame, Lanes
 from ridgeline.emulator.ptx import Register, Variable
-from ridgeline.emulator.tally import Halt
 from ridgeline.emulator.uses import listed, opcodes_under
 
 MAX_CALL_DEPTH = 64
@@ -46,8 +45,7 @@ def _branch(op: Op) -> Run:
 @decodes("trap", "brkpt")
 def _trap(op: Op) -> Run:
     def run(lanes: Lanes) -> None:
-        lanes.batch.tally.hazard("assertion", op.step.place, f"{lanes.batch.name(lanes.threads[0])} traps", lanes.count)
-        raise Halt
+        lanes.batch.tally.halt("assertion", op.step.place, f"{lanes.batch.name(lanes.threads[0])} traps", lanes.count)
 
     return run
 
@@ -82,11 +80,9 @@ def _call(op: Op) -> Run:
             threads = lanes.threads[lanes.spread(numbers) == number]
             who = batch.name(threads[0])
             if not 0 <= number < len(program.routines) or program.routines[number].function.is_kernel:
-                batch.tally.hazard("out-of-bounds", place, f"{who} calls a pointer that is no function's")
-                raise Halt
+                batch.tally.halt("out-of-bounds", place, f"{who} calls a pointer that is no function's")
             if lanes.frame.depth == MAX_CALL_DEPTH:
-                batch.tally.hazard("step-limit", place, f"{who} is {MAX_CALL_DEPTH} calls deep, which is the limit")
-                raise Halt
+                batch.tally.halt("step-limit", place, f"{who} is {MAX_CALL_DEPTH} calls deep, which is the limit")
             callee = Frame(program.routines[number], batch, lanes.frame, op.outermost)
             for outer, inner in _copies(lanes.frame, arguments, callee, callee.routine.function.parameters):
                 batch.local[threads, inner] = batch.local[threads, outer]

@@ -90,12 +90,9 @@ def decode(op: Op) -> Run:
             value = np.where((value == 0) & (error == 0), -exact(*negated)[0], value)
         return finished((value, error), item, mode, flush=bool(flush), limit=limit)
 
-    def in_pairs(*words: Array) -> Array:
-        return numbers.paired(general(*(numbers.halves(each, item) for each in words)))
-
     function: Callable[..., Array] = general
     if item != type_name:
-        function = in_pairs
+        function = numbers.in_pairs(general, item)
     elif mode == "rn" and item in ("f32", "f64") and not (flush or limit):
         function = numbers.fused_f32 if operands == 3 and item == "f32" else NATIVE.get(op.name, general)
     return op.apply(function, *[type_name] * operands)

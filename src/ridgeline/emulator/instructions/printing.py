@@ -8,9 +8,9 @@ from ridgeline.emulator import layout, memory
 from ridgeline.emulator.flow import Run
 from ridgeline.emulator.lanes import Lanes
 from ridgeline.emulator.ptx import Place
-from ridgeline.emulator.tally import MAX_PRINTED, Halt
+from ridgeline.emulator.tally import MAX_PRINTED
 
-LONGEST = 4096
+MAX_READ_BYTES = 4096  # of a string, or of a call's values
 CONVERSION = re.compile(r"%([-+ #0]*\d{0,3}(?:\.\d{0,3})?)(hh|h|ll|l|z|j|t)?([diuoxXcspfFeEgGaA%])")
 
 
@@ -20,7 +20,7 @@ def _argument(lanes: Lanes, thread: int, offset: int) -> int:
 
 
 def _string(lanes: Lanes, thread: int, address: int) -> str:
-    return memory.peek(lanes, thread, address, LONGEST).partition(b"\0")[0].decode(errors="replace")
+    return memory.peek(lanes, thread, address, MAX_READ_BYTES).partition(b"\0")[0].decode(errors="replace")
 
 
 def _formatted(lanes: Lanes, thread: int, template: str, packed: bytes) -> str:
@@ -54,7 +54,7 @@ def _printf(place: Place, offsets: list[int]) -> Run:
         room = MAX_PRINTED - len(tally.printed)
         for thread in lanes.threads[:room].tolist():
             template = _string(lanes, thread, _argument(lanes, thread, template_at))
-            packed = memory.peek(lanes, thread, _argument(lanes, thread, values_at), LONGEST)
+            packed = memory.peek(lanes, thread, _argument(lanes, thread, values_at), MAX_READ_BYTES)
             tally.printed.append(_formatted(lanes, thread, template, packed))
         if lanes.count > room:
             tally.notes[f"Only the first {MAX_PRINTED:,} calls of printf were kept."] = None
@@ -69,8 +69,7 @@ def _assert(place: Place, offsets: list[int]) -> Run:
         thread = int(lanes.threads[0])
         condition = _string(lanes, thread, _argument(lanes, thread, condition_at))
         message = f"assert({condition}) fails in {lanes.batch.name(thread)}"
-        lanes.batch.tally.hazard("assertion", place, message, lanes.count)
-        raise Halt
+        lanes.batch.tally.halt("assertion", place, message, lanes.count)
 
     return run
 
