@@ -17,7 +17,7 @@ import msgspec
 import platformdirs
 from filelock import FileLock, Timeout
 
-from ridgeline.errors import InputError, reading, warn
+from ridgeline.errors import InputError, first_line, reading, warn
 
 FORMAT = 1
 SCRATCH = ".ridgeline-{}.tmp"
@@ -132,6 +132,22 @@ def check_format(version: object, path: Path) -> None:
         raise InputError(f"{path} has format {version}, and this Ridgeline reads up to {FORMAT}. Upgrade Ridgeline.")
     if version != FORMAT:
         raise InputError(f"{path} has format {version!r:.40}, which Ridgeline never wrote.")
+
+
+def decode(data: bytes, record: type[T], path: Path) -> T:
+    """Its format is checked first, since a newer one may have other fields."""
+    check_format(msgspec.json.decode(data, type=Header).format, path)
+    return msgspec.json.decode(data, type=record)
+
+
+@contextmanager
+def decoding(path: Path, complaint: str) -> Iterator[None]:
+    """A record that can't be decoded is the user's to put right. `complaint` has {} where the cause goes."""
+    try:
+        yield
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else first_line(error)
+        raise InputError(f"{path} {complaint.format(cause)}") from None
 
 
 def digest(*parts: object) -> str:

@@ -16,7 +16,7 @@ import msgspec
 from torch import Tensor
 
 from ridgeline import hub, store, units
-from ridgeline.errors import InputError, first_line, reading, warn
+from ridgeline.errors import InputError, reading, warn
 from ridgeline.gpt2 import tokenizer, weights
 from ridgeline.gpt2.trainer import Trainer
 from ridgeline.records.training import History, Settings
@@ -142,12 +142,8 @@ def with_way_back(checkpoint: Path) -> Iterator[None]:
 def read_state(checkpoint: Path) -> State:
     path = checkpoint / STATE
     with with_way_back(checkpoint):
-        try:
-            document = msgspec.json.decode(store.read_text_bytes(path, MAX_STATE_BYTES), type=dict)
-            store.check_format(document.get("format"), path)
-            state = msgspec.convert(document, State)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise InputError(f"{path} is damaged or truncated: {first_line(error)}.") from None
+        with store.decoding(path, "is damaged or truncated: {}."):
+            state = store.decode(store.read_text_bytes(path, MAX_STATE_BYTES), State, path)
         history = state.history
         lengths = {*map(len, (history.losses, history.step_s, history.learning_rates, history.gradient_norms))}
         if lengths != {int(checkpoint.name.removeprefix("step-"))}:

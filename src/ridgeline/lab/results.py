@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from ridgeline import overwriting, store
-from ridgeline.errors import InputError, first_line
+from ridgeline.errors import InputError
 from ridgeline.lab.syllabus import BY_KEY
 from ridgeline.records.lab import MAX_RESULTS, Curves, LabResults, ModuleResult
 
@@ -21,16 +21,11 @@ def read(path: Path) -> LabResults:
     """`path` is the file, or a lab's folder."""
     path = path / FILE if os.path.isdir(path) else path  # noqa: PTH112  # never raises
     data = store.read_text_bytes(path, LIMIT_BYTES)
-    try:
-        if (header := msgspec.json.decode(data, type=store.Header)).kind != "lab":
+    way_out = "Copy it again from where it was made, or delete it to start afresh."
+    with store.decoding(path, "isn't readable as a lab's results: {}. " + way_out):
+        if msgspec.json.decode(data, type=store.Header).kind != "lab":
             raise InputError(f"{path} isn't a lab's results. Use a folder that `ridgeline lab -o` wrote.")
-        store.check_format(header.format, path)
-        return msgspec.json.decode(data, type=LabResults)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(
-            f"{path} isn't readable as a lab's results: {first_line(error)}. "
-            "Copy it again from where it was made, or delete it to start afresh."
-        ) from None
+        return store.decode(data, LabResults, path)
 
 
 def opened(folder: Path) -> LabResults:

@@ -81,7 +81,7 @@ class Policy(msgspec.Struct, kw_only=True):
     def load(cls, path: str | os.PathLike[str]) -> Policy:
         path = Path(path).expanduser()
         data = store.read_text_bytes(path, LIMIT_BYTES)
-        try:
+        with store.decoding(path, "isn't a policy ({}). Write one with ridgeline route fit."):
             document = msgspec.json.decode(data)
             if isinstance(document, dict) and "format" in document:
                 store.check_format(document["format"], path)
@@ -89,8 +89,6 @@ class Policy(msgspec.Struct, kw_only=True):
                 raise InputError(f"{path} is a table of policies. Write one chip's with route estimate --target.")
             policy = msgspec.convert(document, cls)
             policy.check()
-        except (msgspec.MsgspecError, RecursionError) as error:
-            raise InputError(f"{path} isn't a policy ({error!s:.200}). Write one with ridgeline route fit.") from None
         return policy
 
     def check(self) -> None:

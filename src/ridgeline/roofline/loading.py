@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from ridgeline import garbage, store
-from ridgeline.errors import InputError, first_line
+from ridgeline.errors import InputError
 from ridgeline.hardware import choice
 from ridgeline.records import Profile, Samples
 from ridgeline.roofline import migration
@@ -74,7 +74,7 @@ def _of_ranks(name: str, found: Sequence[ranks.Rank]) -> Profile:
 def _saved_profile(data: bytes, path: Path) -> Profile:
     if not data.strip():
         raise InputError(f"{path} is empty.")
-    try:
+    with store.decoding(path, "isn't a readable profile or trace: {}"):
         header = msgspec.json.decode(data, type=_Header)
         if header.format is not None and (header.rows or isinstance(header.format, int)):
             store.check_format(header.format, path)
@@ -84,8 +84,6 @@ def _saved_profile(data: bytes, path: Path) -> Profile:
                 "or with torch.profiler's export_chrome_trace."
             )
         return migration.migrated(msgspec.json.decode(data, type=Profile))
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise InputError(f"{path} isn't a readable profile or trace: {first_line(error)}") from None
 
 
 def is_saved(target: str) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from ridgeline import store, units
-from ridgeline.errors import InputError, first_line
+from ridgeline.errors import InputError
 from ridgeline.progress import stage
 from ridgeline.records.simulation import TILE_LIMIT, VARIANTS, Result, Sweep, Topology, Value, Variant, Variation
 from ridgeline.simulator import data, topology
@@ -17,7 +17,7 @@ from ridgeline.simulator.events import History
 from ridgeline.simulator.schedule import Workload
 
 SAVED_LIMIT_BYTES = 256 * 2**20
-LARGEST_COUNT = 1e60  # beyond any workload, and small enough to multiply as floats
+MAX_COUNT = 1e60  # beyond any workload, and small enough to multiply as floats
 Changes = Sequence[tuple[str, Value]]
 
 
@@ -95,20 +95,15 @@ def load(path: Path) -> Sweep | None:
     except InputError:  # the reader of traces mends more, and says the rest
         return None
     try:
-        header = msgspec.json.decode(text, type=store.Header)
+        is_sweep = msgspec.json.decode(text, type=store.Header).kind == "simulation"
     except (msgspec.DecodeError, RecursionError):
-        if b'"simulation"' not in text[:200]:
-            return None
-        header = store.Header(store.FORMAT, "simulation")
-    if header.kind != "simulation":
+        is_sweep = b'"simulation"' in text[:200]
+    if not is_sweep:
         return None
-    store.check_format(header.format, path)
-    try:
-        sweep = msgspec.json.decode(text, type=Sweep)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"{path} isn't a readable sweep: {first_line(error)}.") from None
-    if any(abs(count) > LARGEST_COUNT for row in sweep.rows for count in (row.flops, row.calls, row.tiles)):
-        raise InputError(f"{path} isn't a readable sweep: a row's flops, calls or tiles is past {LARGEST_COUNT:g}.")
+    with store.decoding(path, "isn't a readable sweep: {}."):
+        sweep = store.decode(text, Sweep, path)
+    if any(abs(count) > MAX_COUNT for row in sweep.rows for count in (row.flops, row.calls, row.tiles)):
+        raise InputError(f"{path} isn't a readable sweep: a row's flops, calls or tiles is past {MAX_COUNT:g}.")
     for at, each in enumerate(sweep.variations):
         name = topology.parameter(each.parameter, str(path))
         if len(each.windows_ns) != len(sweep.rows):
