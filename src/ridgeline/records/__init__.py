@@ -8,36 +8,3 @@ from ridgeline.records.profile import BETWEEN_OPS, COLLECTIVE, Bound, Finding, L
 from ridgeline.records.samples import Samples
 from ridgeline.records.timeline import Collective, IdleCause, Split, Straggler, Timeline
 from ridgeline.records.work import Work
-
-__all__ = [
-    "BETWEEN_OPS",
-    "COLLECTIVE",
-    "LEVELS",
-    "Allocation",
-    "Arg",
-    "Bound",
-    "Change",
-    "Collective",
-    "Diff",
-    "Finding",
-    "Hardware",
-    "IdleCause",
-    "Kernel",
-    "Ladder",
-    "Layer",
-    "MatmulRate",
-    "Op",
-    "OpGroup",
-    "Phase",
-    "Profile",
-    "Row",
-    "Rung",
-    "Samples",
-    "Sparse",
-    "Split",
-    "Straggler",
-    "SweepPoint",
-    "Tensor",
-    "Timeline",
-    "Work",
-]
