@@ -81,7 +81,7 @@ def test_the_sums_and_the_attention_agree_with_torch():
 
 def test_three_greedy_blocks_fit_where_sixteen_could():
     require_nvrtc()
-    practice, folder = recording.experiment(CHAPTERS[6]).PRACTICE, recording.folder(CHAPTERS[6])
+    practice, folder = recording.experiment(CHAPTERS[6]).practice, recording.folder(CHAPTERS[6])
     args = practice.case(np.random.default_rng(0)).args
     for file, blocks in ("practice.cu", 3), ("solution.cu", 16):
         run = ridgeline.emulate((folder / file).read_text(), grid=practice.grid, block=practice.block, args=args)

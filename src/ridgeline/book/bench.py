@@ -79,3 +79,8 @@ class Practice(NamedTuple):
     case: Callable[[np.random.Generator], Case]
     figure: str
     budget: int
+
+
+def graded(grid: launching.Dims, block: launching.Dims, figure: str, budget: int) -> Callable[..., Practice]:
+    """Decorates the function that makes up a practice's cases."""
+    return lambda case: Practice(grid, block, case, figure, budget)

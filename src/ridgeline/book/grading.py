@@ -16,7 +16,7 @@ from ridgeline.emulator.numbers import Array
 from ridgeline.errors import InputError
 from ridgeline.records.chapters import CHAPTERS
 
-MAX_BYTES, TIMEOUT_S, MAX_STEPS, MAX_MEMORY = 16 * 1024, 30, 50_000, 4 * 2**30
+MAX_BYTES, TIMEOUT_S, MAX_STEPS, MAX_MEMORY_BYTES = 16 * 1024, 30, 50_000, 4 * 2**30
 TRIALS, TOLERANCE = 2, 1e-4
 HEADERS = ("cuda_fp16.h", "cuda_bf16.h", "mma.h", "cooperative_groups.h", "math.h", "float.h", "stdio.h")
 DIRECTIVE = re.compile(
@@ -71,7 +71,7 @@ def grade_here(number: int, source: str) -> Grade:
     if _may_read_files(source):
         allowed = f"#define, #if, #pragma unroll, and an #include of {units.listing(HEADERS, 'or')}"
         return _refused(f"A kernel here may read no file. So it may have a # only in {allowed}.")
-    practice = recording.experiment(CHAPTERS[number]).PRACTICE
+    practice = recording.experiment(CHAPTERS[number]).practice
     for _ in range(TRIALS):
         args, expected = practice.case(np.random.default_rng())
         try:
@@ -101,6 +101,6 @@ if __name__ == "__main__":
     if sys.platform == "linux":
         import resource
 
-        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
         resource.setrlimit(resource.RLIMIT_CPU, (2 * TIMEOUT_S, 2 * TIMEOUT_S))  # in case the server is stopped first
     sys.stdout.buffer.write(msgspec.json.encode(grade_here(int(sys.argv[1]), sys.stdin.buffer.read().decode())))

@@ -15,12 +15,13 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from ridgeline import overwriting, store, units
+from ridgeline import overwriting, store
 from ridgeline.book import recording
 from ridgeline.book.scenes import Recording
 from ridgeline.emulator.occupancy import ARCHS, REGISTERS
 from ridgeline.hardware import choice
 from ridgeline.records.chapters import CHAPTERS, Chapter
+from ridgeline.report.pages import new_environment
 
 GENERATOR = re.compile(b'<meta name="generator" content="Ridgeline book">')
 SECTION = re.compile(r"^<!-- (\w+) -->$", re.MULTILINE)
@@ -40,13 +41,10 @@ def _code(source: str, language: str) -> list[Markup]:
 
 @cache
 def _environment() -> jinja2.Environment:
-    loader = jinja2.ChoiceLoader([jinja2.PackageLoader("ridgeline.book"), jinja2.PackageLoader("ridgeline.report")])
-    environment = jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+    environment = new_environment("ridgeline.book")
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # by default it sorts the facts and the key
     gpu = {"gpu": choice.resolve(MAPPED), "sm": ARCHS[MAPPED_ARCH], "registers": REGISTERS}
-    environment.globals.update(gpu, chapters=CHAPTERS, appendices=APPENDICES, units=units, code=_code)
+    environment.globals.update(gpu, chapters=CHAPTERS, appendices=APPENDICES, code=_code)
     return environment
 
 

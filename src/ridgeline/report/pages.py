@@ -11,11 +11,11 @@ from ridgeline.report.text import plain
 from ridgeline.report.views import Page
 
 
-@cache
-def _environment() -> jinja2.Environment:
-    """Shared markup is in templates/, and a record's own in its folder."""
+def new_environment(*packages: str) -> jinja2.Environment:
+    """Shared markup is in templates/, and a record's own in its folder. Those of `packages` come first."""
+    ours = [jinja2.PackageLoader("ridgeline.report", path) for path in ("templates", ".")]
     environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([jinja2.PackageLoader("ridgeline.report", path) for path in ("templates", ".")]),
+        loader=jinja2.ChoiceLoader([*map(jinja2.PackageLoader, packages), *ours]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -24,6 +24,9 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(units=units, plain=plain)
     environment.filters["upper_first"] = lambda words: words[:1].upper() + words[1:]
     return environment
+
+
+_environment = cache(new_environment)
 
 
 @cache

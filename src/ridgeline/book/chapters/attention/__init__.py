@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ridgeline.book.bench import Case, Practice, Watched, blank, floats, source, watch
+from ridgeline.book.bench import Case, Watched, blank, floats, graded, source, watch
 from ridgeline.book.scenes import OTHER, READ, WRITTEN, Frame, Run, cells
 from ridgeline.emulator.numbers import Array
 
@@ -57,9 +57,7 @@ def run(setting: str, n: int) -> Run:
     return ran.run(setting, written, frames, facts, key)
 
 
-def _case(random: np.random.Generator) -> Case:
+@graded(grid=1, block=32, figure="global_load_sectors", budget=256)
+def practice(random: np.random.Generator) -> Case:
     x = floats(random.normal(0, 3, (64, 32)) + random.uniform(100, 300, 32))
     return Case([blank(32), x, 64], np.logaddexp.reduce(x.astype(float)))
-
-
-PRACTICE = Practice(1, 32, _case, "global_load_sectors", 256)

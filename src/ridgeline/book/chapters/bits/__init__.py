@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ridgeline.book.bench import Case, Practice, blank, source, watch
+from ridgeline.book.bench import Case, blank, graded, source, watch
 from ridgeline.book.scenes import FAULT, IDLE, OTHER, PAST, READ, WRITTEN, Bars, Frame, Run, cells
 from ridgeline.emulator.arguments import encoded
 from ridgeline.emulator.numbers import FORMATS, Array
@@ -73,9 +73,7 @@ def run(name: str, setting: Setting) -> Run:
     return ran.run(name, "about 410" if error < TOLERATED else f"exactly {got:g}", frames, facts, key)
 
 
-def _case(random: np.random.Generator) -> Case:
+@graded(grid=1, block=32, figure="global_load_sectors", budget=2048)
+def practice(random: np.random.Generator) -> Case:
     x = random.uniform(0, 4, (1024, 32)).astype(np.float16)
     return Case([blank(32), x], x.astype(float).mean(0))
-
-
-PRACTICE = Practice(1, 32, _case, "global_load_sectors", 2048)

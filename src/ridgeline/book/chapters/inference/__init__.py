@@ -3,7 +3,7 @@
 import numpy as np
 
 from ridgeline import units
-from ridgeline.book.bench import Case, Practice, Watched, blank, floats, source, watch
+from ridgeline.book.bench import Case, Watched, blank, floats, graded, source, watch
 from ridgeline.book.scenes import OTHER, PAST, READ, WASTED, WRITTEN, Bar, Bars, Frame, Run
 from ridgeline.cost.floors import cold_floor
 from ridgeline.forecast import decoder, engine_kernels
@@ -81,9 +81,7 @@ def run(setting: str, step: tuple[int, int, int]) -> Run:
     return ran.run(setting, max(times_s, key=times_s.__getitem__), frames, facts, key={})
 
 
-def _case(random: np.random.Generator) -> Case:
+@graded(grid=1, block=SIDE, figure="global_load_sectors", budget=256)
+def practice(random: np.random.Generator) -> Case:
     x, weight = floats(random.normal(size=(4, SIDE))), floats(random.normal(size=(SIDE, SIDE)))
     return Case([blank(4, SIDE), x, weight], x.astype(float) @ weight)
-
-
-PRACTICE = Practice(1, SIDE, _case, "global_load_sectors", 256)

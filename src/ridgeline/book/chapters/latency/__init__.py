@@ -5,7 +5,7 @@ from itertools import takewhile
 import numpy as np
 
 from ridgeline import units
-from ridgeline.book.bench import Case, Practice, blank, floats, source, watch
+from ridgeline.book.bench import Case, blank, floats, graded, source, watch
 from ridgeline.book.scenes import PAST, READ, WASTED, Frame, Run, Span, Timeline, roughly
 from ridgeline.emulator import latency
 from ridgeline.records.emulation import WARP
@@ -55,9 +55,7 @@ def run(setting: str, warps: int) -> Run:
     return ran.run(setting, roughly(share), frames, facts, key)
 
 
-def _case(random: np.random.Generator) -> Case:
+@graded(grid=4, block=128, figure="shared_bytes", budget=512)
+def practice(random: np.random.Generator) -> Case:
     x = floats(random.normal(size=(4, 128)))
     return Case([blank(4, 128), x], x[:, ::-1])
-
-
-PRACTICE = Practice(4, 128, _case, "shared_bytes", 512)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ridgeline import units
-from ridgeline.book.bench import Case, Practice, blank, floats, source, watch
+from ridgeline.book.bench import Case, blank, floats, graded, source, watch
 from ridgeline.book.scenes import FAULT, READ, WRITTEN, Cells, Frame, Run, cells
 
 N, BANKS = 64, 32
@@ -51,9 +51,7 @@ def run(setting: str, changes: list[tuple[str, str]]) -> Run:
     return ran.run(setting, rounds, frames, facts, key)
 
 
-def _case(random: np.random.Generator) -> Case:
+@graded(grid=1, block=256, figure="bank_conflicts", budget=0)
+def practice(random: np.random.Generator) -> Case:
     x = floats(random.normal(size=256))
     return Case([blank(1), x], x.max(keepdims=True))
-
-
-PRACTICE = Practice(1, 256, _case, "bank_conflicts", 0)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ridgeline import units
-from ridgeline.book.bench import Case, Practice, blank, floats, source, watch
+from ridgeline.book.bench import Case, blank, floats, graded, source, watch
 from ridgeline.book.scenes import PAST, READ, WASTED, Frame, Run, cells
 from ridgeline.records.emulation import SECTOR_BYTES, WARP
 
@@ -41,9 +41,7 @@ def run(setting: str, pattern: tuple[int, int]) -> Run:
     return ran.run(setting, sectors, frames, facts, key)
 
 
-def _case(random: np.random.Generator) -> Case:
+@graded(grid=1, block=(32, 32), figure="global_sectors", budget=256)
+def practice(random: np.random.Generator) -> Case:
     x = floats(random.normal(size=(32, 32)))
     return Case([blank(32, 32), x], -x)
-
-
-PRACTICE = Practice(1, (32, 32), _case, "global_sectors", 256)

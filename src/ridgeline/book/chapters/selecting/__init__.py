@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ridgeline.book.bench import Case, Practice, blank, floats, source, watch
+from ridgeline.book.bench import Case, blank, floats, graded, source, watch
 from ridgeline.book.scenes import PAST, READ, WRITTEN, Frame, Run, cells
 
 ROWS, COLUMNS = 4, 8
@@ -36,9 +36,7 @@ def run(setting: str, selection: tuple[str, int]) -> Run:
     return ran.run(setting, step, frames, facts, key)
 
 
-def _case(random: np.random.Generator) -> Case:
+@graded(grid=5, block=64, figure="global_load_sectors", budget=50)
+def practice(random: np.random.Generator) -> Case:
     table, ids = floats(random.normal(size=(100, 64))), random.integers(100, size=5, dtype=np.int32)
     return Case([blank(5, 64), table, ids], table[ids])
-
-
-PRACTICE = Practice(5, 64, _case, "global_load_sectors", 50)

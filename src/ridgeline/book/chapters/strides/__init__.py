@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgeline.book.bench import Case, Practice, blank, floats, source, watch
+from ridgeline.book.bench import Case, blank, floats, graded, source, watch
 from ridgeline.book.scenes import PAST, READ, WRITTEN, Frame, Run, cells
 
 SETTINGS: dict[str, Callable[[Any], Any]] = {
@@ -53,9 +53,7 @@ def run(setting: str, make: Callable[[Any], Any]) -> Run:
     return ran.run(setting, view_bytes, frames, facts, key)
 
 
-def _case(random: np.random.Generator) -> Case:
+@graded(grid=1, block=(32, 8), figure="global_load_sectors", budget=40)
+def practice(random: np.random.Generator) -> Case:
     a, bias = floats(random.normal(size=(8, 32))), floats(random.normal(size=8))
     return Case([blank(8, 32), a, bias], a + bias[:, None])
-
-
-PRACTICE = Practice(1, (32, 8), _case, "global_load_sectors", 40)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ridgeline import units
-from ridgeline.book.bench import Case, Practice, blank, floats, source, watch
+from ridgeline.book.bench import Case, blank, floats, graded, source, watch
 from ridgeline.book.scenes import FAULT, READ, WRITTEN, Frame, Run, cells
 
 N = 5
@@ -58,9 +58,7 @@ def run(setting: str, launch: tuple[int, int, bool]) -> Run:
     return ran.run(setting, count, frames, facts, key)
 
 
-def _case(random: np.random.Generator) -> Case:
+@graded(grid=4, block=256, figure="global_sectors", budget=250)
+def practice(random: np.random.Generator) -> Case:
     x = floats(random.normal(size=1000))
     return Case([blank(1000), x, 1000], x * x)
-
-
-PRACTICE = Practice(4, 256, _case, "global_sectors", 250)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ridgeline import units
-from ridgeline.book.bench import Case, Practice, blank, floats, source, watch
+from ridgeline.book.bench import Case, blank, floats, graded, source, watch
 from ridgeline.book.scenes import OTHER, PAST, READ, WRITTEN, Cells, Frame, Run, cells
 from ridgeline.emulator.tally import Event
 
@@ -47,9 +47,7 @@ def run(setting: str, tile: int) -> Run:
     return ran.run(setting, f"{loaded:,}", frames, facts, key)
 
 
-def _case(random: np.random.Generator) -> Case:
+@graded(grid=(4, 4), block=(16, 16), figure="global_load_sectors", budget=4096)
+def practice(random: np.random.Generator) -> Case:
     a, b = floats(random.normal(size=(2, 64, 64)))
     return Case([blank(64, 64), a, b], a.astype(float) @ b)
-
-
-PRACTICE = Practice((4, 4), (16, 16), _case, "global_load_sectors", 4096)
