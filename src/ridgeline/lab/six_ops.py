@@ -14,7 +14,7 @@ from ridgeline.lab.wording import portion
 from ridgeline.ladder import peers, scoring
 from ridgeline.progress import stage
 from ridgeline.records import Hardware, Work
-from ridgeline.records.lab import Bound, Dot, Origin, Roof, Table
+from ridgeline.records.lab import Dot, Origin, Roof, Table
 
 BURST_S, ROUNDS = 0.08, 3
 GPU_BATCHES = 8  # a GPU needs more work to fill it
@@ -25,10 +25,6 @@ class Timed(NamedTuple):
     work: Work
     time_s: float
     floor: Floor
-
-    @property
-    def bound(self) -> Bound:
-        return self.floor.bound
 
     @property
     def roof_share(self) -> float:
@@ -75,7 +71,7 @@ def table(title: str, origin: Origin, ops: Sequence[Timed]) -> Table:
             units.seconds(each.time_s),
             units.flop_rate(each.rate),
             units.byte_rate(each.work.bytes / each.time_s),
-            each.bound,
+            each.floor.bound,
             portion(each.roof_share),
         ]
         for each in ops
@@ -84,5 +80,5 @@ def table(title: str, origin: Origin, ops: Sequence[Timed]) -> Table:
 
 
 def roof(hardware: Hardware, dtype: str, origin: Origin, ops: Sequence[Timed]) -> Roof:
-    dots = [Dot(each.op, each.intensity, each.rate, each.bound) for each in ops]
+    dots = [Dot(each.op, each.intensity, each.rate, each.floor.bound) for each in ops]
     return Roof(hardware.title, dtype, origin, peak_flops(hardware, dtype) or 1, hardware.bandwidth["DRAM"] or 1, dots)

@@ -93,7 +93,7 @@ class Study(msgspec.Struct, kw_only=True):
     always: dict[str, Regret]  # of each backend alone
     default: str
     kinds: dict[str, str]
-    simulated: list[Simulated]
-    core_counts: CoreCounts | None
-    second_device: SecondDevice | None
-    notes: list[str]
+    simulated: list[Simulated] = []
+    core_counts: CoreCounts | None = None
+    second_device: SecondDevice | None = None
+    notes: list[str] = []

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from ridgeline.store import FORMAT
 
 ELEMENT_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "f8": 1, "i8": 1}
-LONGEST_NAME = 255
+MAX_NAME_LENGTH = 255
 TILE_LIMIT = 50_000  # past which the analytic model answers
 STAGES = ("DMA_READ", "FETCH", "GEMM", "MATH", "STORE", "DMA_WRITE")
 ENGINES = ("dma", "hbm", "fetch", "store", "gemm", "math")
@@ -63,7 +63,7 @@ class Hbm(Struct, frozen=True):
 
 
 class Topology(Struct, frozen=True):
-    name: Annotated[str, Meta(max_length=LONGEST_NAME)]
+    name: Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
     tile: TileShape
     pe: Pe
     gemm: GemmEngine

@@ -5,7 +5,6 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from ridgeline import tables
 from ridgeline.records.policy import Policy, Rule
@@ -56,13 +55,13 @@ def _python_body(rule: Rule | str, variables: Mapping[str, str], depth: int = 1)
     yield f"{INDENT * depth}return {rule!a}"
 
 
-def _c_body(rule: Rule | str, names: "_CNames", depth: int = 1) -> Iterator[str]:
+def _c_body(rule: Rule | str, variables: Mapping[str, str], enums: Mapping[str, str], depth: int = 1) -> Iterator[str]:
     while isinstance(rule, Rule):
-        yield f"{INDENT * depth}if ({_test(rule, names.variables)}) {{"
-        yield from _c_body(rule.then, names, depth + 1)
+        yield f"{INDENT * depth}if ({_test(rule, variables)}) {{"
+        yield from _c_body(rule.then, variables, enums, depth + 1)
         yield f"{INDENT * depth}}}"
         rule = rule.otherwise
-    yield f"{INDENT * depth}return {names.constants[rule]};"
+    yield f"{INDENT * depth}return {enums[rule]};"
 
 
 def _file(lines: Sequence[str]) -> bytes:
@@ -102,30 +101,24 @@ def python(document: Policy | PolicyTable) -> bytes:
     return _file(lines)
 
 
-class _CNames(NamedTuple):
-    variables: dict[str, str]
-    constants: dict[str, str]
-
-
 def c_header(document: Policy | PolicyTable, name: str) -> bytes:
     """Everything in it starts with `name`. A parameter ends in an underscore, so that none is a keyword or a macro."""
     (policies, credit), prefix = _parts(document), _identifiers([name])[name].lower()
     backends = list(dict.fromkeys(backend for policy in policies for backend in policy.backends))
-    names = _CNames(
-        {size: f"{word}_" for size, word in _identifiers(policies[0].sizes).items()},
-        {backend: f"{prefix}_{word}".upper() for backend, word in _identifiers(backends).items()},
-    )
+    variables = {size: f"{word}_" for size, word in _identifiers(policies[0].sizes).items()}
+    enums = {backend: f"{prefix}_{word}".upper() for backend, word in _identifiers(backends).items()}
     kind, guard = f"enum {prefix}_backend", f"{prefix.upper()}_H_"
-    parameters = ", ".join(f"double {variable}" for variable in names.variables.values())
+    parameters = ", ".join(f"double {variable}" for variable in variables.values())
+    unused = INDENT + ", ".join(f"(void){variable}" for variable in variables.values()) + ";"
     lines = [f"// {credit} {_quoted(policies[0].source)}", f"#ifndef {guard}", f"#define {guard}", ""]
-    lines += [f"{kind} {{ {', '.join(names.constants.values())} }};", ""]
+    lines += [f"{kind} {{ {', '.join(enums.values())} }};", ""]
     lines += [f"static inline const char *{prefix}_name({kind} backend) {{"]
     lines += [f"{INDENT}static const char *const names[] = {{{', '.join(map(_quoted, backends))}}};"]
     lines += [f"{INDENT}return names[backend];", "}"]
     for at, policy in enumerate(policies):
         function = f"{prefix}_choose" if isinstance(document, Policy) else f"{prefix}_policy_{at}"
-        unused = INDENT + ", ".join(f"(void){variable}" for variable in names.variables.values()) + ";"
-        lines += ["", f"static inline {kind} {function}({parameters}) {{", unused, *_c_body(policy.rule, names), "}"]
+        body = _c_body(policy.rule, variables, enums)
+        lines += ["", f"static inline {kind} {function}({parameters}) {{", unused, *body, "}"]
     if isinstance(document, PolicyTable):
         lines += ["", f"typedef {kind} {prefix}_policy({parameters});", *_c_tables(document, prefix)]
     return _file([*lines, "", "#endif"])

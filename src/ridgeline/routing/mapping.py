@@ -70,7 +70,7 @@ def sheets(policy: Policy, timings: Timings, most: int = MAX_SHEETS, ticks: int 
 def worst_points(policy: Policy, timings: Timings, most: int) -> list[Point]:
     regrets, found = timings.regrets_of(policy), []
     worst = (-regrets).argsort(kind="stable")[:most]
-    for at, sizes in zip(worst, timings.named(worst), strict=True):
+    for at, sizes in zip(worst, timings.take(worst).named(), strict=True):
         times = zip((ms / 1e3 if ms > 0 else None for ms in timings.ms[at]), timings.failed[at], strict=True)
         found.append(Point(sizes, policy.choose(**sizes), regrets[at], list(times)))
     return found

@@ -14,7 +14,7 @@ from ridgeline.tables import Line, Table
 
 KNOWN = ("backend", "ms", "pass", "run", "ok")
 MAX_SIZES, MAX_COLUMNS, MAX_BACKENDS, MAX_POINTS = 8, 64, 64, 50_000
-LARGEST = 1e30
+MAX_VALUE = 1e30
 # A spreadsheet writes true and false in its user's language.
 YES = ("", "true", "t", "yes", "y", "ok", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
 NO = ("false", "f", "no", "n", "fail", "failed", "falsch", "faux", "falso", "onwaar")
@@ -99,9 +99,9 @@ def _readings(table: Table, names: Sequence[str], file: int) -> Iterator[Reading
 
     def number(line: Line, column: int, wanted: str, *, may_be_0: bool = False) -> float:
         value = tables.number(cell := line.cells[column], mark)
-        if value is None or not (1 / LARGEST <= value <= LARGEST or (may_be_0 and value == 0)):
+        if value is None or not (1 / MAX_VALUE <= value <= MAX_VALUE or (may_be_0 and value == 0)):
             shown = f"{cell!r:.40}" if cell else "empty"
-            wanted = wanted if not value or value < 0 else f"between {1 / LARGEST:g} and {LARGEST:g}"
+            wanted = wanted if not value or value < 0 else f"between {1 / MAX_VALUE:g} and {MAX_VALUE:g}"
             raise table.fault(line, f"{table.header.cells[column]} is {shown}, and must be {wanted}.")
         return value
 

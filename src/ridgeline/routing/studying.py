@@ -116,10 +116,6 @@ def study(
         always=always,
         default=f"always {default}" if isinstance(default, str) else f"the policy from {default.source}",
         kinds=slowing.describe(kinds),
-        simulated=[],
-        core_counts=None,
-        second_device=None,
-        notes=[],
     )
     for name, count in zip(timings.backends, timings.failed.sum(0).tolist(), strict=True):
         if count:

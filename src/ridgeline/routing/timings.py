@@ -37,9 +37,8 @@ class Timings:
     def take(self, which: NDArray[np.bool_] | Rows) -> Self:
         return replace(self, points=self.points[which], ms=self.ms[which], failed=self.failed[which])
 
-    def named(self, which: Iterable[int] | None = None) -> list[dict[str, float]]:
-        points = self.points if which is None else self.points[list(which)]
-        return [dict(zip(self.sizes, point, strict=True)) for point in points.tolist()]
+    def named(self) -> list[dict[str, float]]:
+        return [dict(zip(self.sizes, point, strict=True)) for point in self.points.tolist()]
 
     @property
     def order(self) -> list[int]:

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ridgeline.arrays import Ints
 from ridgeline.cost.rules.attention import SOFTMAX_FLOPS
 from ridgeline.errors import InputError
 from ridgeline.records.simulation import Topology, Variant
@@ -21,7 +21,6 @@ from ridgeline.simulator.schedule import Block, Phase, Share, Tile, Values, stre
 
 SCORES_SHARE = 1 / 4  # of the buffer, at most, unless the smallest chunk is larger
 MAX_UNITS = 2**22
-Ints = NDArray[np.int64]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ridgeline.simulator.gemm import Gemm
 from ridgeline.simulator.schedule import Workload
 
 DEFAULT = "32x32x32,32x64x32,32x128x32,32x128x128,32x3072x32,8x128x128,128x8x128,512"
-LARGEST = 2**24
+MAX_SIZE = 2**24
 GEMM_FIELDS = ("M", "K", "N")
 ATTENTION_FIELDS = ("HEADS", "KV_HEADS", "QUERIES", "KEYS", "DIM")
 TIMES = re.compile(r"\s*[xX*\N{MULTIPLICATION SIGN}]\s*")
@@ -35,10 +35,10 @@ def _sizes(text: str, fields: Sequence[str], option: str, example: str) -> Itera
         lacking = f"has no {fields[len(parts)]}" if len(parts) < len(fields) else f"has {len(parts)} sizes"
         raise InputError(f"{text!r:.60} in {option} {lacking}. Write {'x'.join(fields)}, as in {example}.")
     for name, part in zip(fields, parts, strict=True):
-        if not re.fullmatch(r"[0-9]{1,20}", part) or not 1 <= int(part) <= LARGEST:
+        if not re.fullmatch(r"[0-9]{1,20}", part) or not 1 <= int(part) <= MAX_SIZE:
             raise InputError(
                 f"{name} of {text!r:.60} in {option} is {part!r:.30}, "
-                f"but it must be a whole number from 1 to {LARGEST}."
+                f"but it must be a whole number from 1 to {MAX_SIZE}."
             )
         yield int(part)
 
@@ -76,7 +76,7 @@ def of_profile(profile: Profile, math: str | None) -> tuple[dict[Gemm, int], lis
     calls: Counter[Gemm] = Counter()
     for row in profile.rows:
         for size in row.contractions if row.family == "matmul" and row.calls > 0 else ():
-            if isinstance(size, MatmulSize) and max(size.m, size.k, size.n) <= LARGEST:
+            if isinstance(size, MatmulSize) and max(size.m, size.k, size.n) <= MAX_SIZE:
                 m, k, n = (max(1, round(each)) for each in (size.m, size.k, size.n))
                 calls[Gemm(m, k, n, math)] += max(1, round(row.calls * size.per_call * size.batch))
     if not calls:

@@ -9,10 +9,11 @@ from typing import Any
 
 import msgspec
 from msgspec import inspect
+from msgspec.structs import replace
 
 from ridgeline import settings, store, units
 from ridgeline.errors import InputError
-from ridgeline.records.simulation import LONGEST_NAME, Topology, Value
+from ridgeline.records.simulation import MAX_NAME_LENGTH, Topology, Value
 
 DTYPE_SPELLINGS = {"fp32": "f32", "float32": "f32", "fp16": "f16", "float16": "f16", "bfloat16": "bf16"}
 DTYPE_SPELLINGS |= {"fp8": "f8", "int8": "i8"}
@@ -40,9 +41,9 @@ def read(path: Path) -> Topology:
     store.check_format(document.pop("format", store.FORMAT), path)
     given = settings.by_known_key(_dotted(document), ["name", *PARAMETERS], path, "topology")
     name = given.pop("name", path.stem)
-    if not isinstance(name, str) or len(name) > LONGEST_NAME:
-        raise InputError(f"name in {path} must be text in quotes, of at most {LONGEST_NAME} characters.")
-    named = msgspec.structs.replace(default(), name=name.strip() or path.stem)
+    if not isinstance(name, str) or len(name) > MAX_NAME_LENGTH:
+        raise InputError(f"name in {path} must be text in quotes, of at most {MAX_NAME_LENGTH} characters.")
+    named = replace(default(), name=name.strip() or path.stem)
     return changed(named, {key: checked(key, value, path) for key, value in given.items()})
 
 
@@ -86,8 +87,8 @@ def value_of(topology: Topology, name: str) -> Value:
 def changed(topology: Topology, values: Mapping[str, Value]) -> Topology:
     for name, value in values.items():
         section, key = name.split(".")
-        part = msgspec.structs.replace(getattr(topology, section), **{key: value})
-        topology = msgspec.structs.replace(topology, **{section: part})
+        part = replace(getattr(topology, section), **{key: value})
+        topology = replace(topology, **{section: part})
     return topology
 
 
@@ -117,4 +118,4 @@ def assigned(path: Path | None, assignments: Sequence[str]) -> Topology:
         values[name] = checked(name, value, "--set")
     base = read(path) if path else default()
     modified = changed(base, values)
-    return base if modified == base else msgspec.structs.replace(modified, name=f"modified {base.name}"[:LONGEST_NAME])
+    return base if modified == base else replace(modified, name=f"modified {base.name}"[:MAX_NAME_LENGTH])
