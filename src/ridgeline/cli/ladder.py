@@ -33,7 +33,7 @@ def command(
     output: shared.ChartOutputs = None,
     json: shared.Json = False,
 ) -> None:
-    from ridgeline.ladder import devices, starter
+    from ridgeline.ladder import starter
     from ridgeline.records.ladder import EmulatedLadder, Ladder
     from ridgeline.report.emulated_ladder import EmulatedLadderView
     from ridgeline.report.ladder import LadderView
@@ -41,7 +41,7 @@ def command(
 
     problem = problems.find(op)
     sizes = problems.parse_shape(problem, shape)
-    device = devices.choose(problem, device, emulate, new or mine, threads)
+    device = problems.choose_device(problem, device, emulate, new or mine, threads)
     if new:
         if mine or output or json:
             raise InputError("--new only writes a file. Score it afterwards, with --mine.")
@@ -65,7 +65,7 @@ def command(
         else:
             from ridgeline.ladder.gpu import choosing
 
-            ladder, users_output = choosing.climb(problem, shape, device, emulate, mine, timeout)
+            ladder, users_output = choosing.climb(problem, sizes if shape else None, device, emulate, mine, timeout)
     session.show_output(users_output)
     outputs.write(LadderView(ladder) if isinstance(ladder, Ladder) else EmulatedLadderView(ladder), json=json)
     if (problem.rungs or device != "cpu") and not (json or mine):

@@ -61,9 +61,8 @@ class Gpu:
         return _in_turn(parts)
 
     def _pass(self, family: str | None, traffic: Traffic, flops: float) -> Estimate:
-        found = self._by(
-            "row pass" if family in ROW_FAMILIES else "elementwise", gpu_kernels.pass_s, None, traffic, flops
-        )
+        name = "row pass" if family in ROW_FAMILIES else "elementwise"
+        found = self._by(name, gpu_kernels.pass_s, None, traffic, flops)
         return found if family in MEASURED_PASSES else found.doubted(f"{family or 'other'} ops", SOME_DOUBT)
 
     def _matmul(self, dtype: str | None, traffic: Traffic, size: MatmulSize) -> Estimate:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from ridgeline import units
-from ridgeline.cost.floors import all_reduce_floor
+from ridgeline.cost.floors import Floor, all_reduce_floor
 from ridgeline.errors import InputError
 from ridgeline.forecast import decoder, engine_kernels, predicting
 from ridgeline.forecast.coefficients import Estimate
@@ -115,7 +115,7 @@ class Engine:
 
 def bound_of(timed: Sequence[Timed]) -> Literal["compute", "memory"]:
     floors = [each.floor.times(each.ops.calls) for each in timed if each.floor]
-    return "compute" if sum(each.compute_s for each in floors) >= sum(each.memory_s for each in floors) else "memory"
+    return Floor(sum(each.compute_s for each in floors), sum(each.memory_s for each in floors), None).bound
 
 
 def _flops(model: Decoder, how: Deployment, batch: int, queries: int, context: int) -> int:

@@ -22,7 +22,7 @@ from ridgeline.gpt2.trainer import Trainer
 from ridgeline.records.training import History, Settings
 
 STATE, MOMENTS, LATEST = "training.json", "optimizer.safetensors", "latest"
-SAVED = (STATE, MOMENTS, hub.WEIGHTS, "config.json", tokenizer.DEFINITION, *tokenizer.COMPANIONS)
+SAVED = (STATE, MOMENTS, hub.WEIGHTS, hub.CONFIG, tokenizer.DEFINITION, *tokenizer.COMPANIONS)
 NAME = re.compile(r"step-([0-9]{6,12})")
 MAX_STATE_BYTES = 2**30
 

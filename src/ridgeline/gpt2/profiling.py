@@ -39,8 +39,8 @@ def _owners(trainer: Trainer) -> tuple[dict[int, str], dict[int, str]]:
     }
     others = {trainer.kept.ln_f.data_ptr(): "transformer.ln_f"}
     for i, a in enumerate(trainer.kept.blocks):
-        places = {".attn": [a.qkv], ".mlp": [a.hidden], "": [a.middle]}
-        others |= {x.data_ptr(): f"transformer.h.{i}{part}" for part, xs in places.items() for x in xs}
+        places = {".attn": a.qkv, ".mlp": a.hidden, "": a.middle}
+        others |= {x.data_ptr(): f"transformer.h.{i}{part}" for part, x in places.items()}
     return layers, others
 
 

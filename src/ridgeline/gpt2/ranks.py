@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -22,10 +22,15 @@ class Ranks(NamedTuple):
     def leads(self) -> bool:
         return self.rank == 0
 
+    def _together(self, collective: Callable[[], object]) -> None:
+        try:
+            if self.size > 1:
+                collective()
+        except RuntimeError as error:
+            raise InputError(f"Another rank has stopped, and its own message says why. {first_line(error)}") from None
+
     def add_up(self, tensor: Tensor) -> None:
-        if self.size > 1:
-            with _talking():
-                distributed.all_reduce(tensor)
+        self._together(lambda: distributed.all_reduce(tensor))
 
     def sums(self, *values: float) -> list[float]:
         if self.size == 1:
@@ -37,21 +42,11 @@ class Ranks(NamedTuple):
         self.sums(0)
 
     def follow_leader(self, tensor: Tensor) -> None:
-        if self.size > 1:
-            with _talking():
-                distributed.broadcast(tensor, 0)
+        self._together(lambda: distributed.broadcast(tensor, 0))
 
     def agree(self, *facts: object) -> bool:
         mine = int(store.digest(*facts)[:8], 16)
         return not self.sums(self.sums(mine)[0] != mine * self.size)[0]
-
-
-@contextmanager
-def _talking() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        raise InputError(f"Another rank has stopped, and its own message says why. {first_line(error)}") from None
 
 
 @contextmanager

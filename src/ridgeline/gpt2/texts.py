@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -71,11 +72,9 @@ def tokenised(paths: Sequence[Path], tokenizer: Tokenizer) -> tuple[TokenFile, C
     record = path.with_suffix(".json")
     with store.lock(folder):
         if (expected := store.read_cached(record, Contents)) and path.is_file():
-            try:
+            with suppress(InputError):
                 if token_files.scan(file := token_files.open_file(path)) == expected:
                     return file, expected
-            except InputError:
-                pass
             warn(f"The cache entry {path.name} is damaged and will be rebuilt.")
         try:
             for abandoned in folder.glob(store.SCRATCH.format("*")):  # by a run that was killed

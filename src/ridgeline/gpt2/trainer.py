@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -66,8 +67,6 @@ def bytes_needed(config: Config, B: int, T: int) -> int:
             raise OverflowError
         return torch.empty(shape, dtype=dtype, device="meta")
 
-    try:
+    with suppress(OverflowError):  # beyond what torch can describe, and so beyond any memory
         Trainer(config, B, T, weightless)
-    except OverflowError:  # beyond what torch can describe, and so beyond any memory
-        return sum(sizes)
     return sum(sizes)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ridgeline import timing
-from ridgeline.hardware.survey import MIB, ONEDNN, Race, Trial, sweep_points
+from ridgeline.hardware.survey import MIB, ONEDNN, Trial, race, sweep_points
 from ridgeline.records import SweepPoint
 
 DTYPES = {
@@ -149,4 +149,4 @@ def sweep(sizes: Sequence[int], threads: int, device: str, *, budget_s: float) -
         ):
             run = _finished(op, moved, device)
             events[name, size] = [Trial(run, prepare=run)]
-    return sweep_points(Race(events).run(budget_s), sizes)
+    return sweep_points(race(events, budget_s), sizes)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ridgeline import native
-from ridgeline.hardware.survey import MIB, Race, Trial, sweep_points, sweep_sizes
+from ridgeline.hardware.survey import MIB, Trial, race, sweep_points, sweep_sizes
 from ridgeline.records import SweepPoint
 from ridgeline.sysinfo import System
 
@@ -56,5 +56,5 @@ def measure(
             events[name, size] = [
                 trial(library, size, kind, streams) for library in libraries for kind in kinds for streams in (1, 4)
             ]
-    rates = Race(events).run(budget_s)
+    rates = race(events, budget_s)
     return max(rates["fma", size] for size in sizes), sweep_points(rates, sizes)

@@ -56,33 +56,26 @@ class Trial(NamedTuple):
     prepare: timing.Step | None = None
 
 
-class Race:
-    """Finds the best rate of many events, each with several trials.
+def race(events: Mapping[tuple[str, int], Sequence[Trial]], budget_s: float) -> dict[tuple[str, int], float]:
+    """The best rate of many events, each with several trials.
 
     Every lap visits every event, so a burst of interference can't spoil all of one event's samples.
     """
+    best = {event: dict.fromkeys(trials, 0.0) for event, trials in events.items()}
 
-    def __init__(self, events: Mapping[tuple[str, int], Sequence[Trial]]) -> None:
-        self._rates = {event: dict.fromkeys(trials, 0.0) for event, trials in events.items()}
-
-    def run(self, budget_s: float) -> dict[tuple[str, int], float]:
-        deadline = timing.clock() + budget_s
-        self._lap(keep=None)
-        self._lap(keep=2)
-        while timing.clock() < deadline:
-            self._lap(keep=1)
-        return {event: max(rates.values()) for event, rates in self._rates.items()}
-
-    def _lap(self, keep: int | None) -> None:
-        for rates in self._rates.values():
+    def lap(keep: int | None) -> None:
+        for rates in best.values():
             for trial in sorted(rates, key=rates.__getitem__, reverse=True)[:keep]:
-                rates[trial] = max(rates[trial], _rate(trial))
+                if trial.prepare:
+                    trial.prepare()
+                rates[trial] = max(rates[trial], timing.rate(trial.run))
 
-
-def _rate(trial: Trial) -> float:
-    if trial.prepare:
-        trial.prepare()
-    return timing.rate(trial.run)
+    deadline = timing.clock() + budget_s
+    lap(keep=None)
+    lap(keep=2)
+    while timing.clock() < deadline:
+        lap(keep=1)
+    return {event: max(rates.values()) for event, rates in best.items()}
 
 
 def sweep_points(rates: Mapping[tuple[str, int], float], sizes: Sequence[int]) -> list[SweepPoint]:

@@ -45,14 +45,18 @@ def number(op: str, name: str, value: object, minimum: float = -MAX_FLOAT32) -> 
     return float(value)
 
 
+def spanned_elements(t: Tensor) -> int:
+    """From its first element to its last, as a pointer reaches them."""
+    return t.numel() and 1 + sum((length - 1) * stride for length, stride in zip(t.shape, t.stride(), strict=True))
+
+
 def _span(op: str, t: Tensor) -> tuple[int, int]:
     start = t.data_ptr()
     if not start and t.numel():
         raise InputError(f"{op}: a tensor has a shape but no memory, as when its storage has been freed.")
     if t.is_contiguous():
         return start, start + t.nbytes
-    last = sum((length - 1) * stride for length, stride in zip(t.shape, t.stride(), strict=True))
-    return start, start + (last + 1) * t.element_size()
+    return start, start + spanned_elements(t) * t.element_size()
 
 
 def _shares_memory(a: Tensor, b: Tensor) -> bool:

@@ -137,7 +137,7 @@ def _instruction_sets(bench: Bench, workers: ExitStack) -> list[onednn.Limited]:
     entries = []
     for name, env in onednn.limits():
         worker = workers.enter_context(Worker(bench.problem, bench.shape, path=None, env=env))
-        entries.append(onednn.Limited(worker, name, answers.SEED, bench.answer))
+        entries.append(onednn.Limited(worker, name, bench.answer))
     for entry in entries:
         entry.load()
     return entries

@@ -11,7 +11,7 @@ import torch
 from ridgeline import sysinfo
 from ridgeline.errors import first_line
 from ridgeline.kernels.folders import Problem, Shape
-from ridgeline.ladder.answers import Answer
+from ridgeline.ladder.answers import SEED, Answer
 from ridgeline.ladder.entries import BURST_S, Entry, accept
 from ridgeline.ladder.isolation import START_S, Failure, Worker
 from ridgeline.records import Rung, Samples
@@ -34,12 +34,12 @@ def limits() -> Iterator[tuple[str, dict[str, str]]]:
 class Limited(Entry):
     """oneDNN reads its limit once, so each needs a process of its own."""
 
-    def __init__(self, worker: Worker, name: str, seed: int, answer: Answer) -> None:
+    def __init__(self, worker: Worker, name: str, answer: Answer) -> None:
         super().__init__(Rung(name=name, kind="instruction set"))
-        self._worker, self._seed, self._answer = worker, seed, answer
+        self._worker, self._answer = worker, answer
 
     def _ask(self, budget_s: float) -> float:
-        reply = self._worker.ask(TIMEOUT_S, seed=self._seed, budget_s=budget_s)
+        reply = self._worker.ask(TIMEOUT_S, seed=SEED, budget_s=budget_s)
         if cause := reply.get("raised") or reply.get("fault"):
             raise Failure("skipped", cause)
         return float(reply["time_s"])

@@ -2,17 +2,18 @@
 
 import os
 import sys
-import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 from torch import Tensor
 
 from ridgeline import native
 from ridgeline.errors import InputError
 from ridgeline.kernels import rungs
+from ridgeline.kernels.contenders import Run
 from ridgeline.kernels.folders import Problem, Shape
 from ridgeline.ladder import starter
 from ridgeline.ladder.entries import c_call
@@ -25,17 +26,13 @@ class Refusal(InputError):
     """The file can't be scored at all. Any other error, one from `ridgeline.kernels` too, is the kernel's own."""
 
 
-def load(
-    path: Path, folder: Path, problem: Problem, shape: Shape, given: Sequence[Tensor], out: Tensor
-) -> Callable[[], object]:
+def load(path: Path, folder: Path, problem: Problem, shape: Shape, given: Sequence[Tensor], out: Tensor) -> Run:
     if path.suffix.lower() == ".py":
         return from_python(path, problem, shape, given, out)
     return c_call(_from_c(path, folder, problem), problem, shape, given, out)
 
 
-def from_python(
-    path: Path, problem: Problem, shape: Shape, given: Sequence[Tensor], out: Tensor
-) -> Callable[[], object]:
+def from_python(path: Path, problem: Problem, shape: Shape, given: Sequence[Tensor], out: Tensor) -> Run:
     if not callable(function := getattr(imported(path), problem.symbol, None)):
         raise _lacking(path, problem)
     return partial(function, out, *given, *problem.scalars(shape))
@@ -48,8 +45,8 @@ def _lacking(path: Path, problem: Problem, parameters: str = "") -> Refusal:
     )
 
 
-def imported(path: Path) -> types.ModuleType:
-    module = sys.modules["mine"] = types.ModuleType("mine")
+def imported(path: Path) -> ModuleType:
+    module = sys.modules["mine"] = ModuleType("mine")
     module.__file__ = str(path)
     sys.path.insert(0, str(path.parent))
     exec(compile(starter.read(path), path, "exec"), module.__dict__)

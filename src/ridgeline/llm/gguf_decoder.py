@@ -46,24 +46,22 @@ def _linear(weight: Weight, chosen: int, *, head: bool = False) -> Linear:
     return Linear(n, k, 1, experts, min(chosen, experts), head, weight.item_bytes, dtype)
 
 
-def _head(file: Gguf) -> Weight | None:
+def checked_head(file: Gguf) -> Weight:
+    """The matrix that gives the logits. Raises InputError if the file holds no decoder."""
     named = {weight.name: weight for weight in file.weights}
-    return named.get("output.weight") or named.get("token_embd.weight")
-
-
-def check(file: Gguf) -> None:
-    head, layers = _head(file), file.size("block_count")
-    is_sized = 0 < layers <= len(file.weights) and file.size("embedding_length") and head and len(head.shape) == 2
-    if not is_sized or file.fact("attention.causal") is False:
+    head = named.get("output.weight") or named.get("token_embd.weight")
+    is_sized = 0 < file.size("block_count") <= len(file.weights) and file.size("embedding_length")
+    if not (is_sized and head and len(head.shape) == 2) or file.fact("attention.causal") is False:
         family = f"{file.architecture!r:.40}"
         raise InputError(f"{file.path} holds no decoder: its architecture is {family}. Give a language model's file.")
+    return head
 
 
 def _is_skipped(name: str, block: Block | None, names: dict[str, Weight]) -> bool:
     """A converter writes some weights that llama.cpp never reads."""
-    if block is None or UNUSED.fullmatch(name):
-        return bool(UNUSED.fullmatch(name))
-    return (
+    if UNUSED.fullmatch(name):
+        return True
+    return block is not None and (
         (block.borrows_cache and name.startswith(("attn_k.", "attn_v.", "attn_kv_a")))
         or (name.startswith("attn_kv_b.") and "attn_k_b.weight" in names)
         or (name.startswith("indexer") and not block.has_indexer)
@@ -71,9 +69,7 @@ def _is_skipped(name: str, block: Block | None, names: dict[str, Weight]) -> boo
 
 
 def describe(file: Gguf) -> Decoder:
-    check(file)
-    head, layers = _head(file), file.size("block_count")
-    assert head
+    head, layers = checked_head(file), file.size("block_count")
     parts = defaultdict[int | None, dict[str, Weight]](dict)
     for weight in file.weights:
         match = IN_BLOCK.fullmatch(weight.name)

@@ -40,9 +40,8 @@ class Generation:
 
     def __init__(self, model: Any, prompt: torch.Tensor, device: str) -> None:
         self._model, self._prompt, self._device = model, prompt.to(device), device
-        self._last_only = (
-            {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(type(model).forward).parameters else {}
-        )
+        accepted = inspect.signature(type(model).forward).parameters
+        self._last_only = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
         self._state: dict[str, Any] = {}
 
     @torch.no_grad()
@@ -137,10 +136,8 @@ def _scored_tokens(source: str, text: str, request: Request, vocabulary: int) ->
 
 def _eight_bit(model: Any, narrow: Any, tokens: list[int], device: str) -> EightBit:
     stage("Measuring perplexity")
-    window, scored = (
-        min(eight_bit.WINDOW, describing.positions_of(model) or eight_bit.WINDOW),
-        torch.tensor(tokens, device=device),
-    )
+    window = min(eight_bit.WINDOW, describing.positions_of(model) or eight_bit.WINDOW)
+    scored = torch.tensor(tokens, device=device)
     return EightBit(
         bytes_before=eight_bit.weight_bytes(model),
         bytes_after=eight_bit.weight_bytes(narrow),

@@ -63,7 +63,7 @@ def measure(request: Request) -> LlmReport:
         runners.find()  # before the download
     found = gguf_files.find(request.model, request.quants)
     for file in found.files or [found.source]:
-        gguf_decoder.check(file)
+        gguf_decoder.checked_head(file)
         if (positions := file.size("context_length")) and max(request.prompt, request.tokens) > positions:
             raise InputError(f"{file.path.name} has {positions:,} positions. Lower --prompt and --tokens to fit.")
     runner = runners.find()

@@ -77,14 +77,9 @@ class Program:
 
     def features(self) -> str | None:
         """None for a static build, which has no library to ask."""
-        folders = (
-            self._path.parent,
-            self._path.parent.parent / "lib",
-            *self._path.parent.parent.glob("lib*/*-linux-gnu"),
-        )
-        libraries = [
-            path for folder in folders for name in ("so*", "dylib") for path in folder.glob(f"libllama.{name}")
-        ]
+        prefix = self._path.parent.parent
+        folders = (self._path.parent, prefix / "lib", *prefix.glob("lib*/*-linux-gnu"))
+        libraries = [path for folder in folders for end in ("so*", "dylib") for path in folder.glob(f"libllama.{end}")]
         try:
             return str(_worker("features", libraries[0], libraries[0].parent, self._path.parent, doing="start"))
         except (IndexError, InputError):

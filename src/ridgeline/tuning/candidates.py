@@ -1,6 +1,6 @@
 """Which fixes a profile speaks for. Free of torch, so that a mistyped name fails at once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ridgeline import sysinfo, units
@@ -67,8 +67,10 @@ def from_profile(profile: Profile, threads: int, has_model: bool, idle_gradients
     yield by_share(ACCELERATE, "fp32 matmuls", matmul, obstacle)
     for name in list(WEIGHTS)[1:]:
         yield by_share(name, "memory-bound matmuls", lambda row: matmul(row) and row.bound == "memory", obstacle)
-    for count in _thread_counts(threads) if on_cpu(profile) else ():
-        yield Candidate(THREADS, f"it runs on {threads}, of {sysinfo.usable_cores()} usable cores", True, threads=count)
+    if on_cpu(profile):
+        cores = sysinfo.usable_cores()
+        for count in sorted({1, max(1, cores // 2), cores} - {threads}):
+            yield Candidate(THREADS, f"it runs on {threads}, of {cores} usable cores", True, threads=count)
     yield by_share(CHANNELS_LAST, "convolutions", lambda row: row.family == "convolution", no_model)
     wide = by_share(BF16, "fp32 contractions", lambda row: row.family in CONTRACTIONS and row.dtype in ("fp32", "tf32"))
     rate = profile.hardware.matmul.get("bf16") if profile.hardware else None
@@ -76,8 +78,3 @@ def from_profile(profile: Profile, threads: int, has_model: bool, idle_gradients
     yield by_share(
         COMPILE, "small ops and Python", lambda row: row.family not in CONTRACTIONS or row.bound == "overhead"
     )
-
-
-def _thread_counts(present: int) -> Sequence[int]:
-    cores = sysinfo.usable_cores()
-    return sorted({1, max(1, cores // 2), cores} - {present})

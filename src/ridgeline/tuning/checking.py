@@ -117,11 +117,8 @@ class Checker:
         expected, got = self._results(self._plain), self._results(variant)
         if self._steady and len(expected.returned) != len(got.returned):
             return math.inf
-        pairs = (
-            (self._steady_part(expected), self._steady_part(got)),
-            *zip(expected.of_models, got.of_models, strict=True),
-        )
-        worst = max(error(*pair) for pair in pairs)
+        of_models = (error(*pair) for pair in zip(expected.of_models, got.of_models, strict=True))
+        worst = max([error(self._steady_part(expected), self._steady_part(got)), *of_models])
         # Results that rounding leaves exactly as they were don't come from what was rounded.
         blind = not self._sees_floats or (lossy and not worst)
         return None if blind and worst < math.inf and (lossy or not worst) else worst

@@ -22,6 +22,7 @@ from ridgeline.tuning.variants import Variant
 
 RACE_S = 8.0  # is enough for one, if six rounds fit in it
 BUSY = "Other programs were using the cores, which favours fewer threads. Run it again when they are idle."
+DROPOUT = "the model is in training mode, where dropout may draw other numbers. Call model.eval() first"
 
 
 def _cause(error: BaseException) -> str:
@@ -86,9 +87,7 @@ class _Session:
         elif (trial.error or 0) > self._tolerance and (trial.verdict == "faster" or not lossy):
             trial.verdict, trial.detail = "inexact", f"--tolerance {1.1 * (trial.error or 0):.2g} would allow it"
             if not lossy and not self._trains and any(model.training for model in self._subject.models):
-                trial.detail = (
-                    "the model is in training mode, where dropout may draw other numbers. Call model.eval() first"
-                )
+                trial.detail = DROPOUT
         elif trial.error is None and lossy and trial.verdict == "faster":
             trial.verdict, trial.detail = "inexact", "it rounds, and no output shows by how much"
         elif trial.speedup.low is None and trial.verdict == "too noisy":

@@ -36,7 +36,7 @@ def describe(model: Any) -> Decoder:
     try:
         if INSTALLED < (5,) and config.model_type in UNLIKE_IN_TRANSFORMERS_4:
             raise Unaccounted("its code is out of date")
-        found = _described(model)
+        found = _described(model, config)
         if IS_OLD and _first(config, "kv_lora_rank") and not any(layer.latent_width for layer in found.attention):
             raise Unaccounted("it caches whole keys and values, where an engine keeps only their latent")
     except Unaccounted as missing:
@@ -44,8 +44,8 @@ def describe(model: Any) -> Decoder:
     return found
 
 
-def _described(model: Any) -> Decoder:
-    config, positions = model.config.get_text_config(decoder=True), positions_of(model)
+def _described(model: Any, config: Any) -> Decoder:
+    positions = positions_of(model)
     try:
         prompt, probes = probing.probes(model, positions)
     except (Unaccounted, MemoryError):

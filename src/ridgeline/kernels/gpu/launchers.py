@@ -15,6 +15,7 @@ from ridgeline.emulator.kernel import Kernel, Parameter
 from ridgeline.emulator.occupancy import DEFAULT_ARCH
 from ridgeline.errors import InputError
 from ridgeline.kernels import folders
+from ridgeline.kernels.checks import spanned_elements
 from ridgeline.kernels.gpu.recipes import Call, Plan, Recipe
 from ridgeline.kernels.rungs import INCLUDE
 from ridgeline.records.emulation import MAX_STEPS, Emulation
@@ -85,12 +86,6 @@ def _arguments(recipe: Recipe, call: Call, parameters: Sequence[Parameter], valu
     return [values[each.name] for each in parameters]
 
 
-def _spanned(tensor: Tensor) -> Tensor:
-    """From its first element to its last, as a pointer reaches them."""
-    span = 1 + sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.as_strided((span if tensor.numel() else 0,), (1,))
-
-
 class Emulator(Launcher):
     device = "cpu"
 
@@ -106,7 +101,7 @@ class Emulator(Launcher):
         return kernel.load(recipe.path, name, self.arch, (), [INCLUDE])
 
     def launch(self, loaded: Kernel, call: Call, args: Sequence[object]) -> None:
-        args = [_spanned(each) if isinstance(each, Tensor) else each for each in args]
+        args = [t.as_strided((spanned_elements(t),), (1,)) if isinstance(t, Tensor) else t for t in args]
         run = launching.launch(loaded, call.grid, call.block, args, call.shared_bytes, None, self._max_steps)
         self._runs.append((loaded, run))
 

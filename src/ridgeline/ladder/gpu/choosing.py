@@ -7,22 +7,20 @@ import torch
 from ridgeline.emulator.cuda import toolkit
 from ridgeline.hardware import nvidia_driver
 from ridgeline.hardware.gpu import check_device
-from ridgeline.kernels.folders import Problem
-from ridgeline.ladder import problems
+from ridgeline.kernels.folders import Problem, Shape
 from ridgeline.ladder.gpu import counted, timed
 from ridgeline.records import Ladder
 from ridgeline.records.ladder import EmulatedLadder
 
 
 def climb(
-    problem: Problem, shape: str | None, device: str, emulate: bool, mine: Path | None, timeout_s: float
+    problem: Problem, shape: Shape | None, device: str, emulate: bool, mine: Path | None, timeout_s: float
 ) -> tuple[Ladder | EmulatedLadder, str]:
     """With what the user's kernel printed."""
     toolkit.versions()
-    sizes = None if shape is None else problems.parse_shape(problem, shape)
     if reason := _why_emulated(device, emulate):
-        return counted.climb(problem, sizes or problem.emulator_shape, mine, timeout_s, reason)
-    return timed.climb(problem, sizes or problem.gpu_shape, check_device(device), mine, timeout_s)
+        return counted.climb(problem, shape or problem.emulator_shape, mine, timeout_s, reason)
+    return timed.climb(problem, shape or problem.gpu_shape, check_device(device), mine, timeout_s)
 
 
 def _why_emulated(device: str, emulate: bool) -> str | None:
