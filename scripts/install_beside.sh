@@ -21,4 +21,4 @@ if grep --invert-match --line-regexp --fixed-strings --file "$folder/after.txt" 
 fi
 "$folder/bin/pip" check
 
-install --constraint "$folder/before.txt" expecttest gguf hypothesis playwright pytest pytest-xdist scipy
+install --constraint "$folder/before.txt" altair expecttest gguf hypothesis playwright pytest pytest-xdist scipy
