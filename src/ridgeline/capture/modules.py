@@ -5,7 +5,6 @@ The hooks are global because per-module hooks switch off torch's fused transform
 
 import inspect
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -32,7 +31,7 @@ class ModuleMarks:
         self._removals: list[Callable[[], None]] = []
 
     @never_compiled
-    def _enter(self, module: nn.Module, args: object) -> None:
+    def _enter(self, module: nn.Module) -> None:
         self._seen[id(module)] = module
         mark = Mark(f"{MARKER}{id(module)}")
         if not (marks := self._open.setdefault(threading.get_ident(), [])):
@@ -41,7 +40,7 @@ class ModuleMarks:
         mark.__enter__()
 
     @never_compiled
-    def _exit(self, *_: object) -> None:
+    def _exit(self) -> None:
         if marks := self._open.get(threading.get_ident()):
             marks.pop().__exit__(None, None, None)
 
@@ -55,8 +54,7 @@ class ModuleMarks:
 
     @contextmanager
     def marking(self) -> Iterator[None]:
-        with ExitStack() as undo, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=r"Using `torch.compile\(module\)` when there are global")
+        with ExitStack() as undo:
             # A graph compiled with the hooks in place would depend on them, and be compiled again later.
             undo.enter_context(around_compiles(self._remove, self._install))
             undo.callback(self._remove)

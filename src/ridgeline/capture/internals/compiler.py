@@ -6,9 +6,8 @@ from functools import wraps
 from typing import Any, TypeVar
 from unittest.mock import patch
 
-import torch
+from torch import nn
 from torch.compiler import is_compiling, is_dynamo_compiling
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from ridgeline.capture.internals import exists, find
 
@@ -22,12 +21,20 @@ _frames = find("torch._C._dynamo:eval_frame")
 IS_OLD_DYNAMO = hasattr(_frames, "skip_code") and not hasattr(_frames, "set_code_exec_strategy")  # that of torch 2.6
 
 
+def _skip(function: Callable[..., Any], *, and_below: bool) -> None:
+    if IS_OLD_DYNAMO:
+        _frames.skip_code(function.__code__)
+    elif hasattr(_frames, "set_code_exec_strategy"):
+        skip, usual = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
+        _frames.set_code_exec_strategy(
+            function.__code__, _frames._FrameExecStrategy(skip, skip if and_below else usual)
+        )
+
+
 def never_compiled(function: F) -> F:
     """Nor what it calls. After a graph break it may run inside a compiled region, where Dynamo would compile it too."""
-    if hasattr(_frames, "set_code_exec_strategy"):
-        skip = _frames._FrameAction.SKIP
-        _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(skip, skip))
     if not IS_OLD_DYNAMO:
+        _skip(function, and_below=True)
         return function
 
     @wraps(function)
@@ -41,7 +48,7 @@ def never_compiled(function: F) -> F:
         finally:
             _frames.set_eval_frame(hook)
 
-    _frames.skip_code(unhooked.__code__)
+    _skip(unhooked, and_below=False)
     return unhooked  # type: ignore[return-value]
 
 
@@ -61,24 +68,27 @@ is_exporting = found if exists(found := find("torch.compiler:is_exporting")) els
 
 
 def around_forwards(before: Callable[..., None], after: Callable[..., None]) -> Callable[[], None]:
-    """Hooks for every module, which leave the graphs that are compiled already valid. Returns what removes them."""
-    undo = ExitStack()
-    if not IS_OLD_DYNAMO:
-        undo.enter_context(register_module_forward_pre_hook(before))
-        undo.enter_context(register_module_forward_hook(after, always_call=True))
-        return undo.close
-    original = torch.nn.Module._call_impl
+    """Hooks for every module. Returns what removes them.
 
-    def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        """torch 2.6 compiles a graph again if it finds a global hook."""
-        before(module, args)
+    With torch's global hooks, versions 2.6 and 2.14 compile a graph again.
+    """
+    original, undo = nn.Module._call_impl, ExitStack()
+
+    def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        before(module)
         try:
             return original(module, *args, **kwargs)
         finally:
-            after(module)
+            after()
 
-    _frames.skip_code(call.__code__)
-    undo.enter_context(patch.object(torch.nn.Module, "_call_impl", call))
+    def compile_(module: nn.Module, *args: Any, **kwargs: Any) -> None:
+        """It would keep `call` for ever."""
+        with patch.object(nn.Module, "_call_impl", original):
+            compile_in_place(module, *args, **kwargs)
+
+    _skip(call, and_below=False)
+    compile_in_place = nn.Module.compile
+    undo.enter_context(patch.multiple(nn.Module, _call_impl=call, compile=compile_))
     return undo.close
 
 
