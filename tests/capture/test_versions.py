@@ -7,6 +7,7 @@ from support import needs_torch
 from torch import func, nn
 from torch.testing._internal.two_tensor import TwoTensor
 
+import ridgeline
 from ridgeline.capture.internals import overloads, profiling
 from ridgeline.capture.internals.dispatcher import TorchDispatchMode
 from ridgeline.capture.internals.tensors import FakeTensorMode
@@ -66,6 +67,28 @@ def test_an_op_has_one_event_for_whatever_intercepts_it():
     handler = vars(TwoTensor)["__torch_dispatch__"]
     assert [[child.name for child in op.children] for op in products(step)] == [[SUBCLASS], [MODE], [MODE]]
     assert vars(TwoTensor)["__torch_dispatch__"] is handler
+
+
+def test_a_model_with_a_hook_of_its_own_is_not_compiled_again():
+    graphs, model, x = [], nn.Sequential(nn.Linear(4, 4), nn.ReLU()), torch.ones(4)
+    model[0].register_forward_hook(lambda *_: None)
+    compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)
+    for _ in range(2):
+        products(lambda: compiled(x))
+    torch.compiler.reset()
+    assert len(graphs) == 1
+
+
+def test_a_custom_op_has_its_event_whenever_it_was_defined():
+    def sine(x: torch.Tensor) -> torch.Tensor:
+        return x.sin()
+
+    def define(name):
+        return torch.library.custom_op(f"versions::{name}", sine, mutates_args=())
+
+    early, x = define("early"), torch.ones(4)
+    with pytest.warns(ridgeline.RidgelineWarning):
+        assert ridgeline.count(lambda: (early(x), define("late")(x))).uncosted == ("versions::early", "versions::late")
 
 
 def test_every_place_where_a_capture_listens_is_there():

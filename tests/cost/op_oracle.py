@@ -123,10 +123,11 @@ class Contractions(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.flops = 0
+        self.flops = self.masked = 0
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
+        self.masked += op.overloadpacket is aten._scaled_dot_product_flash_attention_for_cpu  # it has its own formula
         if op is aten.linalg_vecdot.default:  # a contraction, even where it runs as a product and a sum
             self.flops += (8 if args[0].is_complex() else 2) * torch.broadcast_shapes(*(t.shape for t in args)).numel()
             return op(*args, **kwargs)
@@ -149,8 +150,9 @@ def only_unmasked(counter):
 
     def scaled(q, k, v, attn_mask=None, dropout_p=0.0, is_causal=False, **options):
         before, mask = counter.flops, torch.ones(q.shape[-2], k.shape[-2]).tril()
+        masked = counter.masked
         result = attend(q, k, v, attn_mask, dropout_p, is_causal, **options)
-        if is_causal and mask.numel():
+        if is_causal and mask.numel() and counter.masked == masked:
             counter.flops = before + (counter.flops - before) * int(mask.sum()) // mask.numel()
         return result
 
@@ -175,7 +177,9 @@ def contraction(op, args, kwargs, result):
         return 2 * args[1].numel() * args[2].shape[-1]
     if packet is aten._scaled_dot_product_flash_attention_for_cpu:
         q, k, v = args[:3]
-        return 2 * q.shape[:-1].numel() * k.shape[-2] * (q.shape[-1] + v.shape[-1])
+        mask = torch.ones(q.shape[-2], k.shape[-2])
+        pairs = int(mask.tril().sum()) if args[4:5] == (True,) else mask.numel()
+        return 2 * q.shape[:-2].numel() * pairs * (q.shape[-1] + v.shape[-1])
     return flop_registry[packet](*args, **kwargs, out_val=result) if packet in flop_registry else 0
 
 

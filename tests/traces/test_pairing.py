@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from kineto import N, Trace
-from support import paper_profile
+from support import has_torch, paper_profile
 from torch import func, nn, optim
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
@@ -213,6 +213,8 @@ def warmed(step):
 
 @pytest.mark.parametrize("name", STEPS)
 def test_rows_pair(name, tmp_path):
+    if name == "custom ops" and has_torch("2.14"):
+        pytest.skip("torch 2.14 leaves a custom_op out of the traces that it exports, and shows only its parts")
     step = warmed(STEPS[name]())
     live, trace = paper_profile(step), exported(step, tmp_path, with_stack=True)
     assert figures(trace) == figures(live)

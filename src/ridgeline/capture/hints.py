@@ -58,6 +58,7 @@ class Hints:
             for owner, name, replacement in _patches():
                 undo.enter_context(patch.object(owner, name, replacement))
             undo.enter_context(torchscript.visible())
+            undo.enter_context(profiling.custom_ops_dispatched())
             undo.enter_context(dispatch_events.recorded())
             undo.enter_context(profiling.without_sharding_rehearsals())
             if detailed:

@@ -100,6 +100,20 @@ def address(found: int | None) -> int | None:
 
 
 @contextmanager
+def custom_ops_dispatched() -> Iterator[None]:
+    """torch 2.14 gives a `custom_op` a shortcut past the dispatcher, where it leaves no event."""
+    overload, name = find("torch._ops:OpOverload"), "_enable_pyobj_dispatch"
+    with ExitStack() as undo:
+        if switch := getattr(overload, name, None):
+            for definition in list(find("torch._library.custom_ops:OPDEFS").values()):
+                undo.callback(switch, op := definition._opoverload, op._is_pyobj_dispatcher_enabled())
+                switch(op, False)
+            # One that the step itself defines gets its shortcut afterwards.
+            undo.enter_context(patch.object(overload, name, lambda *args: undo.callback(switch, *args)))
+        yield
+
+
+@contextmanager
 def without_sharding_rehearsals() -> Iterator[None]:
     """The first time that DTensor meets an op, it runs it on fake tensors of the global shape."""
     module, name = sys.modules.get("torch.distributed.tensor._sharding_prop"), "_propagate_tensor_meta_non_cached"
