@@ -6,8 +6,10 @@ import torch
 
 from ridgeline import timing
 from ridgeline.capture.counting import captured_calls
+from ridgeline.capture.internals.attention import cpu_fuses_grouped_heads, fusing_fake_grouped_heads
 from ridgeline.capture.profiler import Capture
 from ridgeline.capture.runner import check_callable
+from ridgeline.cost.calls import MATH_ATTENTION, Call
 from ridgeline.cost.peak_memory import held_elsewhere_bytes, memory_note
 from ridgeline.errors import warn
 from ridgeline.forecast import predicting
@@ -19,12 +21,17 @@ from ridgeline.records import Hardware
 from ridgeline.records.prediction import Launch, Prediction
 from ridgeline.workloads import weightless
 
+UNFUSED_GROUPS = (
+    "This torch ran attention with grouped heads unfused, so peak memory includes scores that a GPU may not store. "
+    "Use torch 2.9 or later."
+)
+
 
 def trace(fn: timing.Step, name: str, *, model: torch.nn.Module | None = None) -> Step:
     """The weights of `model` take memory whether or not the step touches them."""
     footprint = Footprint()
     footprint.include(list(model.parameters()) if model else [])
-    with weightless.explaining(name):
+    with weightless.explaining(name), fusing_fake_grouped_heads():
         calls = captured_calls(capture := Capture([model] if model else [], all_threads=True), fn, footprint)
     if cuda_uses_tf32():
         wide = (call for call in calls if call.family == "matmul" and call.cost and call.cost.dtype == "fp32")
@@ -35,7 +42,13 @@ def trace(fn: timing.Step, name: str, *, model: torch.nn.Module | None = None) -
     step.peak_memory_bytes = None if elsewhere is None else footprint.peak_bytes + elsewhere
     if elsewhere != 0:
         step.notes.append(memory_note(elsewhere))
+    if not cpu_fuses_grouped_heads() and any(map(_has_unfused_groups, calls)):
+        step.notes.append(UNFUSED_GROUPS)
     return step
+
+
+def _has_unfused_groups(call: Call) -> bool:
+    return bool(call.family == "attention" and call.op.find(MATH_ATTENTION) and call.op.find("aten::repeat_interleave"))
 
 
 def predict_on(fn: timing.Step, device: Hardware, launch: Launch) -> Prediction:
