@@ -77,7 +77,8 @@ def test_it_runs_while_another_thread_compiles(monkeypatch):
 )
 @torch.no_grad()
 def test_what_is_traced_computes_the_same(make, trace, request):
-    if make is not block and re.search("export|strict", request.node.name) and not has_torch("2.9"):
+    is_strict = re.search("strict" if has_torch("2.7") else "export|strict", request.node.name)
+    if is_strict and make is not block and not has_torch("2.13"):
         pytest.skip("Dynamo's export of a lone layer whose forward was replaced needs a newer torch")
     assert_same(fast := accelerate(model := make()), model)
     assert_same(traced := trace(fast, torch.randn(3, 12)), model)

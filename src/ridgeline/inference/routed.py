@@ -92,7 +92,7 @@ class Routed:
         self.kind, self.settings = kind, settings
         self._layer, self._spare = weakref.ref(layer), copy.copy(layer) if spare is None else spare
         self._plans = _Plans(None, {})
-        self._was_frozen = isinstance(parameters_of(layer).get("weight"), PackedWeight)
+        self._was_frozen = isinstance(parameters_of(self._spare).get("weight"), PackedWeight)
         self._handle = next(_HANDLES)
         _LAYERS[self._handle] = self
 

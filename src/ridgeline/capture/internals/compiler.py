@@ -52,19 +52,20 @@ def never_compiled(function: F) -> F:
     return unhooked  # type: ignore[return-value]
 
 
+# In torch 2.6, only an export sets the flag that says that it is compiling.
+_export_flag = found if exists(found := find("torch.compiler:is_exporting")) else is_compiling
+
+
 def _traces_for_export() -> bool:
-    return bool(find("torch._dynamo.symbolic_convert:InstructionTranslator").current_tx().export)
+    return bool(_export_flag() or find("torch._dynamo.symbolic_convert:InstructionTranslator").current_tx().export)
 
 
 _traces_for_export._dynamo_marked_constant = True  # type: ignore[attr-defined]  # Dynamo calls it as it traces
 
 
-def _is_exporting() -> bool:
-    """In torch 2.6, only an export compiles without Dynamo."""
-    return _traces_for_export() if is_dynamo_compiling() else is_compiling()
-
-
-is_exporting = found if exists(found := find("torch.compiler:is_exporting")) else _is_exporting
+def is_exporting() -> bool:
+    """Traced by the Dynamo of torch 2.9, torch's own says so of torch.compile too."""
+    return _traces_for_export() if is_dynamo_compiling() else _export_flag()
 
 
 def around_forwards(before: Callable[..., None], after: Callable[..., None]) -> Callable[[], None]:
