@@ -11,6 +11,7 @@ import transformers
 from kineto import N, Trace
 from support import has_torch, paper_profile
 from torch import func, nn, optim
+from torch.nn.attention import bias, flex_attention
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import ridgeline
@@ -265,6 +266,29 @@ def test_a_trace_can_t_see_that_two_operands_are_one_tensor(tmp_path):
     assert live.keys() == trace.keys()
     differing = [(key[0], trace[key] - live[key]) for key in live if trace[key] != live[key]]
     assert differing == [("aten::cat", {"bytes": 4 * 5 * 4})]
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.1], ids=["fused", "unfused"])
+def test_a_causal_bias_counts_only_its_unmasked_part(dropout, tmp_path):
+    q, kv = torch.randn(1, 2, 4, 8, requires_grad=True), torch.randn(1, 2, 6, 8)
+    causal, plain = bias.causal_lower_right(4, 6), torch.ones(4, 6, dtype=torch.bool)
+
+    def step():
+        for mask in (causal, plain):
+            F.scaled_dot_product_attention(q, kv, kv, mask, dropout).sum().backward()
+
+    pairs = 2 * (3 + 4 + 5 + 6) + 2 * 4 * 6
+    assert exported(step, tmp_path).matmul_flops == ridgeline.count(step).matmul_flops == 3 * 4 * 8 * pairs
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_eager_flex_attention_is_unknown_since_a_trace_lacks_its_mask(tmp_path):
+    q = torch.randn(1, 2, 128, 16)
+    mask = flex_attention.create_block_mask(lambda b, h, i, j: i >= j, None, None, 128, 128, device="cpu")
+    trace = exported(warmed(lambda: flex_attention.flex_attention(q, q, q, block_mask=mask)), tmp_path)
+    assert not trace.matmul_flops
+    assert [row.op for row in trace.rows if row.is_uncosted] == ["higher_order::flex_attention"]
+    assert any("block mask" in note for note in trace.notes)
 
 
 def test_a_gpu_s_rows_pair_too(tmp_path):

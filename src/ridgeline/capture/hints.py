@@ -23,8 +23,7 @@ from ridgeline.capture.internals.compiler import never_compiled
 from ridgeline.capture.internals.dispatcher import intercepted, unrecorded, without_modes
 from ridgeline.capture.internals.profiling import Mark
 from ridgeline.cost import forwarding
-from ridgeline.cost.rules import masked, sparse
-from ridgeline.cost.rules.attention import pairs as pairs_of
+from ridgeline.cost.rules import attention, masked, sparse
 from ridgeline.hardware.library import operator
 from ridgeline.records import Arg, Sparse, Tensor
 
@@ -107,10 +106,10 @@ def _new_bias(cls: type[torch.Tensor], *_: Any, **__: Any) -> torch.Tensor:
 def _patches() -> list[tuple[Any, str, Any]]:
     """The same objects each time, so that compiled code which calls them isn't compiled again and again."""
     wrappers: dict[profiling.Site, Callable[[Any], Any]] = {
-        profiling.CAUSAL_BIAS: lambda found: staticmethod(_hinted(found, masked.BIASED, _causal_bias)),
+        profiling.CAUSAL_BIAS: lambda found: staticmethod(_hinted(found, attention.BIASED, _causal_bias)),
         profiling.Site(bias.CausalBias, "__new__"): lambda _: staticmethod(_new_bias),
-        profiling.FLEX_ATTENTION: lambda found: _hinted(found, masked.FLEX, _flex),
-        profiling.JAGGED_ATTENTION: lambda found: _hinted(found, masked.JAGGED, _jagged),
+        profiling.FLEX_ATTENTION: lambda found: _hinted(found, attention.FLEX, _flex),
+        profiling.JAGGED_ATTENTION: lambda found: _hinted(found, attention.JAGGED, _jagged),
         profiling.RECOMPUTATION_STOPS: lambda found: _marked(found, forwarding.STOPPED),
         profiling.RESULT_IS_REUSED: lambda found: _marked(found, forwarding.REUSED),
     }
@@ -136,7 +135,7 @@ def _causal_bias(query: Any, key: Any, value: Any, attn_mask: Any, *_: Any, **__
         return None  # torch calls its own causal attention
     if not (operands := _operands(query, key, value)):
         return None
-    pairs = operands[1] * math.prod(query.shape[:-2]) * pairs_of(queries, keys, right=0)
+    pairs = operands[1] * math.prod(query.shape[:-2]) * attention.pairs(queries, keys, right=0)
     return lambda: [*operands[0], pairs]
 
 
@@ -177,7 +176,8 @@ def _jagged(
 
     def resolve() -> list[Arg]:
         lengths = [(offsets.diff() if given is None else given).tolist() for given, offsets in bounds]
-        each = (pairs_of(*both, right=0 if is_causal else -1, lower_right=False) for both in zip(*lengths, strict=True))
+        right = 0 if is_causal else -1
+        each = (attention.pairs(*both, right=right, lower_right=False) for both in zip(*lengths, strict=True))
         return [*packed, packed[0].shape[0] * sum(each)]
 
     return resolve

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ridgeline.cost import Cost, Rule, forwarding, lookup
 from ridgeline.cost.forwarding import PYTHON_DISPATCH, is_operator
 from ridgeline.cost.registry import BY_PARTS, RULES
-from ridgeline.cost.rules import attention, masked, sparse
+from ridgeline.cost.rules import attention, sparse
 from ridgeline.cost.traffic import FREE
 from ridgeline.records import BETWEEN_OPS, Kernel, Op, Phase, Tensor
 from ridgeline.records.profile import CONTRACTIONS
@@ -111,7 +111,7 @@ def _is_whole_attention(op: Op) -> bool:
     unfused = op.name.endswith(("attention", "attention_math")) and (
         op.name == MATH_ATTENTION or op.find(MATH_ATTENTION)
     )
-    return bool(unfused) or op.name in masked.HINTED
+    return bool(unfused) or op.name in attention.HINTED
 
 
 class _Walk:
@@ -135,7 +135,7 @@ class _Walk:
             self._add_attention_backward(op, place.attention, place)
         elif rule and place.phase == "backward" and forwarding.is_skipped(op, rule.family):
             self._add_scope(op, place)
-        elif op.name not in masked.HINTED and self._forwards(op):
+        elif op.name not in attention.HINTED and self._forwards(op):
             self._add_forwarded(op, rule, place)
         elif op.has_sparse() and not (rule and rule.family in ("view", "custom")):
             self._add_sparse(op, place)
@@ -190,7 +190,7 @@ class _Walk:
     def _as_origin(op: Op, place: Place) -> Place:
         if not _is_whole_attention(op):
             return place._replace(attention=None) if place.attention else place
-        whole = op.name in masked.HINTED or not forwarding.forwards(op)
+        whole = op.name in attention.HINTED or not forwarding.forwards(op)
         return place._replace(attention=op if whole else None, unmasked=attention.unmasked_share(op))
 
     def _origin(self, op: Op) -> Place:
@@ -258,8 +258,10 @@ class _Walk:
     def _add_unknown(self, op: Op, family: str | None, place: Place) -> None:
         fused = FUSED_KERNEL.fullmatch(op.name) or SCRIPTED_KERNEL.fullmatch(op.name)  # numbered afresh in each graph
         call = self._add(op, fused[1] if fused else op.name, "compiled" if fused else family, None, place)
-        # Count what can be seen, and leave only the rest unknown.
-        if self._on_gpu or any(not part.has_sparse() and rule.cost(part) for part, rule in _contractions_in(op)):
+        if op.name == attention.FLEX and op.args:  # its parts take in the pairs that its mask leaves out
+            call.whole.append(op)
+        elif self._on_gpu or any(not part.has_sparse() and rule.cost(part) for part, rule in _contractions_in(op)):
+            # Count what can be seen, and leave only the rest unknown.
             call.own.append(op)
             for child in op.children:
                 if any(is_call(event.name) for event in child.walk()):
@@ -287,6 +289,6 @@ class _Walk:
     def _add_attention_backward(self, op: Op, forward: Op, place: Place) -> None:
         """Unfused attention's backward pass is a dozen autograd nodes. Together they are one call."""
         if forward not in self._attention_backward:
-            name = f"{forward.name}_backward" if forward.name in masked.HINTED else attention.MATH_BACKWARD
+            name = f"{forward.name}_backward" if forward.name in attention.HINTED else attention.MATH_BACKWARD
             self._attention_backward[forward] = self._add(forward, name, "attention", RULES[name].cost(forward), place)
         self._attention_backward[forward].whole.append(op)

@@ -130,6 +130,14 @@ class Arguments(LazyArgs):
         return [shape for dims in next(lists, ()) if (shape := _lengths(dims)) is not None]
 
 
+def with_count(fields: bytes, kept: int, count: int) -> bytes:
+    """The first `kept` arguments, and then an integer."""
+    *columns, hierarchy = fields.split(b"\0")
+    added = zip(columns, ([], "Scalar", [], str(count)), strict=True)
+    encoded = (msgspec.json.encode([*(_list(column) or [None] * kept)[:kept], last]) for column, last in added)
+    return b"\0".join((*encoded, hierarchy))
+
+
 def has_shapes(fields: bytes) -> bool:
     return fields[0] != 0
 

@@ -11,7 +11,7 @@ from ridgeline.cost.device_work import LEAVES_THE_DEVICE, SCOPES, named_call
 from ridgeline.cost.traffic import FREE
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Kernel
 from ridgeline.records.profile import CONTRACTIONS, DIRECT, REPLAYED, TRANSFER, UNLINKED
-from ridgeline.traces import collectives, operators
+from ridgeline.traces import collectives, masks, operators
 from ridgeline.traces.collectives import Exchange
 from ridgeline.traces.places import Places, locate
 from ridgeline.traces.table import COPY, KERNEL, Job
@@ -55,6 +55,7 @@ class Ledger:
 
 
 def build(tree: Tree) -> Ledger:
+    masks.rename(tree)
     return (_on_gpu if tree.table.gpu else _on_cpu)(tree, locate(tree))
 
 

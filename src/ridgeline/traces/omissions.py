@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ridgeline import units
 from ridgeline.cost.rows import Scored
+from ridgeline.cost.rules.attention import FLEX
 from ridgeline.hardware import catalogue
 from ridgeline.records import Hardware
 from ridgeline.traces import arguments
@@ -66,6 +67,8 @@ def notes(ledger: Ledger, scored: Sequence[Scored], *, has_steps: bool) -> Itera
             "Some ops on lists of tensors are uncosted: a trace drops the shapes of lists longer than 30, and the "
             "dtypes of all. No option keeps them, but ridgeline.profile on the live model does."
         )
+    if any(call.name == FLEX for call in unknown):
+        yield "flex_attention is uncosted: a trace omits its block mask. ridgeline.profile on the live model sees it."
     if len(table.host) and not any(item.call.module and item.call.phase != "optimizer" for item in scored):
         yield "The trace has no module names. Record with with_stack=True, or with_modules=True for TorchScript."
     if not has_steps:

@@ -13,6 +13,7 @@ from ridgeline.cost.calls import COMPILED_GRAPH, MATH_ATTENTION, WRAPPERS, Call,
 from ridgeline.cost.device_work import as_launched
 from ridgeline.cost.forwarding import ADDS_BATCH, REMOVES_BATCH
 from ridgeline.cost.rows import layer_key
+from ridgeline.cost.rules.attention import HINTED
 from ridgeline.records import BETWEEN_OPS, Op
 from ridgeline.records.profile import CONTRACTIONS
 from ridgeline.traces.places import DERIVATIVES, PHASES, Places
@@ -67,7 +68,7 @@ def _groups(tree: Tree, places: Places, root: Ints) -> Ints:
     if len(markers):
         last = pick(markers, latest(host.thread[markers], host.start[markers], host.thread, host.start), -1)
         first = np.where(pick(tree.named(ADDS_BATCH.__eq__), last, False), pick(root, last, -1), first)
-    group, attends = pick(first, root, -1), np.isin(root, root[tree.named(MATH_ATTENTION.__eq__)])
+    group, attends = pick(first, root, -1), np.isin(root, root[tree.named((MATH_ATTENTION, *HINTED).__contains__)])
     for _ in range(DERIVATIVES if attends.any() else 0):
         joins = pick(attends, places.maker, False)
         top = tree.outermost(joins | (root >= 0))

@@ -13,7 +13,7 @@ from ridgeline.records.contractions import AttentionSize
 SOFTMAX_FLOPS = 5  # a score: maximum, subtract, exp, sum, scale
 MATH_BACKWARD = "aten::_scaled_dot_product_attention_math_backward"  # our name for the ops that make it up
 # Our names for the calls that `masked` costs from q, k, v and the number of pairs that aren't masked.
-HINTED_PAIRS = (
+BIASED, FLEX, JAGGED = HINTED = (
     "bias::scaled_dot_product_attention",
     "higher_order::flex_attention",
     "nested::scaled_dot_product_attention",
@@ -40,7 +40,7 @@ def pairs(queries: int, keys: int, *, left: int = -1, right: int = -1, lower_rig
 def unmasked_share(op: Op) -> Fraction | None:
     """Of a call to `scaled_dot_product_attention` or its unfused form. None if nothing is known to be masked."""
     match op.args:
-        case [Tensor() as q, Tensor() as k, _, int(unmasked)] if op.name in HINTED_PAIRS[:2] and unmasked:
+        case [Tensor() as q, Tensor() as k, _, int(unmasked)] if op.name in (BIASED, FLEX) and unmasked:
             return Fraction(unmasked, leading(q) * k.shape[-2])
         case [Tensor() as q, Tensor() as k, _, _, _, True, *_] if min(q.ndim, k.ndim) > 1 and q.shape[-2] * k.shape[-2]:
             sizes = q.shape[-2], k.shape[-2]

@@ -5,12 +5,9 @@ from itertools import pairwise
 from statistics import fmean
 
 from ridgeline.cost.registry import builtin
-from ridgeline.cost.rules.attention import HINTED_PAIRS, backward_of, over_pairs, pairs
+from ridgeline.cost.rules.attention import HINTED, backward_of, over_pairs, pairs
 from ridgeline.cost.traffic import Cost, Unknown, leading
 from ridgeline.records import Arg, Tensor
-
-# Our names for calls that a live capture describes as q, k, v and the number of pairs that aren't masked.
-BIASED, FLEX, JAGGED = HINTED = HINTED_PAIRS
 
 
 @builtin("attention", " ".join(HINTED))
