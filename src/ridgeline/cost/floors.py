@@ -96,10 +96,17 @@ def cold_floor(work: Work, dtype: str | None, hardware: Hardware) -> Floor:
     return Floor(_compute_floor_s(work, dtype, hardware) or 0, memory_s, "DRAM")
 
 
+def bus_factor(op: str, ranks: int) -> float:
+    """The share of a collective's payload that must cross each rank's link, as nccl-tests defines it."""
+    share = (ranks - 1) / ranks
+    if op == "all_reduce":
+        return 2 * share
+    return 1.0 if op in ("broadcast", "reduce", "send_recv") else share
+
+
 def all_reduce_floor(nbytes: float, devices: int, hardware: Hardware) -> Floor:
-    """In a ring, each device sends 2 (N - 1) / N of the data."""
     rate = hardware.link_among(devices) or hardware.host_bandwidth or USUAL_HOST_BANDWIDTH
-    return Floor(0, 2 * (devices - 1) / devices * nbytes / rate, None)
+    return Floor(0, bus_factor("all_reduce", devices) * nbytes / rate, None)
 
 
 def transfer_floor(work: Work, name: str, hardware: Hardware) -> Floor | None:

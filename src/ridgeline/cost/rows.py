@@ -1,7 +1,7 @@
 """Groups calls into rows: by op, shapes and module, with repeated layers folded together."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -13,6 +13,7 @@ from ridgeline.cost.calls import Call
 from ridgeline.cost.floors import Floor
 from ridgeline.cost.residency import persistent_bytes
 from ridgeline.cost.rules import own
+from ridgeline.grouping import grouped
 from ridgeline.records import BETWEEN_OPS, Bound, Layer, Phase, Row, Samples
 from ridgeline.records.contractions import Contraction
 from ridgeline.records.profile import short_name
@@ -71,17 +72,12 @@ def fold(modules: Iterable[str | None]) -> str | None:
 
 def build_rows(scored: Sequence[Scored], samples: Mapping[LayerKey, Samples]) -> dict[RowKey, Row]:
     """Rows in order of recoverable time."""
-    groups: dict[RowKey, list[Scored]] = defaultdict(list)
-    for item in scored:
-        groups[item.key.row].append(item)
-    rows = {key: _row(key, group, samples) for key, group in groups.items()}
+    rows = {key: _row(key, group, samples) for key, group in grouped(scored, lambda item: item.key.row).items()}
     return dict(sorted(rows.items(), key=lambda pair: (pair[1].recoverable_s or 0, pair[1].time_s), reverse=True))
 
 
 def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Samples]) -> Row:
-    layers: dict[LayerKey, list[Scored]] = defaultdict(list)
-    for item in group:
-        layers[item.key].append(item)
+    layers = grouped(group, lambda item: item.key)
     between = key.op == BETWEEN_OPS
     costs = [(item.call.cost, item.count) for item in group if item.call.cost]
     floors = [item.floor.times(item.count) for item in group if item.floor]

@@ -9,6 +9,7 @@ import numpy as np
 from ridgeline.arrays import Floats
 from ridgeline.cost.rows import INDEX, fold
 from ridgeline.diffing.pairing import Pair
+from ridgeline.grouping import grouped
 from ridgeline.records import Change
 from ridgeline.records.diff import Status
 from ridgeline.timing.comparison import median_margin
@@ -31,24 +32,19 @@ class Changes:
             parts = key.module.split(".") if key.module else []
             for depth in range(1, len(parts) + 1):
                 inside[".".join(parts[:depth])].append(at)
-        repeats: dict[str, list[str]] = defaultdict(list)
-        for path in inside:
-            repeats[INDEX.sub("*", path)].append(path)
+        repeats = grouped(inside, lambda path: INDEX.sub("*", path))
         # Of two names for the same layers, the deeper one is kept.
         names = {tuple(at for path in paths for at in inside[path]): fold(paths) for paths in repeats.values()}
         names |= {tuple(layers): path for path, layers in inside.items()}
         return _by_size(self._change(layers, names[layers], "module") for layers in self._pick(names, "module"))
 
     def rows(self) -> list[Change]:
-        grouped: dict[object, list[int]] = defaultdict(list)
-        for at, key in enumerate(self._pair.keys):
-            grouped[key.row].append(at)
-        found = []
-        for layers in grouped.values():
+        keys, found = self._pair.keys, []
+        for layers in grouped(range(len(keys)), lambda at: keys[at].row).values():
             picked = self._pick([tuple(layers), *((at,) for at in layers)], "row")
             if rest := tuple(sorted(set(layers).difference(*picked))):
                 picked.append(rest)
-            found += [self._change(part, fold(self._pair.keys[at].module for at in part), "row") for part in picked]
+            found += [self._change(part, fold(keys[at].module for at in part), "row") for part in picked]
         return _by_size(found)
 
     def _pick(self, candidates: Iterable[Layers], unit: str) -> list[Layers]:

@@ -41,13 +41,10 @@ def _slow_steps(profile: Profile) -> str:
 
 
 def _memory(old: Profile, new: Profile) -> Iterator[str]:
-    known = [
-        (name, each.peak_memory_bytes)
-        for name, each in (("old", old), ("new", new))
-        if each.peak_memory_bytes is not None
-    ]
+    peaks = {"old": old.peak_memory_bytes, "new": new.peak_memory_bytes}
+    known = [name for name in peaks if peaks[name] is not None]
     if len(known) == 1:
-        yield f"Only the {known[0][0]} run has a peak memory, {units.size(known[0][1])}, so it isn't compared."
+        yield f"Only the {known[0]} run has a peak memory, {units.size(peaks[known[0]])}, so it isn't compared."
     elif not known and not (old.timelines or new.timelines):
         yield "Neither run has a peak memory, so memory isn't checked."
     elif known and not memory.is_alike(old, new):

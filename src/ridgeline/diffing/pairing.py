@@ -68,7 +68,7 @@ def _naming(profile: Profile) -> str | None:
     """A live run names modules by attribute. A trace names them by class, if at all."""
     if not profile.timelines:
         return "attribute"
-    return "class" if any(row.module and row.phase != "optimizer" for row in profile.rows) else None
+    return "class" if profile.has_modules else None
 
 
 def _rows(profile: Profile) -> list[Row]:

@@ -28,12 +28,10 @@ def compare(old: Profile, new: Profile, layers: Pair, threshold: float) -> Measu
     old_s, new_s = float(before_s.mean()), float(after_s.mean())
     adjusted = new_s / old_s / drift.work_allowance(old, new)
     low = Ratio.of_means(adjusted, math.hypot(drift.BETWEEN_PROCESSES, old_margin), new_margin).low
-    if is_gpu(old) or has_one_step(old, new):
-        # A step drifts as a whole, so every new one must show it against an old one.
-        steps = zip(itertools.cycle(layers.old.samples_s[is_work].T), layers.new.samples_s[is_work].T)
-        least = min(itertools.starmap(_median_layer, steps)) / drift.work_allowance(old, new)
-        low = max(low, Ratio.of_runs(min(adjusted, least), drift.BETWEEN_PROCESSES).low)
-    low /= noise.crowding(new)
+    # A step drifts as a whole, so every new one must show it against an old one.
+    steps = zip(itertools.cycle(layers.old.samples_s[is_work].T), layers.new.samples_s[is_work].T)
+    least = min(itertools.starmap(_median_layer, steps)) / drift.work_allowance(old, new)
+    low = max(low, Ratio.of_runs(min(adjusted, least), drift.BETWEEN_PROCESSES).low) / noise.crowding(new)
     # More work that buys a faster step, as padding for a CUDA graph or overlapping two streams can, is no slowdown.
     gain_s = old.samples.mean_s - new.samples.mean_s
     is_paid_for = gain_s > max(threshold * old.samples.mean_s, new_s - old_s)

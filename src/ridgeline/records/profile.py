@@ -152,6 +152,10 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     hardware: Hardware | None
 
     @property
+    def has_modules(self) -> bool:
+        return any(row.module and row.phase != "optimizer" for row in self.rows)
+
+    @property
     def verdict(self) -> str:
         text = self._trace_verdict() if self.timelines else self._live_verdict()
         if self.floor_s and self.uncosted_s > 0.01 * self.wall_s:
@@ -174,23 +178,19 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
         time_s = sum(row.time_s for row in self.rows if row.floor_s is not None)
         if not (self.floor_s and time_s):
             return f"{text}. No floor is known."
-        return (
-            f"{text}. Ops take {units.seconds(time_s)} against a floor of {units.seconds(self.floor_s)}:"
-            f" {units.percent(self.floor_s / time_s)} of the hardware's limit,"
-            f" with up to {units.seconds(self.recoverable_s)} to win back."
-        )
+        return f"{text}. Ops take {units.seconds(time_s)} {self._against(self.floor_s, time_s)}"
 
     def _live_verdict(self) -> str:
         text = f"{units.seconds(self.wall_s)} a step"
-        if self.floor_s and self.wall_s:
-            text += (
-                f" against a floor of {units.seconds(self.floor_s)}:"
-                f" {units.percent(self.floor_s / self.wall_s)} of the hardware's limit,"
-                f" with up to {units.seconds(self.recoverable_s)} to win back."
-            )
-        else:
-            text += ", with no work that could be set against a floor."
-        return text
+        if not (self.floor_s and self.wall_s):
+            return f"{text}, with no work that could be set against a floor."
+        return f"{text} {self._against(self.floor_s, self.wall_s)}"
+
+    def _against(self, floor_s: float, time_s: float) -> str:
+        return (
+            f"against a floor of {units.seconds(floor_s)}: {units.percent(floor_s / time_s)} of the hardware's limit,"
+            f" with up to {units.seconds(self.recoverable_s)} to win back."
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes JSON that `ridgeline.load` reads, or an offline HTML report, by the file's suffix."""

@@ -1,9 +1,8 @@
 """The hardware catalogue in the terminal."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from rich.console import ConsoleOptions, Group, RenderableType
+from rich.console import ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
@@ -16,11 +15,10 @@ from ridgeline.report.views import View
 DTYPES = ("fp32", "tf32", "fp16", "bf16", "fp8", "int8")
 
 
-@dataclass
 class CatalogueView(View):
     record: Sequence[Hardware] | Hardware
 
-    def terminal(self, screen: ConsoleOptions) -> Iterator[RenderableType]:
+    def terminal(self, screen: ConsoleOptions) -> RenderResult:
         yield _device(self.record) if isinstance(self.record, Hardware) else _table(self.record)
 
 

@@ -1,11 +1,10 @@
 """A machine's ceilings."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import msgspec
 from rich import box
-from rich.console import ConsoleOptions, RenderableType
+from rich.console import ConsoleOptions, RenderResult
 from rich.table import Table
 from rich.text import Text
 
@@ -17,7 +16,6 @@ from ridgeline.report.views import View
 from ridgeline.sysinfo import System
 
 
-@dataclass
 class MachineView(View):
     record: Sequence[Hardware]  # one for each thread count, fewest first
 
@@ -25,7 +23,7 @@ class MachineView(View):
         one_thread = _with_ridges(self.record[0]) if self.record[0].threads == 1 else None
         return _with_ridges(self.record[-1]) | {"one_thread": one_thread}
 
-    def terminal(self, screen: ConsoleOptions) -> Iterator[RenderableType]:
+    def terminal(self, screen: ConsoleOptions) -> RenderResult:
         measured, main = self.record, self.record[-1]
         yield Text(plain(main.name), "bold")
         facts = Table.grid(padding=(0, 2))

@@ -1,14 +1,14 @@
 """The views of routing's estimates and studies."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 
-from rich.console import ConsoleOptions, Group, RenderableType
+from rich.console import ConsoleOptions, Group, RenderResult
 from rich.table import Table
 from rich.text import Text
 
 from ridgeline import units
+from ridgeline.grouping import grouped
 from ridgeline.records.policy import Regret
 from ridgeline.records.routing import Estimate, PolicyTable, Slowdown, Study
 from ridgeline.report import terminal
@@ -24,7 +24,7 @@ KINDS = {CPU: "on the CPU", COMPUTE: "compute-limited on the GPU", BANDWIDTH: "b
 
 
 def kinds(found: Mapping[str, str]) -> Text:
-    groups = {kind: [name for name in found if found[name] == kind] for kind in found.values()}
+    groups = grouped(found, found.__getitem__)
     parts = (f"{units.listing(names)} {KINDS.get(kind, f'split as {kind}')}" for kind, names in groups.items())
     return Text(plain(f"Assumed: {'; '.join(parts)}. --backend changes that."), "dim")
 
@@ -41,18 +41,16 @@ def slowdown(slow: Slowdown, found: Mapping[str, str]) -> Text:
     )
 
 
-@dataclass
 class EstimateView(View):
     record: Estimate
     policy: PolicyView
 
-    def terminal(self, screen: ConsoleOptions) -> Iterator[RenderableType]:
+    def terminal(self, screen: ConsoleOptions) -> RenderResult:
         found = self.record
         yield from (slowdown(found.slowdown, found.kinds), kinds(found.kinds), *map(terminal.note, found.notes))
         yield from (Text(), self.policy)
 
 
-@dataclass
 class ChipTableView(View):
     formats = Formats((".json", ".py", ".h", ".csv"), "table of policies", export.SHEETS, suffix_optional=True)
     record: PolicyTable
@@ -63,7 +61,7 @@ class ChipTableView(View):
     def code(self, path: Path) -> bytes:
         return export.code(self.record, path)
 
-    def terminal(self, screen: ConsoleOptions) -> Iterator[RenderableType]:
+    def terminal(self, screen: ConsoleOptions) -> RenderResult:
         table = self.record
         rows = terminal.table(left=["chip:GPU:CPU", "anchor", "basis"], right=["q", "margin", "compute", "bandwidth"])
         for slow in (row.slowdown for row in table.chips):
@@ -90,11 +88,10 @@ def _simulated(study: Study) -> Table:
     return table
 
 
-@dataclass
 class StudyView(View):
     record: Study
 
-    def terminal(self, screen: ConsoleOptions) -> Iterator[RenderableType]:
+    def terminal(self, screen: ConsoleOptions) -> RenderResult:
         found = self.record
         yield Text.assemble(
             (plain(found.source), "bold"), (plain(f"  {found.device.title}" if found.device else ""), "dim")

@@ -2,12 +2,12 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 from rich import box
-from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Table
 from rich.text import Text
 
@@ -35,11 +35,11 @@ def print_bytes(data: bytes) -> None:
     sys.stdout.flush()
 
 
-def table(*, left: Sequence[str] = (), right: Sequence[str] = ()) -> Table:
+def table(*, left: Sequence[str] = (), right: Iterable[str | Text] = ()) -> Table:
     """Names on the left, which may wrap, and figures on the right, which may not."""
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="dim")
-    for header in left:
-        made.add_column(header, overflow="fold")
+    for name in left:
+        made.add_column(name, overflow="fold")
     for header in right:
         made.add_column(header, justify="right", no_wrap=True)
     return made
@@ -58,27 +58,25 @@ def note(text: str) -> Text:
 
 
 @dataclass
-class _SideBySide:
+class SideBySide:
+    """A line is a label and a cell for each header."""
+
     corner: str
     headers: Sequence[str]
     lines: Sequence[tuple[str, Sequence[str]]]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         """Columns that don't fit go into another table below."""
+        if not self.lines:
+            yield Text()
+            return
         widths = [2 + max(map(len, column)) for column in zip(self.headers, *(c for _, c in self.lines), strict=True)]
         room = options.max_width - min(options.max_width // 3, max(len(label) for label, _ in self.lines) + 1)
         first = 0
         while first < len(widths):
             end = first + max(1, sum(total <= room for total in accumulate(widths[first:])))
-            made = table(left=[self.corner])
-            for header in self.headers[first:end]:
-                made.add_column(Text(header), justify="right", no_wrap=True)
+            made = table(left=[self.corner], right=map(Text, self.headers[first:end]))
             for label, cells in self.lines:
                 made.add_row(Text(label), *map(Text, cells[first:end]))
             yield made
             first = end
-
-
-def side_by_side(corner: str, headers: Sequence[str], lines: Sequence[tuple[str, Sequence[str]]]) -> RenderableType:
-    """A line is a label and a cell for each header."""
-    return _SideBySide(corner, headers, lines) if lines else Text()

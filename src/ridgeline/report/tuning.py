@@ -1,9 +1,6 @@
 """What `tune` found, in the terminal."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-
-from rich.console import ConsoleOptions, RenderableType
+from rich.console import ConsoleOptions, RenderResult
 from rich.table import Table
 from rich.text import Text
 
@@ -47,11 +44,10 @@ def code(trial: Trial) -> list[str]:
     return [*imports, *[""] * bool(imports), *trial.code]
 
 
-@dataclass
 class TuningView(View):
     record: Tuning
 
-    def terminal(self, screen: ConsoleOptions) -> Iterator[RenderableType]:
+    def terminal(self, screen: ConsoleOptions) -> RenderResult:
         found, wide = self.record, screen.max_width >= 110
         yield terminal.title(found.name, found.hardware)
         yield Text(verdict(found) + "\n")

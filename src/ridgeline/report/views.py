@@ -1,12 +1,12 @@
 """What a record's view gives the writer: how it looks in each format that it can take."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from rich.console import Console, ConsoleOptions, RenderableType
+import msgspec
+from rich.console import Console, ConsoleOptions, RenderResult
 
 from ridgeline.report.charts import Spec
 
@@ -34,14 +34,13 @@ class Picture(NamedTuple):
     subtitle: str | list[str]
 
 
-@dataclass
-class View:
+class View(msgspec.Struct):
     """A subclass shows its record in the terminal, and has a method for each other format that it lists."""
 
     formats: ClassVar = Formats(())
     record: object
 
-    def terminal(self, screen: ConsoleOptions) -> Iterable[RenderableType]:
+    def terminal(self, screen: ConsoleOptions) -> RenderResult:
         raise NotImplementedError
 
     def json(self) -> object:
@@ -62,5 +61,5 @@ class View:
     def code(self, path: Path) -> bytes:
         raise NotImplementedError
 
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterable[RenderableType]:
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         return self.terminal(options)

@@ -12,6 +12,7 @@ from ridgeline.cost.calls import Call
 from ridgeline.cost.floors import call_floor
 from ridgeline.cost.residency import accesses
 from ridgeline.cost.rows import LayerKey, Scored, layer_key
+from ridgeline.grouping import grouped
 from ridgeline.records import Hardware, Samples
 
 
@@ -47,10 +48,9 @@ def attribute(steps: Sequence[TimedStep], hardware: Hardware, wall_s: float) -> 
                 row[columns[key]], raw_row[columns[key]] = time_s, raw_s
     times_s = _fit_quantile(table, wall_s)
     scale = wall_s / (float(times_s.sum()) or wall_s)
-    layers: dict[LayerKey, list[int]] = defaultdict(list)
-    for at, item in enumerate(scored):
-        item.time_s = float(times_s[at]) * scale
-        layers[item.key].append(at)
+    for item, time_s in zip(scored, times_s.tolist(), strict=True):
+        item.time_s = time_s * scale
+    layers = grouped(range(len(scored)), lambda at: scored[at].key)
     samples = {
         key: Samples([float(f"{t:.4g}") for t in raw[:, at].sum(axis=1) if not np.isnan(t)])
         for key, at in layers.items()

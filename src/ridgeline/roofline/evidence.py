@@ -1,12 +1,12 @@
 """What the findings are drawn from, and the phrases that they share."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from ridgeline import units
 from ridgeline.cost.rows import RowKey, Scored
+from ridgeline.grouping import grouped
 from ridgeline.records import Hardware, MatmulRate, Row, Straggler, Timeline
 
 WORTH_SAYING = 0.02  # of the step's time
@@ -55,10 +55,8 @@ class Rows(dict[int, Row]):
         return units.listing(sorted(modules, key=lambda name: modules[name].time_s, reverse=True), most=2)
 
     def by(self, key: Callable[[Row], K]) -> dict[K, "Rows"]:
-        groups: dict[K, dict[int, Row]] = defaultdict(dict)
-        for i, row in self.items():
-            groups[key(row)][i] = row
-        return {name: Rows(group) for name, group in groups.items()}
+        groups = grouped(self.items(), lambda placed: key(placed[1]))
+        return {name: Rows(dict(group)) for name, group in groups.items()}
 
 
 @dataclass

@@ -109,14 +109,11 @@ class Reader:
         return None
 
     def _decode(self, decoder: msgspec.json.Decoder[T], text: bytes, *, mend: bool = True) -> T | None:
-        try:
+        with suppress(*UNREADABLE):
             return decoder.decode(text)
-        except UNREADABLE:
-            for attempt in repair.attempts(text) if mend else ():
-                try:
-                    record = decoder.decode(attempt)
-                except UNREADABLE:
-                    continue
+        for attempt in repair.attempts(text) if mend else ():
+            with suppress(*UNREADABLE):
+                record = decoder.decode(attempt)
                 self._repaired += 1
                 return record
         return None

@@ -76,11 +76,8 @@ def _wait_variance(gaps: Floats, steps: int) -> float:
 
 def _gaps(ledger: Ledger, steps: Steps) -> Floats:
     """The stretches of the steps in which no GPU had work."""
-    busy, windows, end = (
-        Cover.of(ledger.spans.start, ledger.spans.end),
-        device_steps(steps, ledger.spans),
-        extent(ledger),
-    )
+    busy = Cover.of(ledger.spans.start, ledger.spans.end)
+    windows, end = device_steps(steps, ledger.spans), extent(ledger)
     first, last = (windows.start[0], windows.end[-1]) if steps.names else (0, end)
     gaps = np.append(busy.start, end).clip(first, last) - np.append(0, busy.end).clip(first, last)
     return np.asarray(gaps[gaps > 0])

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ridgeline.arrays import Cover, Floats, Ints, pick
+from ridgeline.cost.floors import bus_factor
 from ridgeline.records import Collective, Split, Timeline
-from ridgeline.traces import idle
+from ridgeline.traces import collectives, idle
 from ridgeline.traces.ledger import COMMUNICATION, COMPUTE, Ledger, Spans
 
 STEP = "ProfilerStep#"
@@ -80,14 +81,6 @@ def _splits(spans: Spans, windows: Steps) -> list[Split]:
     return [Split(name, *row) for name, row in zip(windows.names, seconds, strict=True)]
 
 
-def bus_factor(op: str, ranks: int) -> float:
-    """The share of the payload that must cross each rank's link, as nccl-tests defines it."""
-    share = (ranks - 1) / ranks
-    if op == "all_reduce":
-        return 2 * share
-    return 1.0 if op in ("broadcast", "reduce", "send_recv") else share
-
-
 def _collectives(ledger: Ledger, spans: Spans) -> list[Collective]:
     alike = {key: at for at, key in enumerate(dict.fromkeys(each[:3] for each in ledger.exchanges))}
     talks = spans.exchange >= 0
@@ -100,7 +93,7 @@ def _collectives(ledger: Ledger, spans: Spans) -> list[Collective]:
     for (op, nbytes, ranks), count, time_s, least_s in zip(
         alike, calls.tolist(), totals_s.tolist(), best_s.tolist(), strict=True
     ):
-        moved = nbytes * bus_factor(op, ranks) if nbytes and ranks and time_s and op != "collective" else None
+        moved = nbytes * bus_factor(op, ranks) if nbytes and ranks and time_s and op != collectives.UNKNOWN else None
         if count:
             found.append(
                 Collective(

@@ -1,22 +1,18 @@
 """A diff's view."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-
-from rich.console import ConsoleOptions, RenderableType
+from rich.console import ConsoleOptions, RenderResult
 
 from ridgeline.records import Diff
 from ridgeline.report.diff import charts, text
 from ridgeline.report.views import Formats, Page, View
 
 
-@dataclass
 class DiffView(View):
     formats = Formats((".html", ".md", ".json"), "diff")
     record: Diff
     top: int
 
-    def terminal(self, screen: ConsoleOptions) -> Iterable[RenderableType]:
+    def terminal(self, screen: ConsoleOptions) -> RenderResult:
         return text.render(self.record, self.top)
 
     def markdown(self) -> str:

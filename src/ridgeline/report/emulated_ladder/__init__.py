@@ -1,9 +1,6 @@
 """An emulated GPU ladder's view."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-
-from rich.console import ConsoleOptions, RenderableType
+from rich.console import ConsoleOptions, RenderResult
 
 from ridgeline.records.ladder import EmulatedLadder
 from ridgeline.report.emulated_ladder import charts, text
@@ -12,12 +9,11 @@ from ridgeline.report.ladder import text as ladder_text
 from ridgeline.report.views import Page, Picture, View
 
 
-@dataclass
 class EmulatedLadderView(View):
     formats = LadderView.formats
     record: EmulatedLadder
 
-    def terminal(self, screen: ConsoleOptions) -> Iterable[RenderableType]:
+    def terminal(self, screen: ConsoleOptions) -> RenderResult:
         return text.render(self.record, screen.max_width)
 
     def page(self) -> Page:

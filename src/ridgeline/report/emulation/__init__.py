@@ -1,22 +1,18 @@
 """An emulated launch's view."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-
-from rich.console import ConsoleOptions, RenderableType
+from rich.console import ConsoleOptions, RenderResult
 
 from ridgeline.records.emulation import Emulation
 from ridgeline.report.emulation import charts, text
 from ridgeline.report.views import PAGE_OR_JSON, Formats, Page, View
 
 
-@dataclass
 class EmulationView(View):
     formats = Formats(PAGE_OR_JSON, "emulation")
     record: Emulation
     changed: text.Arrays
 
-    def terminal(self, screen: ConsoleOptions) -> Iterable[RenderableType]:
+    def terminal(self, screen: ConsoleOptions) -> RenderResult:
         return text.render(self.record, self.changed, screen.max_width)
 
     def page(self) -> Page:

@@ -27,10 +27,6 @@ SPARE_HEADERS, SOURCE_WIDTH = ("requests", "shared", "FLOPs", "instr", "lanes"),
 WASTEFUL, CONTEXT_LINES, MAX_ADVICE, MAX_HAZARDS, MAX_PRINTED_LINES = 1.2, 3, 5, 20, 40
 
 
-def title(run: Emulation) -> str:
-    return plain(run.kernel)
-
-
 def subtitle(run: Emulation) -> str:
     grid, block = ("x".join(map(str, sizes)).removesuffix("x1").removesuffix("x1") for sizes in (run.grid, run.block))
     return f"A grid of {grid}, in blocks of {block}, emulated for {run.arch}"
@@ -150,10 +146,8 @@ def listings(run: Emulation, context: int = CONTEXT_LINES) -> Iterator[tuple[str
     """Each stretch of source that ran, with its file."""
     advice = findings(run)
     for file, text in run.sources.items():
-        source, counts = (
-            text.removesuffix("\n").split("\n"),
-            {line.line: line for line in run.lines if line.file == file},
-        )
+        source = text.removesuffix("\n").split("\n")
+        counts = {line.line: line for line in run.lines if line.file == file}
         near = sorted({n for at in counts for n in range(max(1, at - context), min(len(source), at + context) + 1)})
         for _, stretch in groupby(enumerate(near), key=lambda pair: pair[1] - pair[0]):
             lines = [

@@ -1,22 +1,19 @@
 """A forecast's view."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-
-from rich.console import ConsoleOptions, RenderableType
+from rich.console import ConsoleOptions, RenderResult
 
 from ridgeline.records.prediction import Forecast
 from ridgeline.report.forecast import charts, text
+from ridgeline.report.text import plain
 from ridgeline.report.views import CHARTED, Formats, Page, Picture, View
 
 
-@dataclass
 class ForecastView(View):
     formats = Formats(CHARTED, "forecast")
     record: Forecast
     top: int = 0
 
-    def terminal(self, screen: ConsoleOptions) -> Iterable[RenderableType]:
+    def terminal(self, screen: ConsoleOptions) -> RenderResult:
         return text.render(self.record, self.top)
 
     def page(self) -> Page:
@@ -25,4 +22,4 @@ class ForecastView(View):
 
     def picture(self) -> Picture:
         chart = charts.throughput(text.curves(self.record)) or charts.forecasts(self.record)
-        return Picture(chart, text.title(self.record), text.chart_subtitle(self.record))
+        return Picture(chart, plain(self.record.name), text.chart_subtitle(self.record))

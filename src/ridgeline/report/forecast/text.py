@@ -27,10 +27,6 @@ class CurvePoint(NamedTuple):
     tokens_per_s: float
 
 
-def title(forecast: Forecast) -> str:
-    return plain(forecast.name)
-
-
 def subtitle(forecast: Forecast) -> str:
     return settings(forecast.settings, f"{forecast.predictions[0].launch} launch")
 
@@ -191,7 +187,7 @@ def render(forecast: Forecast, top: int) -> Iterator[RenderableType]:
     devices = names(forecast)
     yield terminal.title(forecast.name, subtitle(forecast))
     yield Text(f"One step in PyTorch. {work(forecast)}\n", "dim")
-    yield terminal.side_by_side("", devices, step_lines(forecast))
+    yield terminal.SideBySide("", devices, step_lines(forecast))
     if top:
         table, lines = aligned_rows(forecast), []
         for rows in table[:top]:
@@ -200,7 +196,7 @@ def render(forecast: Forecast, top: int) -> Iterator[RenderableType]:
                 (plain(f"{row.label} {row.shape_text}") + f" x{row.calls}" * (row.calls > 1), list(map(row_time, rows)))
             )
         yield Text()
-        yield terminal.side_by_side("op", devices, lines)
+        yield terminal.SideBySide("op", devices, lines)
         marked = any("*" in cell for _, cells in lines for cell in cells)
         rest = [f"and {units.plural(len(table) - top, 'more row')}"] * (len(table) > top)
         yield Text("; ".join(rest + ["* has no measurement behind it"] * marked), "dim")
@@ -208,9 +204,9 @@ def render(forecast: Forecast, top: int) -> Iterator[RenderableType]:
     if served := servings(forecast):
         yield terminal.heading("Serving it, predicted", serving_subtitle(served[0]))
         yield Text(serving_facts(forecast) + "\n", "dim")
-        yield terminal.side_by_side("", devices, serving_lines(forecast))
+        yield terminal.SideBySide("", devices, serving_lines(forecast))
         batches, lines = sweep_lines(forecast)
         if lines:
             yield terminal.heading("Tokens a second", "by context and batch, where they fit")
-            yield terminal.side_by_side("device, context", [f"{batch:,}" for batch in batches], lines)
+            yield terminal.SideBySide("device, context", [f"{batch:,}" for batch in batches], lines)
         yield from map(terminal.note, serving_notes(forecast))

@@ -28,7 +28,7 @@ def _answer(answer: Answer, is_forecast: bool) -> Text:
 def _table(table: Table) -> RenderableType:
     corner, *headers = map(plain, table.headers)
     lines = [(plain(label), [plain(cell) for cell in cells]) for label, *cells in table.rows]
-    return terminal.side_by_side(corner, headers, lines)
+    return terminal.SideBySide(corner, headers, lines)
 
 
 @group()

@@ -1,21 +1,17 @@
 """A timed ladder's view."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-
-from rich.console import ConsoleOptions, RenderableType
+from rich.console import ConsoleOptions, RenderResult
 
 from ridgeline.records import Ladder
 from ridgeline.report.ladder import charts, text
 from ridgeline.report.views import CHARTED, Formats, Page, Picture, View
 
 
-@dataclass
 class LadderView(View):
     formats = Formats(CHARTED, "ladder")
     record: Ladder
 
-    def terminal(self, screen: ConsoleOptions) -> Iterable[RenderableType]:
+    def terminal(self, screen: ConsoleOptions) -> RenderResult:
         return text.render(self.record, screen.max_width, screen.ascii_only)
 
     def page(self) -> Page:

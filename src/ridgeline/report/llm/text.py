@@ -21,10 +21,6 @@ METHOD = (
 )
 
 
-def title(report: LlmReport) -> str:
-    return plain(report.name)
-
-
 def subtitle(report: LlmReport) -> str:
     return plain(f"{report.engine} · {report.hardware.title}")
 
@@ -127,6 +123,6 @@ def render(report: LlmReport) -> Iterator[RenderableType]:
     yield from map(Text, conclusions(report))
     for stage in STAGES:
         yield terminal.heading(heading(report, stage))
-        yield terminal.side_by_side("", HEADERS, lines(report, stage))
+        yield terminal.SideBySide("", HEADERS, lines(report, stage))
     yield Text("\n" + method(report), "dim")
     yield from map(terminal.note, notes(report))

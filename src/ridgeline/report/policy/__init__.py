@@ -1,11 +1,9 @@
 """A routing policy's view."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
-from rich.console import ConsoleOptions, RenderableType
+from rich.console import ConsoleOptions, RenderResult
 
 from ridgeline.records.policy import Policy
 from ridgeline.report.policy import charts, text
@@ -18,13 +16,12 @@ SHEETS, TICKS, TICKS_A_SHEET = 3, 17, 10  # of a map, in the terminal
 MAX_POINTS = 1000  # in the page's table
 
 
-@dataclass
 class PolicyView(View):
     formats = Formats((".json", ".py", ".h", ".html", ".svg", ".png"), "policy", suffix_optional=True)
     record: Policy
     timings: Timings
 
-    def terminal(self, screen: ConsoleOptions) -> Iterable[RenderableType]:
+    def terminal(self, screen: ConsoleOptions) -> RenderResult:
         ticks = TICKS if len(self.timings.sizes) < 3 else TICKS_A_SHEET
         return text.render(self.record, mapping.sheets(self.record, self.timings, SHEETS, ticks), screen.max_width)
 

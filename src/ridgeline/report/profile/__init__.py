@@ -1,10 +1,8 @@
 """A profile's view."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
-from rich.console import ConsoleOptions, RenderableType
+from rich.console import ConsoleOptions, RenderResult
 
 from ridgeline.records import Profile
 from ridgeline.report import lessons, writing
@@ -12,14 +10,13 @@ from ridgeline.report.profile import charts, text, timeline
 from ridgeline.report.views import PAGE_OR_JSON, Formats, Page, View
 
 
-@dataclass
 class ProfileView(View):
     formats = Formats(PAGE_OR_JSON, "profile")
     record: Profile
     top: int = 0
 
-    def terminal(self, screen: ConsoleOptions) -> Iterable[RenderableType]:
-        return text.render(self.record, self.top)
+    def terminal(self, screen: ConsoleOptions) -> RenderResult:
+        return text.render(self.record, self.top, screen.max_width)
 
     def page(self) -> Page:
         drawers = {"roofline": charts.roofline, "modules": charts.time_by_module, "timeline": charts.time_by_step}

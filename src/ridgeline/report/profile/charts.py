@@ -1,13 +1,13 @@
 """A profile's roofline and its time by module and by step."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ridgeline import units
 from ridgeline.cost.floors import peak_flops
 from ridgeline.cost.rows import INDEX, fold
+from ridgeline.grouping import grouped
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Hardware, Profile, Row
 from ridgeline.report.charts import Spec, by_decades, chart, colour_by, field, layer, mark, when
 from ridgeline.report.colours import BLUE, GREY, ORANGE, PURPLE, ROOF
@@ -38,11 +38,9 @@ def _point(position: int, row: Row) -> dict[str, Any]:
 
 def _peaks(rows: Sequence[Row], hardware: Hardware) -> dict[float, str]:
     """A flat roof for each dtype in use. Dtypes that share a ceiling share a roof."""
-    names: dict[float, list[str]] = defaultdict(list)
-    for dtype in dict.fromkeys(["fp32", *(row.dtype or "fp32" for row in rows if row.matmul_flops)]):
-        if peak := peak_flops(hardware, dtype):
-            names[peak].append(dtype)
-    return {peak: ", ".join(dtypes) for peak, dtypes in names.items()}
+    used = dict.fromkeys(["fp32", *(row.dtype or "fp32" for row in rows if row.matmul_flops)])
+    by_peak = grouped(used, lambda dtype: peak_flops(hardware, dtype))
+    return {peak: ", ".join(dtypes) for peak, dtypes in by_peak.items() if peak}
 
 
 def _merge_close(slopes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -108,17 +106,18 @@ def roofline(profile: Profile) -> Spec | None:
     )
 
 
+def _place(row: Row) -> str:
+    if row.module:
+        return INDEX.sub("*", row.module)
+    return row.op if row.op == BETWEEN_OPS else "(collectives)" if row.family == COLLECTIVE else "(no module)"
+
+
 def _by_module(profile: Profile) -> list[tuple[str, list[Row]]]:
-    groups: dict[str, list[Row]] = defaultdict(list)
-    for row in profile.rows:
-        bare = row.op if row.op == BETWEEN_OPS else "(collectives)" if row.family == COLLECTIVE else ""
-        groups[INDEX.sub("*", row.module) if row.module else bare].append(row)
-    named = [(fold(row.module for row in rows) or key or "(no module)", rows) for key, rows in groups.items()]
-    if not text.has_modules(profile):  # plain functions: the op is all there is to go by
-        by_op: dict[str, list[Row]] = defaultdict(list)
-        for row in profile.rows:
-            by_op[row.label].append(row)
-        named = list(by_op.items())
+    if profile.has_modules:
+        groups = grouped(profile.rows, _place)
+        named = [(fold(row.module for row in rows) or place, rows) for place, rows in groups.items()]
+    else:  # plain functions: the op is all there is to go by
+        named = list(grouped(profile.rows, lambda row: row.label).items())
     named.sort(key=lambda pair: sum(row.time_s for row in pair[1]), reverse=True)
     total_s = sum(row.time_s for row in profile.rows)
     visible = sum(sum(row.time_s for row in rows) > 0.003 * total_s for _, rows in named[:MAX_MODULES])
@@ -169,10 +168,8 @@ def stacked_bars(stacks: Sequence[Stack], colours: dict[str, str], title: str) -
                 start_s += part_s
     if not bars:
         return None
-    x, y = (
-        field("start:Q", title=f"{title} ({unit})", axis={"tickCount": 6, "grid": False}),
-        field("order:O", axis=None),
-    )
+    x = field("start:Q", title=f"{title} ({unit})", axis={"tickCount": 6, "grid": False})
+    y = field("order:O", axis=None)
     colour, tooltip = colour_by("part", colours, [bar["part"] for bar in bars]), ["name:N", "part:N", "time:N"]
     # Right to left, so that a path too long for the width loses its start and not its end.
     path = mark("text", align="left", dy=-7, fontSize=12, limit={"expr": "width - 64"}, dir="rtl")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -39,10 +39,6 @@ def cores(profile: Profile) -> str | None:
     return f"{profile.cores_busy:.1f}" + (f" of {threads}" if threads else "")
 
 
-def has_modules(profile: Profile) -> bool:
-    return any(row.module and row.phase != "optimizer" for row in profile.rows)
-
-
 def bound_label(row: Row) -> str:
     if row.bound == "memory" and row.level:
         return f"memory {row.level}"
@@ -70,7 +66,7 @@ def parts(rows: Sequence[Row]) -> dict[str, float]:
     }
 
 
-def measurements(profile: Profile, top: int) -> Iterator[RenderableType]:
+def measurements(profile: Profile, top: int, width: int) -> Iterator[RenderableType]:
     yield Text(profile.verdict, "bold")
     yield Text(" ".join(_facts(profile)), "dim")
     if profile.timelines:
@@ -79,7 +75,7 @@ def measurements(profile: Profile, top: int) -> Iterator[RenderableType]:
         # Rows with no floor rank last, however long they take.
         unranked = [r for r in profile.rows[top:] if r.floor_s is None and r.time_s > 0.02 * profile.wall_s][:4]
         yield Text()
-        yield _Rows([*profile.rows[:top], *unranked])
+        yield _table([*profile.rows[:top], *unranked], width)
         if rest := [row for row in profile.rows[top:] if not any(row is shown for shown in unranked)]:
             more = units.seconds(sum(row.time_s for row in rest))
             if profile.floor_s is not None:
@@ -87,9 +83,9 @@ def measurements(profile: Profile, top: int) -> Iterator[RenderableType]:
             yield Text(f"and {units.plural(len(rest), 'more row')}: {more}", "dim")
 
 
-def render(profile: Profile, top: int) -> Iterator[RenderableType]:
+def render(profile: Profile, top: int, width: int) -> Iterator[RenderableType]:
     yield terminal.title(profile.name, subtitle(profile))
-    yield from measurements(profile, top)
+    yield from measurements(profile, top, width)
     if profile.findings:
         yield terminal.heading("Findings", "by time at stake")
         findings = Table.grid(padding=(0, 2))
@@ -127,28 +123,24 @@ def _tail(name: str, width: int) -> str:
     return name if len(name) <= width else "…" + name[1 - width :]
 
 
-class _Rows:
-    def __init__(self, rows: Sequence[Row]) -> None:
-        self._rows = rows
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        wide = options.max_width >= WIDE and any(row.module for row in self._rows)
-        table = terminal.table(left=["op" if wide else "op and module"])
-        if wide:
-            table.add_column("module", no_wrap=True)
-        for header in ("calls", "time", "floor", "recoverable"):
-            table.add_column(header, justify="right", no_wrap=True)
-        table.add_column("bound", no_wrap=True)
-        room = max(12, (options.max_width - 54) // (2 if wide else 1) - 3)
-        for row in self._rows:
-            op = Text.assemble(plain(row.label), " ", (row.shape_text, "dim"))
-            module = Text(_tail(plain(row.module or ""), room), "cyan")
-            table.add_row(
-                *((op, module) if wide else (Text("\n").join([op, module] if row.module else [op]),)),
-                str(row.calls),
-                units.seconds(row.time_s),
-                units.seconds(row.floor_s),
-                Text(units.seconds(row.recoverable_s), "bold"),
-                Text(plain(bound_label(row)), BOUND_STYLES.get(row.bound or "", "")),
-            )
-        yield table
+def _table(rows: Sequence[Row], width: int) -> Table:
+    wide = width >= WIDE and any(row.module for row in rows)
+    table = terminal.table(left=["op" if wide else "op and module"])
+    if wide:
+        table.add_column("module", no_wrap=True)
+    for header in ("calls", "time", "floor", "recoverable"):
+        table.add_column(header, justify="right", no_wrap=True)
+    table.add_column("bound", no_wrap=True)
+    room = max(12, (width - 54) // (2 if wide else 1) - 3)
+    for row in rows:
+        op = Text.assemble(plain(row.label), " ", (row.shape_text, "dim"))
+        module = Text(_tail(plain(row.module or ""), room), "cyan")
+        table.add_row(
+            *((op, module) if wide else (Text("\n").join([op, module] if row.module else [op]),)),
+            str(row.calls),
+            units.seconds(row.time_s),
+            units.seconds(row.floor_s),
+            Text(units.seconds(row.recoverable_s), "bold"),
+            Text(plain(bound_label(row)), BOUND_STYLES.get(row.bound or "", "")),
+        )
+    return table

@@ -55,10 +55,6 @@ def lines(profile: Profile, most: int) -> tuple[list[Line], int]:
     return found, sum(1 + len(timeline.steps or ()) for timeline in profile.timelines) - len(found)
 
 
-def share(time_s: float, wall_s: float) -> str:
-    return units.percent(time_s / wall_s) if wall_s else ""
-
-
 def idle_causes(profile: Profile) -> str:
     totals_s = Counter[str]()
     for timeline in profile.timelines:
@@ -80,6 +76,12 @@ def collectives(profile: Profile) -> list[tuple[str, Collective]]:
     return sorted(named, key=lambda pair: pair[1].time_s, reverse=True)
 
 
+def cells(each: Collective) -> list[str]:
+    rates = map(units.byte_rate, (each.bus_bandwidth, each.best_bus_bandwidth))
+    ranks = str(each.ranks or units.UNKNOWN)
+    return [units.size(each.bytes), ranks, str(each.calls), units.seconds(each.time_s), *rates]
+
+
 def render(profile: Profile) -> Iterator[RenderableType]:
     shown, left_out = lines(profile, MAX_SPLITS)
     yield Text()
@@ -88,8 +90,8 @@ def render(profile: Profile) -> Iterator[RenderableType]:
         right=["time", *(label.replace(" communication", " comm.") for label in PARTS.values())],
     )
     for name, split, is_total in shown:
-        cells = (share(getattr(split, part), split.wall_s) for part in PARTS)
-        table.add_row(Text(plain(name)), units.seconds(split.wall_s), *cells, style="" if is_total else "dim")
+        shares = (units.percent(getattr(split, part) / split.wall_s) if split.wall_s else "" for part in PARTS)
+        table.add_row(Text(plain(name)), units.seconds(split.wall_s), *shares, style="" if is_total else "dim")
     yield table
     if left_out:
         yield Text(f"and {left_out} more, in the JSON", "dim")
@@ -99,15 +101,7 @@ def render(profile: Profile) -> Iterator[RenderableType]:
         yield Text()
         table = terminal.table(left=["collective"], right=["size", "ranks", "calls", "time", "bus bandwidth", "best"])
         for name, each in longest[:MAX_COLLECTIVES]:
-            table.add_row(
-                Text(plain(name)),
-                units.size(each.bytes),
-                str(each.ranks or units.UNKNOWN),
-                str(each.calls),
-                units.seconds(each.time_s),
-                units.byte_rate(each.bus_bandwidth),
-                units.byte_rate(each.best_bus_bandwidth),
-            )
+            table.add_row(Text(plain(name)), *cells(each))
         yield table
         if rest := longest[MAX_COLLECTIVES:]:
             yield Text(f"and {len(rest)} more: {units.seconds(sum(each.time_s for _, each in rest))}", "dim")

@@ -1,22 +1,18 @@
 """An accelerator sweep's view."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-
 import msgspec
-from rich.console import ConsoleOptions, RenderableType
+from rich.console import ConsoleOptions, RenderResult
 
 from ridgeline.records.simulation import Sweep
 from ridgeline.report.sweep import charts, text
 from ridgeline.report.views import CHARTED, Formats, Page, Picture, View
 
 
-@dataclass
 class SweepView(View):
     formats = Formats(CHARTED, "sweep")
     record: Sweep
 
-    def terminal(self, screen: ConsoleOptions) -> Iterable[RenderableType]:
+    def terminal(self, screen: ConsoleOptions) -> RenderResult:
         return text.render(self.record)
 
     def page(self) -> Page:

@@ -207,7 +207,7 @@ def _names(sweep: Sweep) -> list[str]:
 def _variations(sweep: Sweep) -> Iterator[RenderableType]:
     for parameter in varied(sweep) if len(varied(sweep)) <= MAX_SHOWN else ():
         yield terminal.heading(f"TFLOP/s by {parameter}")
-        yield terminal.side_by_side("", *by_value(sweep, parameter))
+        yield terminal.SideBySide("", *by_value(sweep, parameter))
     yield terminal.heading("What would help", "one parameter at a time")
     table = terminal.table(left=["shape", "staging", "largest gains"])
     for at, (row, name) in enumerate(zip(sweep.rows, _names(sweep), strict=True)):

@@ -1,10 +1,8 @@
 """A training run's view, and the reports in its folder."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
-from rich.console import ConsoleOptions, RenderableType
+from rich.console import ConsoleOptions, RenderResult
 
 from ridgeline import overwriting
 from ridgeline.records.training import Training
@@ -20,11 +18,10 @@ REPORTS: dict[str, overwriting.Own | None] = {LOSS: overwriting.CHART, PAGE: Non
 REPORTS |= dict.fromkeys(PROFILES, ProfileView.formats.kind)
 
 
-@dataclass
 class TrainingView(View):
     record: Training
 
-    def terminal(self, screen: ConsoleOptions) -> Iterable[RenderableType]:
+    def terminal(self, screen: ConsoleOptions) -> RenderResult:
         return text.render(self.record, screen.max_width, screen.ascii_only)
 
     def page(self) -> Page:

@@ -97,5 +97,5 @@ def render(run: Training, width: int, plain_ascii: bool) -> Iterator[RenderableT
         yield from (Text(f"  {line}", "cyan") for line in sample_lines(run.samples[-1]))
     if run.profile:
         yield terminal.heading("The step, kernel by kernel", "on the first rank" * (run.ranks > 1))
-        yield from profile_text.measurements(run.profile, TOP_ROWS)
+        yield from profile_text.measurements(run.profile, TOP_ROWS, width)
     yield from map(terminal.note, [*run.notes, *(run.profile.notes if run.profile else ())])

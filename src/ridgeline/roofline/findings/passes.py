@@ -1,6 +1,5 @@
 """Findings about passes over memory that could be fewer."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -8,6 +7,7 @@ from ridgeline import units
 from ridgeline.cost.calls import FUSABLE
 from ridgeline.cost.rows import Scored, fold
 from ridgeline.cost.rules import own
+from ridgeline.grouping import grouped
 from ridgeline.records import BETWEEN_OPS
 from ridgeline.roofline.evidence import MAX_OF_A_KIND, Evidence, describe
 from ridgeline.roofline.findings.registry import Cause, kind
@@ -54,10 +54,8 @@ def _chains(calls: Sequence[Scored]) -> Iterator[list[Scored]]:
 
 @kind("fusable-chain", chapter="attention")
 def fusable_chains(evidence: Evidence) -> Iterator[Cause]:
-    alike: dict[object, list[list[Scored]]] = defaultdict(list)
-    for chain in _chains(evidence.calls):
-        if chain[0].call.phase != "optimizer":
-            alike[chain[0].key.row.pattern, chain[0].call.phase, *(i.call.name for i in chain)].append(chain)
+    found = (chain for chain in _chains(evidence.calls) if chain[0].call.phase != "optimizer")
+    alike = grouped(found, lambda chain: (chain[0].key.row.pattern, chain[0].call.phase, *(i.call.name for i in chain)))
     causes = []
     for chains in alike.values():
         items = [item for chain in chains for item in chain]
