@@ -11,14 +11,14 @@ from ridgeline.errors import InputError
 from ridgeline.progress import stage
 
 LLAMA, TRANSFORMERS = "llama.cpp", "transformers"
-LONGEST = 2**20
+MAX_TOKENS = 2**20
 
 
 def command(
     model: Annotated[str, typer.Argument(help="A GGUF file, folder or repository, or a Hugging Face name or folder.")],
     engine: Annotated[str | None, typer.Option(help="llama.cpp or transformers.", show_default="by the model")] = None,
-    prompt: Annotated[int, typer.Option(min=1, max=LONGEST, metavar="N", help="Tokens to prefill.")] = 64,
-    tokens: Annotated[int, typer.Option(min=1, max=LONGEST, metavar="N", help="Tokens to decode.")] = 64,
+    prompt: Annotated[int, typer.Option(min=1, max=MAX_TOKENS, metavar="N", help="Tokens to prefill.")] = 64,
+    tokens: Annotated[int, typer.Option(min=1, max=MAX_TOKENS, metavar="N", help="Tokens to decode.")] = 64,
     rounds: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Times to repeat each.")] = 3,
     device: shared.Device = None,
     threads: Annotated[

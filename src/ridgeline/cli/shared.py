@@ -9,7 +9,7 @@ import typer
 from ridgeline import units
 from ridgeline.errors import InputError
 
-LARGEST = 2**31 - 1
+MAX_SIZE = 2**31 - 1
 
 
 def output(formats: str) -> Any:
@@ -33,9 +33,9 @@ Hardware = Annotated[
 ]
 
 Mode = Annotated[str | None, typer.Option(help="forward, decode or train.", show_default="forward")]
-Batch = Annotated[int | None, typer.Option(min=1, max=LARGEST, metavar="N", help="Batch size.")]
+Batch = Annotated[int | None, typer.Option(min=1, max=MAX_SIZE, metavar="N", help="Batch size.")]
 Seq = Annotated[
-    int | None, typer.Option(min=1, max=LARGEST, metavar="N", help="Tokens; for decode, those already cached.")
+    int | None, typer.Option(min=1, max=MAX_SIZE, metavar="N", help="Tokens; for decode, those already cached.")
 ]
 Dtype = Annotated[str | None, typer.Option(help="fp32, bf16, fp16 or fp64.", show_default="fp32")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps.", show_default="cpu")]

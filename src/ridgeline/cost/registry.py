@@ -30,13 +30,13 @@ class Rule:
         parameters = inspect.signature(formula).parameters.values()
         takes_all = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-        self._most = None if takes_all else len(positional)
-        self._least = sum(p.default is p.empty for p in positional)
+        self._max_args = None if takes_all else len(positional)
+        self._min_args = sum(p.default is p.empty for p in positional)
         self._wants_op = any(p.name == "op" and p.kind is p.KEYWORD_ONLY for p in parameters)
 
     def _call(self, op: Op) -> Work | None:
-        args = list(op.args or ())[: self._most]
-        args += [None] * (self._least - len(args))
+        args = list(op.args or ())[: self._max_args]
+        args += [None] * (self._min_args - len(args))
         return self.formula(*args, op=op) if self._wants_op else self.formula(*args)
 
     def cost(self, op: Op) -> Cost | None:

@@ -22,7 +22,7 @@ TRANSFER = "transfer"  # and of copies to or from the host
 WAITING_FAMILIES = (COLLECTIVE, TRANSFER)  # their time depends on other ranks, or on the host
 # Families of the rows that are named for a kernel, by why no op stands behind it.
 REPLAYED, UNLINKED, DIRECT = "graph kernel", "unlinked kernel", "direct kernel"
-LONGEST_LABEL = 90
+MAX_LABEL_LENGTH = 90
 WORTH_NAMING = 0.1  # stalls, as a share of all the time
 Bound = Literal["compute", "memory", "overhead"]
 Phase = Literal["forward", "backward", "optimizer"]
@@ -33,7 +33,7 @@ def short_name(name: str) -> str:
     if name.endswith(")") and ("::" in name or name.startswith(("void ", "nccl"))):
         name = re.sub(r"^.*?(?:void|::type) |\(anonymous namespace\)::|\b\w+::", "", name[:2000])
         name = re.sub(r"(?<=[\w>])\(.*", "", name)
-    return name if len(name) <= LONGEST_LABEL else name[: LONGEST_LABEL - 1] + "…"
+    return name if len(name) <= MAX_LABEL_LENGTH else name[: MAX_LABEL_LENGTH - 1] + "…"
 
 
 class Layer(msgspec.Struct, frozen=True):

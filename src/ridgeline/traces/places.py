@@ -15,7 +15,7 @@ from ridgeline.traces.tree import Tree
 PHASES: tuple[Phase, ...] = get_args(Phase)
 INSTANCE = re.compile(r"(.*)_(\d{1,9})", re.DOTALL)
 SCRIPTED = re.compile(r"(\w+)\(\w+\)")  # TorchScript writes TOP(Model)::forward.encoder(Encoder)::forward
-MANY = 8  # more plain layers of one class than this are a stack, not a block's different parts
+MAX_BLOCK_PARTS = 8  # more plain layers of one class than this are a stack, not a block's different parts
 DERIVATIVES = 2  # orders that are followed: a backward pass can make autograd nodes of its own
 
 
@@ -74,7 +74,7 @@ def _module_paths(tree: Tree, enclosing: Ints) -> dict[int, str]:
         siblings[parent, match[1] if match else name].append((int(match[2]) if match else 0, kind))
     parts = {}
     for (_, name), members in siblings.items():
-        is_stack = len(members) > MANY or any(kind in containers for _, kind in members)
+        is_stack = len(members) > MAX_BLOCK_PARTS or any(kind in containers for _, kind in members)
         for position, (_, kind) in enumerate(sorted(members)):
             parts[kind] = name if len(members) == 1 else f"{name}{'.' if is_stack else '_'}{position}"
     paths: dict[int, str] = {}

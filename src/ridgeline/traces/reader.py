@@ -16,7 +16,7 @@ from ridgeline.traces.schema import Device, Distributed, Event, Header, RawHeade
 
 T = TypeVar("T")
 SCHEMA_VERSION = 1
-LARGEST_EVENT_BYTES = 32 * 2**20
+MAX_EVENT_BYTES = 32 * 2**20
 EVENTS_START = re.compile(rb'"traceEvents"\s{0,99}:\s{0,99}\[')
 BARE_START = re.compile(rb"\s{0,999}\[")  # the older profiler wrote only the list
 BETWEEN = re.compile(rb'(?<=\})\s*,\s*(?=\{\s*"(?:ph|name|cat|args|pid|tid|ts|dur|bp|id|s)")')
@@ -75,8 +75,8 @@ class Reader:
             if cut:
                 yield memoryview(pending)[: cut.start()], False
                 pending = pending[cut.end() :]
-            elif len(pending) > LARGEST_EVENT_BYTES:
-                raise InputError(f"{self.path} has an event of over {LARGEST_EVENT_BYTES >> 20} MiB, the limit.")
+            elif len(pending) > MAX_EVENT_BYTES:
+                raise InputError(f"{self.path} has an event of over {MAX_EVENT_BYTES >> 20} MiB, the limit.")
             if (chunk := next(self._rest, None)) is None:
                 yield pending, True
                 return

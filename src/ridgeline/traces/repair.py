@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-LARGEST_BYTES = 2**20
+MAX_OBJECT_BYTES = 2**20
 KEY = r'"[\w .%()/-]{1,60}"\s*:'
 # A value runs to the first quote that is followed by another key, or by the end of its object.
 VALUE = re.compile(rf'({KEY}\s*")(.{{0,20000}}?)(?="\s*(?:,\s*{KEY}|\}}\s*(?:[,\]}}]|\Z)))', re.DOTALL)
@@ -27,7 +27,7 @@ def attempts(broken: bytes) -> Iterator[bytes]:
     """Ever bolder mendings of one JSON object."""
     text = broken.decode(errors="replace")
     yield text.encode()
-    if len(broken) <= LARGEST_BYTES and text.count('":') <= MAX_KEYS:
+    if len(broken) <= MAX_OBJECT_BYTES and text.count('":') <= MAX_KEYS:
         yield (text := VALUE.sub(_escaped, text)).encode()
         yield (text := NO_ARGS.sub('"args":{}', NO_NUMBER.sub(r"\1null", text))).encode()
         yield SCALARS.sub('"Concrete Inputs":null', text).encode()

@@ -16,7 +16,7 @@ from ridgeline.traces.ledger import Ledger
 from ridgeline.traces.places import PHASES
 from ridgeline.traces.timeline import US, Steps, entry_steps
 
-LONGEST_RUN = 64
+MAX_CHAIN_CALLS = 64
 
 
 def score(ledger: Ledger, steps: Steps, hardware: Hardware | None) -> tuple[list[Scored], dict[LayerKey, Samples]]:
@@ -26,7 +26,7 @@ def score(ledger: Ledger, steps: Steps, hardware: Hardware | None) -> tuple[list
     follows = flags(call.family in (*FUSABLE, "norm", "view") for call in ledger.calls)[entries.kind]
     position = np.arange(len(follows))
     since = position - np.maximum.accumulate(np.where(follows, 0, position))
-    runs = Runs.of(since % LONGEST_RUN == 0, mix(entries.kind, module, phase))
+    runs = Runs.of(since % MAX_CHAIN_CALLS == 0, mix(entries.kind, module, phase))
     counts, times = np.bincount(runs.slot), np.bincount(runs.slot, entries.time)
     example = np.zeros(len(counts), int)
     example[runs.slot] = position

@@ -9,7 +9,7 @@ from ridgeline.arrays import Flags, Ints, flags, latest, nearest, pick
 from ridgeline.errors import InputError
 from ridgeline.traces.table import MODULE, Events, Table
 
-DEEPEST = 250
+MAX_NESTING = 250
 
 
 @dataclass
@@ -58,15 +58,15 @@ def _parents(host: Events) -> Ints:
     parent = np.arange(len(host)) - 1
     parent[np.diff(host.thread, prepend=-1) != 0] = -1
     pending = np.arange(len(host))
-    for _ in range(2 * DEEPEST):
+    for _ in range(2 * MAX_NESTING):
         if not len(pending := pending[end[parent[pending]] <= closing[pending]]):
             break
         parent[pending] = parent[parent[pending]]
     above = parent
-    for _ in range(DEEPEST):
+    for _ in range(MAX_NESTING):
         if not len(above := parent[above[above >= 0]]):
             return parent
-    raise InputError(f"The trace's ops are nested more than {DEEPEST} deep, the limit.")
+    raise InputError(f"The trace's ops are nested more than {MAX_NESTING} deep, the limit.")
 
 
 def _callers(host: Events, parent: Ints, api: Events) -> Ints:
