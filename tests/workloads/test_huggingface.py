@@ -1,5 +1,8 @@
 """Tiny models of each kind, saved as folders, so that nothing is downloaded."""
 
+import subprocess
+import sys
+
 import pytest
 import transformers as hf
 
@@ -79,3 +82,8 @@ def test_a_models_own_code_is_not_run_unasked(tmp_path):
     with pytest.raises(ridgeline.InputError, match="--trust-remote-code"):
         targets.build(str(tmp_path), Options())
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_model_is_built_in_a_process_that_has_imported_none(folder):
+    code = "import sys; from ridgeline.workloads import options, targets; targets.build(sys.argv[1], options.Options())"
+    subprocess.run([sys.executable, "-c", code, folder("GPT2LMHeadModel")], check=True)

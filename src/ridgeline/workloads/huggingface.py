@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from ridgeline.timing import Step
 from ridgeline.workloads import configs, memory, steps, weightless
 from ridgeline.workloads.inputs import SCRIPT_INSTEAD, InputMaker
 from ridgeline.workloads.options import Options, Workload
-from ridgeline.workloads.transformers_version import ADVICE, INSTALLED
+from ridgeline.workloads.transformers_version import ADVICE, INSTALLED, IS_OLD
 
 
 def build(source: str, options: Options) -> Workload:
@@ -136,9 +137,13 @@ def weightless_model(config: Any, options: Options) -> tuple[Any, Any]:
 
 
 def _skeleton(config: Any, options: Options, dtype: torch.dtype = torch.float32) -> Any:
+    import_module("transformers.modeling_utils")  # torch 2.6 can't import what this needs on the meta device
     try:
         with torch.device("meta"):
-            return _instantiate(config, options, dtype)
+            model = _instantiate(config, options, dtype)
+        if IS_OLD:  # 5.0 leaves them apart on that device
+            model.tie_weights()
+        return model
     except Exception as error:
         raise InputError(
             f"Can't build a {config.model_type} model from its config{ADVICE}: {first_line(error)}"

@@ -10,11 +10,11 @@ from typing import Any
 from ridgeline.errors import first_line
 from ridgeline.forecast.decoder import Decoder, Unaccounted
 from ridgeline.forecast.describing import attention, caches, probing, weights
-from ridgeline.workloads.transformers_version import ADVICE, INSTALLED, IS_OLD
+from ridgeline.workloads.transformers_version import ADVICE, IS_OLD
 
 POSITION_KEYS = ("max_position_embeddings", "max_target_positions", "max_seq_len")
-# Their cache's dtype, their attention and their window differ there from what they are in transformers 5.
-UNLIKE_IN_TRANSFORMERS_4 = ("ctrl", "diffllama", "gpt_neo")
+# Their cache's dtype, their attention and their window are others in an old transformers.
+UNLIKE_WHEN_OLD = ("ctrl", "diffllama", "gpt_neo")
 
 
 def is_decoder(model: Any) -> bool:
@@ -34,7 +34,7 @@ def describe(model: Any) -> Decoder:
     """`model` is weightless."""
     config = model.config.get_text_config(decoder=True)
     try:
-        if INSTALLED < (5,) and config.model_type in UNLIKE_IN_TRANSFORMERS_4:
+        if IS_OLD and config.model_type in UNLIKE_WHEN_OLD:
             raise Unaccounted("its code is out of date")
         found = _described(model, config)
         if IS_OLD and _first(config, "kv_lora_rank") and not any(layer.latent_width for layer in found.attention):
