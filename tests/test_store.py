@@ -63,3 +63,7 @@ def test_an_old_chardet_is_named_only_for_a_legacy_code_page(tmp_path, monkeypat
     (tmp_path / "f").write_text("café,1", encoding="cp1252")
     with pytest.raises(InputError, match=r"needs chardet 7\.8, not 5\.2\.0"):
         store.read_text_bytes(tmp_path / "f", 100, legacy=True)
+
+
+def test_a_stray_nul_leaves_a_file_text():
+    assert store.encoding_of("n,name,ms\n2048,café\0,1.5\n".encode(), legacy=True) == "utf-8"

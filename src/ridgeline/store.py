@@ -84,7 +84,8 @@ def encoding_of(data: bytes, *, legacy: bool = False) -> str | None:
     with suppress(UnicodeError):
         text = codecs.getincrementaldecoder(encoding := json.detect_encoding(data))().decode(data, final=legacy)
         is_unmarked = encoding.endswith(("-le", "-be"))  # with no byte order mark, an array of tokens decodes too
-        if "".join(text[:4096].split()).isprintable() if is_unmarked else "\0" not in text:
+        has_few_nuls = 20 * text.count("\0") <= len(text)  # fixed-width exports leave some
+        if "".join(text[:4096].split()).isprintable() if is_unmarked else has_few_nuls:
             return encoding
     return _code_page(data) if legacy and b"\0" not in data else None
 
