@@ -40,7 +40,8 @@ def layernorm(
 
 def _numpy(out: Array, x: Array, weight: Array, bias: Array) -> Array:
     np.subtract(x, x.mean(-1, keepdims=True), out=out)
-    out *= 1 / np.sqrt((out[:, None] @ out[..., None])[:, 0] / x.shape[-1] + 1e-5)
+    squares = np.vecdot(out, out)[:, None] if hasattr(np, "vecdot") else (out[:, None] @ out[..., None])[:, 0]
+    out *= 1 / np.sqrt(squares / x.shape[-1] + 1e-5)
     out *= weight
     return np.add(out, bias, out=out)
 
