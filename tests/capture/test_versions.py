@@ -93,4 +93,4 @@ def test_a_custom_op_has_its_event_whenever_it_was_defined():
 
 def test_every_place_where_a_capture_listens_is_there():
     sites = [site for site in vars(profiling).values() if isinstance(site, profiling.Site)]
-    assert sites and [site for site in sites if not hasattr(*site)] == []
+    assert sites and [site for site in sites if not site.exists()] == []

@@ -218,6 +218,9 @@ def test_rows_pair(name, tmp_path):
         pytest.skip("torch 2.14 leaves a custom_op out of the traces that it exports, and shows only its parts")
     step = warmed(STEPS[name]())
     live, trace = paper_profile(step), exported(step, tmp_path, with_stack=True)
+    if name == "checkpoint, selective" and not has_torch("2.10"):
+        assert trace.matmul_flops == live.matmul_flops
+        pytest.skip("before torch 2.10, a trace doesn't show which other results a dispatch mode reused")
     assert figures(trace) == figures(live)
     assert name == "TorchScript" or modules(trace) == modules(live)
     assert_lined_up(live, trace)

@@ -24,6 +24,7 @@ from ridgeline.capture.internals.dispatcher import intercepted, unrecorded, with
 from ridgeline.capture.internals.profiling import Mark
 from ridgeline.cost import forwarding
 from ridgeline.cost.rules import attention, masked, sparse
+from ridgeline.errors import warn
 from ridgeline.hardware.library import operator
 from ridgeline.records import Arg, Sparse, Tensor
 
@@ -113,7 +114,9 @@ def _patches() -> list[tuple[Any, str, Any]]:
         profiling.RECOMPUTATION_STOPS: lambda found: _marked(found, forwarding.STOPPED),
         profiling.RESULT_IS_REUSED: lambda found: _marked(found, forwarding.REUSED),
     }
-    return [(*site, wrap(getattr(*site))) for site, wrap in wrappers.items()]
+    if lacking := [site for site in wrappers if not site.exists()]:
+        warn(f"torch {torch.__version__} lacks {lacking[0]}, so masked attention or checkpointing may be miscounted.")
+    return [(*site, wrap(getattr(*site))) for site, wrap in wrappers.items() if site not in lacking]
 
 
 def _operands(*given: torch.Tensor) -> tuple[list[Tensor], int] | None:

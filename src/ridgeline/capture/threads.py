@@ -89,7 +89,9 @@ class Threads:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        before, used_ns = threading.getprofile(), {thread: _cpu_ns(thread) for thread in others()}
+        before = threading.getprofile()
+        # tqdm's monitor, which torch.compile starts, wakes every few seconds and runs no ops.
+        used_ns = {thread: _cpu_ns(thread) for thread in others() if not type(thread).__module__.startswith("tqdm")}
 
         def first_call(*_: Any) -> None:
             self.started.add(threading.get_native_id())

@@ -14,10 +14,9 @@ from ridgeline.errors import InputError
 class Missing:
     """Stands in for a class or function that this torch lacks. It can be subclassed, and raises when it is called."""
 
-    name: str
-
     def __new__(cls, *_: object, **__: object) -> NoReturn:
-        raise InputError(f"This needs {cls.name}, which torch {torch.__version__} lacks. Use torch 2.6 to 2.14.")
+        name = next(each.__name__ for each in cls.__mro__ if Missing in each.__bases__)
+        raise InputError(f"This needs {name}, which torch {torch.__version__} lacks. Use torch 2.6 to 2.14.")
 
 
 def find(name: str) -> Any:
@@ -25,7 +24,7 @@ def find(name: str) -> Any:
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError):
-        return type("Missing", (Missing,), {"name": name.replace(":", ".").rstrip(".")})
+        return type(name.replace(":", ".").rstrip("."), (Missing,), {})
 
 
 def exists(found: object) -> bool:

@@ -73,7 +73,8 @@ def around_forwards(before: Callable[..., None], after: Callable[..., None]) -> 
 
     With torch's global hooks, versions 2.6 and 2.14 compile a graph again.
     """
-    original, undo = nn.Module._call_impl, ExitStack()
+    original: Any = nn.Module._call_impl
+    compile_in_place, undo = nn.Module.compile, ExitStack()
 
     def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         before(module)
@@ -88,7 +89,6 @@ def around_forwards(before: Callable[..., None], after: Callable[..., None]) -> 
             compile_in_place(module, *args, **kwargs)
 
     _skip(call, and_below=False)
-    compile_in_place = nn.Module.compile
     undo.enter_context(patch.multiple(nn.Module, _call_impl=call, compile=compile_))
     return undo.close
 

@@ -29,7 +29,8 @@ def _suffix(op_name: str) -> str:
 
 
 def _descendants(cls: type) -> set[type]:
-    return {each for child in type.__subclasses__(cls) for each in (child, *_descendants(child))}
+    children: list[type] = type.__subclasses__(cls)
+    return {each for child in children for each in (child, *_descendants(child))}
 
 
 def _handling_class(cls: type) -> type:
@@ -60,7 +61,7 @@ def _mark_family(undo: ExitStack, base: type) -> None:
     """With the classes that the step itself defines or imports."""
     mark, own = partial(_mark_handler, undo), vars(base).get("__init_subclass__")
 
-    def defined(cls: type, **options: Any) -> None:
+    def defined(cls: Any, /, **options: Any) -> None:
         (own.__get__(None, cls) if own else super(base, cls).__init_subclass__)(**options)  # type: ignore[arg-type]
         mark(cls)
 
@@ -85,7 +86,8 @@ def fold(op: Op) -> None:
     """
     if not any(SEPARATOR in child.name for child in op.children):
         return
-    children, turns = [], []
+    children: list[Op] = []
+    turns: list[Op] = []
     for child in op.children:
         if child.name.endswith(_suffix(op.name)):
             children += [] if turns else [child]

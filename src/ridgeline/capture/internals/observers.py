@@ -11,7 +11,7 @@ _dispatch_modes = find("torch._C:_len_torch_dispatch_stack")
 
 
 def transformed() -> bool:
-    return _in_functorch() or forward_ad._current_level >= 0  # type: ignore[no-any-return]
+    return _in_functorch() or forward_ad._current_level >= 0
 
 
 def traced() -> bool:

@@ -12,7 +12,7 @@ from unittest.mock import patch
 import torch
 from torch.autograd import profiler
 
-from ridgeline.capture.internals import find
+from ridgeline.capture.internals import exists, find
 from ridgeline.capture.internals.dispatcher import unrecorded
 from ridgeline.errors import InputError
 
@@ -30,6 +30,12 @@ find("torch.nn.attention.varlen:")  # registers its ops
 class Site(NamedTuple):
     owner: Any
     name: str
+
+    def exists(self) -> bool:
+        return exists(self.owner) and hasattr(self.owner, self.name)
+
+    def __str__(self) -> str:
+        return f"{self.owner.__name__}.{self.name}"
 
 
 CAUSAL_BIAS = Site(find("torch.nn.attention.bias:CausalBias"), "_dispatch")

@@ -74,7 +74,7 @@ def without_memory(cls: type, *view: Any, **options: Any) -> Any:
     `plain.data = instance` asks it nothing, and takes its null address and its dispatch keys. Its extra key ranks below
     __torch_dispatch__ and has no kernels, so an op on that plain tensor raises where it would crash.
     """
-    tensor: Tensor = Tensor._make_wrapper_subclass(cls, *view, **options, _extra_dispatch_keys=_no_kernels())  # type: ignore[misc, type-var]
+    tensor: Tensor = Tensor._make_wrapper_subclass(cls, *view, **options, _extra_dispatch_keys=_no_kernels())  # type: ignore[misc]
     torch._C._set_throw_on_mutable_data_ptr(tensor)
     return tensor
 
