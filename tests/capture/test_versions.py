@@ -1,9 +1,11 @@
 """What the adapter works out or records by itself where torch is too old to, against torch where it isn't."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
-from support import needs_torch
+from support import calls_of, needs_torch
 from torch import func, nn
 from torch.testing._internal.two_tensor import TwoTensor
 
@@ -77,6 +79,21 @@ def test_a_model_with_a_hook_of_its_own_is_not_compiled_again():
         products(lambda: compiled(x))
     torch.compiler.reset()
     assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("in_the_step", [False, True])
+def test_a_module_that_is_compiled_in_place_keeps_its_name(in_the_step):
+    class Square(nn.Module):
+        def forward(self, x):
+            return x @ x
+
+    graphs, model, x = [], nn.Sequential(nn.ReLU(), Square()), torch.ones(4, 4)
+    compile_ = partial(model[1].compile, backend=lambda graph, _: graphs.append(graph) or graph.forward)
+    in_the_step or compile_()
+    for first in (True, False):
+        calls = calls_of(lambda: (first and in_the_step and compile_(), model(x)))  # noqa: B023
+    torch.compiler.reset()
+    assert [call.module for call in calls if call.family == "matmul"] == ["1"] and len(graphs) == 1
 
 
 def test_a_custom_op_has_its_event_whenever_it_was_defined():

@@ -1,6 +1,6 @@
 """Marks each module's forward in a capture, and works out the modules' names afterwards.
 
-The hooks are global because per-module hooks switch off torch's fused transformer paths.
+The marks are for all modules at once, because per-module hooks switch off torch's fused transformer paths.
 """
 
 import inspect

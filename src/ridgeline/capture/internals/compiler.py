@@ -10,6 +10,7 @@ from torch import nn
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from ridgeline.capture.internals import exists, find
+from ridgeline.capture.internals.module_tables import COMPILED_CALL
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -74,22 +75,32 @@ def around_forwards(before: Callable[..., None], after: Callable[..., None]) -> 
     With torch's global hooks, versions 2.6 and 2.14 compile a graph again.
     """
     original: Any = nn.Module._call_impl
-    compile_in_place, undo = nn.Module.compile, ExitStack()
+    outer_original, compile_in_place, undo = nn.Module.__call__, nn.Module.compile, ExitStack()
 
-    def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    def marked(module: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         before(module)
         try:
-            return original(module, *args, **kwargs)
+            return forward(*args, **kwargs)
         finally:
             after()
+
+    def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        return marked(module, original, module, *args, **kwargs)
+
+    def outer_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        """One that was compiled in place doesn't come through `call`."""
+        if own := vars(module).get(COMPILED_CALL):
+            return marked(module, own, *args, **kwargs)
+        return outer_original(module, *args, **kwargs)
 
     def compile_(module: nn.Module, *args: Any, **kwargs: Any) -> None:
         """It would keep `call` for ever."""
         with patch.object(nn.Module, "_call_impl", original):
             compile_in_place(module, *args, **kwargs)
 
-    _skip(call, and_below=False)
-    undo.enter_context(patch.multiple(nn.Module, _call_impl=call, compile=compile_))
+    for function in (marked, call, outer_call):
+        _skip(function, and_below=False)
+    undo.enter_context(patch.multiple(nn.Module, _call_impl=call, __call__=outer_call, compile=compile_))
     return undo.close
 
 
