@@ -8,6 +8,7 @@ from support import PAPER_CPU
 from ridgeline.cost.floors import Floor
 from ridgeline.errors import InputError
 from ridgeline.hardware import choice
+from ridgeline.hardware.library import cuda_uses_tf32
 from ridgeline.lab import capstone, six_ops, syllabus, wording
 from ridgeline.lab.modules import ceilings, decoding, fusion, gpu, instruction_sets, ladders, llama, ops, precision
 from ridgeline.lab.setup import Setup
@@ -178,7 +179,7 @@ def test_a_real_gpu_is_timed_in_each_type_that_it_has_instructions_for(monkeypat
     settings = set()
 
     def cold(run):
-        settings.add((run().dtype, torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.allow_tf32))
+        settings.add((run().dtype, "tf32" if cuda_uses_tf32() else "ieee", torch.backends.cudnn.allow_tf32))
         return 1e-3
 
     monkeypatch.setattr(gpu, "DEVICE", "cpu")

@@ -98,7 +98,7 @@ class FusedAttention(TorchFunctionMode):
     """With dropout, a CPU's attention stores its scores. A GPU's doesn't, and its memory should be counted so."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.nn.functional.scaled_dot_product_attention:
+        if func == torch.nn.functional.scaled_dot_product_attention:  # which may be a stand-in that equals it
             args, kwargs = (*args[:4], *[0.0][: len(args) > 4], *args[5:]), dict(kwargs or {})
             kwargs.pop("dropout_p", None)
         return func(*args, **(kwargs or {}))

@@ -14,6 +14,7 @@ from ridgeline.capture.internals.dispatcher import unrecorded, without_modes
 from ridgeline.capture.internals.tensors import FakeTensor
 
 aten = torch.ops.aten
+PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 
 
 @cache
@@ -41,25 +42,30 @@ class _Fused(torch.autograd.Function):
             return grad_q, *(torch.empty_like(t.transpose(1, 2)).transpose(1, 2) for t in saved[1:3]), None
 
 
+class _Attention:
+    """It equals the function that it stands in for, by which a mask's class and a function mode know attention."""
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._original
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        given: dict[str, Any] = dict.fromkeys(PARAMETERS) | dict(zip(PARAMETERS, args, strict=False)) | named
+        q, k, v, mask, _, is_causal = (given[name] for name in PARAMETERS)
+        are_fake = all(isinstance(t, FakeTensor) and t.device.type == "cpu" and t.ndim == 4 for t in (q, k, v))
+        if not (are_fake and given.get("enable_gqa") and mask is None and k.shape[-1] == v.shape[-1]):
+            return self._original(*args, **named)
+        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else q.dtype
+        return _Fused.apply(*(t.to(dtype) for t in (q, k, v)), bool(is_causal))  # type: ignore[no-untyped-call]
+
+
 def fusing_fake_grouped_heads() -> AbstractContextManager[object]:
     """As a GPU does, and a CPU in later versions."""
-    original = functional.scaled_dot_product_attention
-
-    def attend(
-        query: Any,
-        key: Any,
-        value: Any,
-        attn_mask: Any = None,
-        dropout_p: float = 0,
-        is_causal: bool = False,
-        **rest: Any,
-    ) -> Any:
-        is_fake = isinstance(query, FakeTensor) and query.device.type == "cpu" and query.ndim == 4
-        if not (is_fake and rest.get("enable_gqa") and attn_mask is None and key.shape[-1] == value.shape[-1]):
-            return original(query, key, value, attn_mask, dropout_p, is_causal, **rest)
-        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else query.dtype
-        return _Fused.apply(*(t.to(dtype) for t in (query, key, value)), is_causal)  # type: ignore[no-untyped-call]
-
     if cpu_fuses_grouped_heads():
         return nullcontext()
-    return patch.object(functional, "scaled_dot_product_attention", attend)
+    return patch.object(functional, "scaled_dot_product_attention", _Attention(functional.scaled_dot_product_attention))
