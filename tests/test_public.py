@@ -11,8 +11,16 @@ def test_every_public_name_resolves():
     assert all(callable(getattr(ridgeline, name)) for name in ridgeline.__all__)
 
 
-def test_importing_the_kernels_makes_them_operators():
-    code = "from ridgeline import kernels; import torch; print(torch.ops.ridgeline.softmax, torch.ops.ridgeline.gelu)"
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "from ridgeline import kernels; import torch",
+        "import torch, ridgeline.kernels",
+        "import torch; from ridgeline import load, profile, kernels",
+    ],
+)
+def test_importing_the_kernels_makes_them_operators(imports):
+    code = f"{imports}; print(torch.ops.ridgeline.softmax, torch.ops.ridgeline.gelu)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "ridgeline.softmax ridgeline.gelu\n"
 
 

@@ -57,10 +57,8 @@ _HOMES = {
 
 def __getattr__(name: str) -> object:
     if name == "kernels":
-        kernels = import_module("ridgeline.kernels")
-        for each in kernels.__all__:  # which makes them all operators in torch.ops.ridgeline
-            getattr(kernels, each)
-        return kernels
+        import_module("torch")  # first, so that the kernels become its operators
+        return import_module("ridgeline.kernels")
     if name not in _HOMES:
         raise AttributeError(f"module 'ridgeline' has no attribute {name!r}")
     return getattr(import_module(f"ridgeline.{_HOMES[name]}"), name)

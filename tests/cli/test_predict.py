@@ -3,9 +3,11 @@ import sys
 
 import msgspec
 import pytest
+import torch
 from support import FIXTURES
 from typer.testing import CliRunner
 
+import ridgeline
 from ridgeline.cli import app
 from ridgeline.records.prediction import Forecast
 from ridgeline.report import writing
@@ -131,3 +133,22 @@ def test_format_1_still_decodes():
     saved = msgspec.json.decode((FIXTURES / "forecast-1.json").read_bytes(), type=Forecast)
     [found] = saved.predictions
     assert (saved.format, found.hardware.name, found.serving.kv_bytes_per_token) == (1, "L4", 2 * 64 * 2)
+
+
+def test_a_trace_of_several_steps_says_so_first(cli, tmp_path):
+    x, schedule = torch.randn(8, 8), torch.profiler.schedule(wait=0, warmup=1, active=3)
+    with torch.profiler.profile(record_shapes=True, schedule=schedule) as profiler:
+        for at in range(4):
+            x @ x
+            if at < 3:
+                profiler.step()
+    profiler.export_chrome_trace(str(tmp_path / "trace.json"))
+    assert "All 3 steps in PyTorch. Work: 3.07 kFLOP" in cli("predict", "trace.json", "--hardware", "L4").stdout
+
+
+def test_a_saved_profile_that_only_moves_data(cli, tmp_path):
+    x, y = torch.randn(2, 256)
+    with ridgeline.record() as run:
+        torch.cat([x, y])
+    run.profile.save(tmp_path / "cat.json")
+    assert "One step in PyTorch. Work: 0 FLOP, 4.10 kB" in cli("predict", "cat.json", "--hardware", "L4").stdout

@@ -428,3 +428,15 @@ def test_mistakes_are_named():
         accelerate(block(), weights="int8", frozen=False)
     with pytest.raises(InputError, match="True or False"):
         accelerate(block(), frozen="no")
+
+
+@pytest.mark.parametrize("weights", ["fp32", "bf16", "int8"])
+def test_a_frozen_twin_is_forecast_as_the_plain_model(weights):
+    model, x = nn.Sequential(nn.Linear(256, 512), nn.Linear(512, 256)).eval(), torch.randn(4, 256)
+    twin = ridgeline.accelerate(model, weights=weights, frozen=True)
+    with torch.no_grad():
+        before = twin(x)
+        plain, found = (ridgeline.predict(lambda m=m: m(m(x)), hardware="L4", launch="graph") for m in (model, twin))
+        assert torch.equal(twin(x), before)
+    assert (found.flops, found.bytes, found.peak_memory_bytes) == (plain.flops, plain.bytes, plain.peak_memory_bytes)
+    assert found.time_s == pytest.approx(plain.time_s)

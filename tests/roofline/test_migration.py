@@ -76,3 +76,20 @@ def test_packed_weights_and_shapes_that_make_no_sense(tmp_path, op, family, shap
     row = json.loads((FIXTURES / "profile-1.json").read_text())["rows"][0]
     row |= {"op": op, "family": family, "shapes": shapes, "calls": 1, "matmul_flops": 2 * 6 * 7 * 5}
     assert loaded(tmp_path, [row])[0].contractions == sizes
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.ConvTranspose2d(8, 4, 2, stride=2, bias=False),
+        nn.ConvTranspose2d(8, 4, 3, stride=2),
+        nn.ConvTranspose2d(8, 6, 3, bias=False),
+        nn.Conv2d(8, 8, 3, padding=1, groups=2, bias=False),
+        nn.Conv2d(8, 8, 2, padding=1, groups=8),
+    ],
+    ids=str,
+)
+def test_a_transposed_convolution_is_told_from_a_grouped_one(tmp_path, layer):
+    x = torch.randn(2, 8, 5, 5, requires_grad=True)
+    rows = Step.of_calls("", calls_in(lambda: layer(x).square().sum().backward())).rows
+    assert [row.contractions for row in loaded(tmp_path, rows)] == [row.contractions for row in rows]

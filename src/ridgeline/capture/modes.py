@@ -1,6 +1,6 @@
 """Takes a dispatch mode's own events out of a captured step."""
 
-from ridgeline.cost.forwarding import MODE
+from ridgeline.cost.forwarding import MODE, lacks_data
 from ridgeline.records import Op
 
 
@@ -12,6 +12,8 @@ def look_through(step: Op) -> None:
         mode = next((child for child in op.children if child.name == MODE), None)
         if mode and (again := next((child for child in mode.children if child.name == op.name), None)):
             op.children = again.children
+            if lacks_data(op) and not lacks_data(again):  # the mode gave it plain tensors for a wrapper's
+                op.args = again.args
         else:
             op.children = _rescoped(op.children) if mode else op.children
             stack += op.children

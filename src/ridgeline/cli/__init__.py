@@ -36,7 +36,7 @@ def _application(**more: Any) -> typer.Typer:
 def load(name: str) -> Any:
     from ridgeline.cli.session import handling_errors
 
-    module = import_module(f"ridgeline.cli.{name}")
+    module = import_module(f"ridgeline.cli.{name.replace('-', '_')}")
     loaded = _application(name=name, help=COMMANDS[name])
     if hasattr(module, "VERBS"):
         for verb in module.VERBS:

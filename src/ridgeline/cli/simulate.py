@@ -55,6 +55,7 @@ def command(
     output: shared.ChartOutputs = None,
     json: shared.Json = False,
 ) -> None:
+    from ridgeline import store
     from ridgeline.report.sweep import SweepView
     from ridgeline.report.views import Formats
     from ridgeline.report.writing import Outputs
@@ -67,7 +68,7 @@ def command(
     from ridgeline.simulator.schedule import Workload
 
     if print_topology:
-        print_bytes(topologies.default_text().encode())
+        print_bytes(store.to_json(topologies.default()) if json else topologies.default_text().encode())
         return
     source, topology, timeline = (path and path.expanduser() for path in (source, topology, timeline))
     if source and source.suffix.lower() == ".toml":

@@ -53,7 +53,8 @@ def _memory(old: Profile, new: Profile) -> Iterator[str]:
 
 def _differences(old: Profile, new: Profile) -> Iterator[str]:
     if drift.device(old) != drift.device(new):
-        yield "The hardware differs, so the change includes the hardware's own, and none of it is put down to drift."
+        cause = "The hardware differs" if old.hardware and new.hardware else "One side's hardware is unknown"
+        yield f"{cause}, so the change includes the hardware's own, and none of it is put down to drift."
     if sum(bool(each.timelines and not each.steps) for each in (old, new)) == 1:
         yield "One side is a trace with no step markers. The whole of it is taken for one step."
     if bool(old.timelines) != bool(new.timelines):

@@ -31,7 +31,7 @@ class Step:
     def of_profile(profile: Profile) -> "Step":
         """A trace's rows are totals over all its steps and devices. The forecast is for one device's."""
         rows = [row for row in profile.rows if row.op != BETWEEN_OPS and row.calls > 0]
-        if not any(row.flops and row.shapes for row in rows):
+        if profile.timelines and not any(row.flops and row.shapes for row in rows):
             raise InputError(
                 f"{profile.name} has no op with shapes and a cost rule, so its work is unknown. "
                 "Record the trace with record_shapes=True, and outside CUDA graphs."
@@ -40,8 +40,9 @@ class Step:
         if (devices := len(profile.timelines)) > 1:
             step.rows = [_share(row, devices) for row in rows]
             step.notes.append(f"The forecast is for the mean of the trace's {devices} devices.")
-        if profile.timelines and (profile.steps or 1) > 1:
-            step.notes.append(f"The forecast is for the whole trace: {units.plural(profile.steps or 1, 'step')}.")
+        if profile.steps and profile.steps > 1:
+            step.settings["steps"] = profile.steps
+            step.notes.append(f"The forecast is for the whole trace: {units.plural(profile.steps, 'step')}.")
         return step
 
 

@@ -87,7 +87,7 @@ class PackedWeight(Tensor):
     def _unpacked(self) -> Tensor:
         return loans.unpacked(self.packed(), self.transposed)
 
-    def _lent(self) -> Tensor:
+    def as_plain(self) -> Tensor:
         """A plain tensor whose writes reach the weight."""
         return loans.lend(self._as_stored(), self.transposed).as_strided(*self._view())
 
@@ -107,7 +107,7 @@ class PackedWeight(Tensor):
         if (result := op.decompose(*args, **kwargs)) is not NotImplemented:  # inference mode leaves these whole
             return result
         if op.namespace != "aten":  # c10d's schemas mark no writes, and its ops write after they have returned
-            args, kwargs = tree_map_only(cls, cls._lent, (args, kwargs))
+            args, kwargs = tree_map_only(cls, cls.as_plain, (args, kwargs))
             return op(*args, **kwargs)
         if isinstance(first, cls):
             if torch.Tag.inplace_view in op.tags or op in REINTERPRETING:
@@ -143,7 +143,7 @@ class PackedWeight(Tensor):
             Tensor.data.__set__(self, new)  # type: ignore[attr-defined]
             vars(self).update({name: vars(new)[name] for name in PackedWeight.__annotations__})
             return
-        shared = new._lent() if isinstance(new, PackedWeight) else new
+        shared = new.as_plain() if isinstance(new, PackedWeight) else new
         with torch.inference_mode(False):
             plain = nn.Parameter(shared, self.requires_grad) if isinstance(self, nn.Parameter) else shared.detach()
         if (grad := self.grad) is not None and (grad.shape, grad.dtype, grad.device) == (
@@ -193,7 +193,7 @@ class PackedWeight(Tensor):
         if isinstance(self, nn.Parameter):
             return packed_parameter, (self.values(), self.panels.dtype, self.transposed)
         loans.settle(self._as_stored())
-        return (self._lent() if self.has_memory else self.values()).__reduce_ex__(protocol)
+        return (self.as_plain() if self.has_memory else self.values()).__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: object) -> Tensor:
         values = self.values()

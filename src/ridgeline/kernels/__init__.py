@@ -1,5 +1,6 @@
 """CPU kernels that take and return torch tensors. Each is the top rung of a ladder in `ops`."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from ridgeline.kernels import folders
@@ -28,3 +29,8 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+if "torch" in sys.modules:  # a program may then look for them in torch.ops.ridgeline
+    for _name in __all__:
+        __getattr__(_name)

@@ -18,7 +18,9 @@ def plain(text: str) -> str:
 
 
 def settings(given: Mapping[str, str | int], last: str | None) -> str:
-    parts = [f"{key} {value}" if key in ("batch", "seq", "compile") else str(value) for key, value in given.items()]
+    parts = [
+        f"{key} {value}" if key in ("batch", "seq", "compile", "steps") else str(value) for key, value in given.items()
+    ]
     return " · ".join([*parts, last] if last else parts)
 
 

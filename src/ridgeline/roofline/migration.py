@@ -21,15 +21,24 @@ def _matmul(op: Op, flops: int, nbytes: int) -> Cost:
     return replace(cost, reads=(x, Tensor((weight_bytes,), "uint8")))
 
 
+def _looks_transposed(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
+    """With no bias, only its even filters tell it from a grouped convolution that keeps the channels."""
+    if x.shape[1] % weight.shape[1] or bias:
+        return not bias or bias.shape[0] != weight.shape[0]
+    return weight.shape[0] == x.shape[1] > weight.shape[1] and not any(taps % 2 for taps in weight.shape[2:])
+
+
 def _convolution(op: Op, flops: int) -> Cost:
     """A backward call that did one product is taken to be a first layer's, which needs only the weight's gradient."""
     if backward := "backward" in op.name:
         out, x, weight = op.tensors()[:3]
         x, out = (out, x) if "cudnn" in op.name or "miopen" in op.name else (x, out)
+        transposed = out.shape[1] != weight.shape[0] or out.shape[-1] >= 2 * x.shape[-1] > weight.shape[-1]
     else:
         x, weight = op.tensors()[:2]
-        out = x.like((flops // (2 * weight.numel()), weight.shape[0]))
-    size = convolution.product_of(x, weight, out, transposed=False)
+        transposed = flops == 2 * x.numel() * weight.numel() // weight.shape[0] and _looks_transposed(*op.tensors()[:3])
+        out = x.like((flops // (2 * weight.numel()), weight.shape[transposed]))
+    size = convolution.product_of(x, weight, out, transposed)
     sizes = size.gradients()[-round(flops / size.flops) :] if backward else (size,)
     return moves((x, weight), matmul_flops=flops, contractions=sizes)
 

@@ -76,8 +76,9 @@ def mkl_linear(x: Tensor, packed: Arg, weight: Tensor, bias: Arg) -> Cost:
 def bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Arg) -> Cost:
     out = x.like((*x.shape[:-1], weight.shape[0]))
     flops = 2 * out.numel() * (x.shape[-1] + 1) * y.shape[-1]  # x W, then a dot product with y
-    size = MatmulSize(1, leading(x), weight.shape[0] * y.shape[-1], x.shape[-1] + 1)
-    return moves((x, y, weight, bias), (out,), matmul_flops=flops, contractions=[size])
+    rows, (outputs, k, width) = leading(x), weight.shape
+    sizes = MatmulSize(1, rows, outputs * width, k), MatmulSize(rows, outputs, 1, width)
+    return moves((x, y, weight, bias), (out,), matmul_flops=flops, contractions=sizes)
 
 
 @builtin("matmul", "_int_mm")

@@ -66,8 +66,9 @@ def step_lines(forecast: Forecast) -> list[Line]:
 
 
 def work(forecast: Forecast) -> str:
-    first = forecast.predictions[0]
-    return f"Work: {units.flops(first.flops)}, {units.size(first.bytes)}, counted."
+    first, steps = forecast.predictions[0], forecast.settings.get("steps")
+    scope = f"All {steps} steps" if steps else "One step"
+    return f"{scope} in PyTorch. Work: {units.flops(first.flops)}, {units.size(first.bytes)}, counted."
 
 
 def serving_subtitle(serving: Serving) -> str:
@@ -186,7 +187,7 @@ def serving_notes(forecast: Forecast) -> list[str]:
 def render(forecast: Forecast, top: int) -> Iterator[RenderableType]:
     devices = names(forecast)
     yield terminal.title(forecast.name, subtitle(forecast))
-    yield Text(f"One step in PyTorch. {work(forecast)}\n", "dim")
+    yield Text(f"{work(forecast)}\n", "dim")
     yield terminal.SideBySide("", devices, step_lines(forecast))
     if top:
         table, lines = aligned_rows(forecast), []
