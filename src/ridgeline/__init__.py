@@ -6,35 +6,22 @@ from typing import TYPE_CHECKING
 from ridgeline import presenting
 
 if TYPE_CHECKING:
-    from ridgeline.capture.counting import count
-    from ridgeline.cost import rule
-    from ridgeline.emulator.launching import emulate
-    from ridgeline.errors import InputError, RidgelineWarning
-    from ridgeline.forecast.tracing import predict
-    from ridgeline.inference.model import accelerate
-    from ridgeline.records import Profile, Work
-    from ridgeline.records.policy import Policy
-    from ridgeline.records.prediction import Prediction
-    from ridgeline.roofline.live import profile, record
-    from ridgeline.roofline.loading import load
+    from ridgeline.capture.counting import count as count
+    from ridgeline.cost import rule as rule
+    from ridgeline.emulator.launching import emulate as emulate
+    from ridgeline.errors import InputError as InputError
+    from ridgeline.errors import RidgelineWarning as RidgelineWarning
+    from ridgeline.forecast.tracing import predict as predict
+    from ridgeline.inference.model import accelerate as accelerate
+    from ridgeline.records import Profile as Profile
+    from ridgeline.records import Work as Work
+    from ridgeline.records.policy import Policy as Policy
+    from ridgeline.records.prediction import Prediction as Prediction
+    from ridgeline.roofline.live import profile as profile
+    from ridgeline.roofline.live import record as record
+    from ridgeline.roofline.loading import load as load
 
 __version__ = "0.1.0"
-__all__ = [
-    "InputError",
-    "Policy",
-    "Prediction",
-    "Profile",
-    "RidgelineWarning",
-    "Work",
-    "accelerate",
-    "count",
-    "emulate",
-    "load",
-    "predict",
-    "profile",
-    "record",
-    "rule",
-]
 
 # Resolved on first use: importing torch takes seconds, and reading a saved profile doesn't need it.
 _HOMES = {
@@ -53,6 +40,7 @@ _HOMES = {
     "record": "roofline.live",
     "rule": "cost",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> object:

@@ -6,7 +6,7 @@ Left attached, it slows every later launch in the process, and a step made of sm
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import psutil
 import torch
@@ -29,18 +29,23 @@ def _threads() -> set[int]:
 
 
 @contextmanager
-def switched_on() -> Iterator[None]:
-    """Kineto reads the switch as a session starts, as it ends, and once more after detaching.
-
-    If it is off by then, Kineto attaches again at once, which is the way that crashes with CUDA graphs.
-    """
-    if ours := SWITCH not in os.environ and detaches():
-        os.environ[SWITCH] = "1"
+def kineto_default(variable: str, value: str) -> Iterator[None]:
+    """Kineto takes its settings only from the environment. The user's own value stands."""
+    ours = variable not in os.environ
+    os.environ.setdefault(variable, value)
     try:
         yield
     finally:
         if ours:
-            del os.environ[SWITCH]
+            del os.environ[variable]
+
+
+def switched_on() -> AbstractContextManager[None]:
+    """Kineto reads the switch as a session starts, as it ends, and once more after detaching.
+
+    If it is off by then, Kineto attaches again at once, which is the way that crashes with CUDA graphs.
+    """
+    return kineto_default(SWITCH, "1") if detaches() else nullcontext()
 
 
 @contextmanager

@@ -1,8 +1,6 @@
 """Runs code under torch's profiler. One path serves live, fake and meta tensors."""
 
-import os
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
@@ -18,6 +16,7 @@ from ridgeline.capture.hints import Hints
 from ridgeline.capture.internals import profiling
 from ridgeline.capture.modules import ModuleMarks
 from ridgeline.errors import InputError
+from ridgeline.grouping import grouped
 from ridgeline.records import Op
 
 STEP = "ridgeline.step"
@@ -37,18 +36,6 @@ STARTED = "Any ops of the threads that the block started are left out. Start the
 def refuse_nesting() -> None:
     if profiling.is_on():
         raise InputError(NESTED)
-
-
-@contextmanager
-def _quiet_kineto() -> Iterator[None]:
-    """Kineto reads its log level once, when it first starts."""
-    ours = "KINETO_LOG_LEVEL" not in os.environ
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
-    try:
-        yield
-    finally:
-        if ours:
-            del os.environ["KINETO_LOG_LEVEL"]
 
 
 @contextmanager
@@ -100,7 +87,8 @@ class Capture:
             use_device="cuda" if self._cuda else None,
             experimental_config=profiling.config(all_threads=self.all_threads, overloads=self._detailed),
         )
-        with _quiet_kineto(), cupti.switched_on() if self._cuda else nullcontext():
+        # Kineto reads its log level once, when it first starts.
+        with cupti.kineto_default("KINETO_LOG_LEVEL", "6"), cupti.switched_on() if self._cuda else nullcontext():
             profiler.__enter__()
         try:
             with (
@@ -180,11 +168,8 @@ class Capture:
         return steps
 
     def _beside(self, roots: list[Op], own_thread: int) -> list[Op]:
-        by_thread = defaultdict(list)
-        for op in roots:
-            by_thread[op.thread].append(op)
         kept = []
-        for thread, ops in by_thread.items():
+        for thread, ops in grouped(roots, lambda op: op.thread).items():
             if thread == own_thread:
                 continue
             is_native = not self.threads.is_python(self._events.native_ids.get(thread, 0))
