@@ -1,5 +1,6 @@
 """pip replaces a package only if a declared range leaves its version out."""
 
+import re
 import tomllib
 from itertools import chain
 from pathlib import Path
@@ -20,10 +21,8 @@ ENVIRONMENTS = {
     "transformers 5": "transformers==5.0.0 huggingface-hub==1.3.0",
     "NumPy 1.26": "numpy==1.26.0 scipy==1.11.1",
     "NumPy 2": "numpy==2.0.0",
-    "others of that age": "chardet==5.2.0 click==8.1.7 psutil==5.9.5 requests==2.32.3 rich==13.9.4 typer==0.15.1",
-    "development": " ".join(
-        line.partition(";")[0] for line in (ROOT / "requirements-dev.txt").read_text().splitlines() if line[0] != "#"
-    ),
+    "others of that age": "chardet==5.2.0 click==8.1.7 psutil==5.9.5 requests==2.32.3 rich==13.9.4 typer==0.16.0",
+    "development": re.sub("[#;].*", "", (ROOT / "requirements-dev.txt").read_text()),
 }
 
 

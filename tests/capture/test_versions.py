@@ -111,3 +111,21 @@ def test_a_custom_op_has_its_event_whenever_it_was_defined():
 def test_every_place_where_a_capture_listens_is_there():
     sites = [site for site in vars(profiling).values() if isinstance(site, profiling.Site)]
     assert sites and [site for site in sites if not site.exists()] == []
+
+
+def test_what_the_compiler_traces_is_no_work(tmp_path):
+    model, x = torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.ReLU()), torch.randn(8, 32)
+    torch.compiler.reset()
+    with ridgeline.record() as run:
+        torch.compile(model, backend="aot_eager")(x)
+    assert run.profile.matmul_flops == 2 * 8 * 32 * 32
+    torch.compiler.reset()
+    with torch.profiler.profile(record_shapes=True) as profiler:
+        torch.compile(model, backend="aot_eager")(x).sum().backward()
+    profiler.export_chrome_trace(str(tmp_path / "trace.json"))
+    assert ridgeline.load(tmp_path / "trace.json").matmul_flops == 2 * (2 * 8 * 32 * 32)
+
+
+def test_a_step_may_reset_the_compiler():
+    model, x = torch.nn.Linear(8, 8), torch.randn(4, 8)
+    assert ridgeline.count(lambda: (torch.compiler.reset(), model(x))).matmul_flops == 2 * 4 * 8 * 8

@@ -38,7 +38,6 @@ PRODUCTS = {
     "a stack by a vector": (lambda: t(4, 3, 5) @ t(5), (1, 12, 1, 5)),
     "einsum": (lambda: torch.einsum("bkm,bnk->bmn", t(2, 5, 3), t(2, 7, 5)), (2, 3, 7, 5)),
     "vecdot down the columns": (lambda: torch.linalg.vecdot(t(5, 3), t(5, 3), dim=0), (1, 3, 1, 5)),
-    "bilinear": (lambda: F.bilinear(t(3, 5), t(3, 4), t(7, 5, 4)), (1, 3, 28, 6)),
     "square": (lambda: F.linear(t(4, 4, 4), t(4, 4), t(4)), (1, 16, 4, 4)),
     "complex, as a real product": (lambda: t(3, 5, dtype=torch.cfloat) @ t(5, 7, dtype=torch.cfloat), (1, 3, 14, 10)),
     "grouped convolution": (lambda: F.conv2d(t(2, 8, 9, 9), t(12, 2, 3, 3), stride=2, groups=4), (4, 32, 3, 18)),
@@ -50,6 +49,11 @@ PRODUCTS = {
 def test_a_products_size(case):
     fn, size = PRODUCTS[case]
     assert sizes_of(fn) == {MatmulSize(*size): 1}
+
+
+def test_bilinear_is_a_product_and_then_a_dot_product_for_each_row():
+    found = sizes_of(lambda: F.bilinear(t(3, 5), t(3, 4), t(7, 5, 4)))
+    assert found == {MatmulSize(1, 3, 28, 5): 1, MatmulSize(3, 7, 1, 4): 1}
 
 
 def test_each_gradient_is_a_product_of_its_own():

@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from support import require
+from support import require, require_transformers
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -196,6 +196,7 @@ def test_shared_weights_count_once_a_call(flops):
     [("eager", nullcontext), *product(["grouped_mm", "batched_mm"], [nullcontext, FakeTensorMode])],
 )
 def test_mixture_of_experts_counts_active_experts(implementation, scope):
+    require_transformers("5.0", "these ways to run experts")
     config = transformers.MixtralConfig(
         hidden_size=32, intermediate_size=64, num_local_experts=8, num_experts_per_tok=2, num_attention_heads=4
     )

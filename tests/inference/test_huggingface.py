@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 import torch
 import transformers
+from support import needs_torch
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 
 from ridgeline import accelerate
@@ -151,6 +152,7 @@ def test_a_decoder_follows_the_original_to_another_dtype():
         assert torch.equal(fast(IDS).logits, model(IDS).logits)
 
 
+@needs_torch("2.7", "exporting the causal mask of transformers")
 @torch.no_grad()
 def test_a_decoder_compiles_whole_and_exports():
     fast = accelerate(model := decoder(use_cache=False))

@@ -53,5 +53,6 @@ def count(fn: Step) -> Work:
     work = sum((call.cost or Work(uncosted=(call.name,)) for call in calls), Work())
     if not work.uncosted:
         return work
-    warn(f"The count leaves out {', '.join(map(short_name, work.uncosted))}: no cost rule applies. See ridgeline.rule.")
+    if ruleless := [short_name(name) for name in work.uncosted if name != OTHER_THREADS]:
+        warn(f"The count leaves out {', '.join(ruleless)}: no cost rule applies. See ridgeline.rule.")
     return work if work.bytes or work.flops else Work(None, None, None, work.uncosted)  # type: ignore[arg-type]

@@ -23,6 +23,7 @@ WRAPPERS = ("aten::linear", "aten::matmul", "aten::scaled_dot_product_attention"
 BACKWARD_SCOPE = "autograd::engine::evaluate_function"
 MATH_ATTENTION = "aten::_scaled_dot_product_attention_math"
 COMPILED_GRAPH = "## Call CompiledFxGraph"
+COMPILING = re.compile(r".*compile.* \(dynamo_timed\)")
 FUSED_KERNEL = re.compile(r"(?:graph_\d+_)?((?:cpp|triton)_\w*?)(?:_\d+)?")
 SCRIPTED_KERNEL = re.compile(r"(fused_\w+?)(?:_\d+)?")  # of TorchScript's fuser
 
@@ -282,6 +283,9 @@ class _Walk:
         else:
             if (gap := self._gaps.get((place.module, place.phase))) is None:
                 gap = self._gaps[place.module, place.phase] = self._add(op, BETWEEN_OPS, None, FREE, place)
+            if COMPILING.fullmatch(op.name) and not any(event.kernels for event in op.walk()):
+                gap.whole.append(op)  # its ops ran on fake tensors
+                return
             gap.own.append(op)
         for child in op.children:
             self.visit(child, place)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ridgeline.arrays import Flags, Ints, Runs, latest, mix, pick
 from ridgeline.cost import lookup
-from ridgeline.cost.calls import COMPILED_GRAPH, MATH_ATTENTION, WRAPPERS, Call, find_calls, is_call
+from ridgeline.cost.calls import COMPILED_GRAPH, COMPILING, MATH_ATTENTION, WRAPPERS, Call, find_calls, is_call
 from ridgeline.cost.device_work import as_launched
 from ridgeline.cost.forwarding import ADDS_BATCH, REMOVES_BATCH
 from ridgeline.cost.rows import layer_key
@@ -31,7 +31,8 @@ class Operators(NamedTuple):
 def find(tree: Tree, places: Places, owned: Flags) -> Operators:
     """`owned` marks the GPU events that the op which launched them may claim."""
     host, gpu = tree.host, tree.table.gpu
-    root = tree.outermost(tree.named(lambda name: is_call(name) or (not gpu and name.startswith(COMPILED_GRAPH))))
+    scopes = tree.named(lambda name: COMPILING.fullmatch(name) or (not gpu and name.startswith(COMPILED_GRAPH)))
+    root = tree.outermost(tree.named(is_call) | scopes)
     group = _groups(tree, places, root)
     wanted = group >= 0
     if gpu:  # then an op matters only for its kernels, or for its FLOPs

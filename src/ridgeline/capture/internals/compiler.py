@@ -1,7 +1,7 @@
 """Dynamo and TorchScript. Nothing here imports Dynamo until it is called, since that takes seconds."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
 from typing import Any, TypeVar
 from unittest.mock import patch
@@ -112,5 +112,6 @@ def around_compiles(before: Callable[..., None], after: Callable[..., None]) -> 
     try:
         yield
     finally:
-        callbacks.remove_end_callback(after)
-        callbacks.remove_start_callback(before)
+        with suppress(ValueError):  # torch.compiler.reset and torch.export clear them
+            callbacks.remove_end_callback(after)
+            callbacks.remove_start_callback(before)

@@ -63,6 +63,8 @@ def vecdot(a: Tensor, b: Tensor, dim: int) -> Cost:
 
 @builtin("matmul", "linear mkldnn_linear mkldnn::_linear_pointwise _weight_int8pack_mm")  # its scales count as a bias
 def linear(x: Tensor, weight: Tensor, bias: Arg = None) -> Cost:
+    if x.shape[-1] != weight.shape[-1]:
+        raise Unknown
     out = x.like((*x.shape[:-1], *weight.shape[:-1]))
     return contraction(x, weight, out, x.shape[-1], bias, columns=leading(weight))
 
