@@ -7,7 +7,6 @@ import torch
 
 from ridgeline.capture import modes
 from ridgeline.capture.events import in_bulk
-from ridgeline.capture.internals.dispatcher import TorchDispatchMode
 from ridgeline.capture.internals.tensors import uncached_fake_ops
 from ridgeline.capture.profiler import Capture
 from ridgeline.capture.runner import check_callable
@@ -21,12 +20,13 @@ from ridgeline.timing import Step
 OTHER_THREADS = "(ops on other threads)"
 
 
-def calls_in(fn: Step, known: Iterable[torch.nn.Module] = (), watcher: TorchDispatchMode | None = None) -> list[Call]:
-    """Of one call of `fn`, with compiled code run eagerly. `watcher` sees each op, and leaves no mark on the calls."""
-    return captured_calls(Capture(known, all_threads=True), fn, watcher)
+def calls_in(fn: Step, known: Iterable[torch.nn.Module] = ()) -> list[Call]:
+    """Of one call of `fn`, with compiled code run eagerly."""
+    return captured_calls(Capture(known, all_threads=True), fn)
 
 
-def captured_calls(capture: Capture, fn: Step, watcher: TorchDispatchMode | None) -> list[Call]:
+def captured_calls(capture: Capture, fn: Step, watcher: modes.Watcher | None = None) -> list[Call]:
+    """`watcher` sees each op, and leaves no mark on the calls."""
     with torch.compiler.set_stance("force_eager"), uncached_fake_ops(), capture.running(), capture.step():  # noqa: SIM117
         with watcher or nullcontext():
             fn()

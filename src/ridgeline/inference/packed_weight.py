@@ -11,6 +11,7 @@ from ridgeline import kernels
 from ridgeline.capture.internals import tensors
 from ridgeline.capture.internals.compiler import never_compiled
 from ridgeline.capture.internals.dispatcher import schema_of, tree_leaves, tree_map_only
+from ridgeline.capture.modes import StandIn
 from ridgeline.errors import InputError
 from ridgeline.hardware.library import operator
 from ridgeline.inference import loans
@@ -21,7 +22,7 @@ aten, CPU = torch.ops.aten, torch.device("cpu")
 REINTERPRETING = (aten.view.dtype, operator("aten::_neg_view").default, aten.view_as_complex.default)
 
 
-class PackedWeight(Tensor):
+class PackedWeight(StandIn):
     """The weight, or any view of it. An op that reads it unpacks it, and one that writes it packs it again.
 
     Its sizes, strides and offset are those of a view of the dense matrix: [out, in], or [in, out] if `transposed`.
@@ -88,7 +89,6 @@ class PackedWeight(Tensor):
         return loans.unpacked(self.packed(), self.transposed)
 
     def as_plain(self) -> Tensor:
-        """A plain tensor whose writes reach the weight."""
         return loans.lend(self._as_stored(), self.transposed).as_strided(*self._view())
 
     def values(self) -> Tensor:
