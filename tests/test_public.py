@@ -17,6 +17,7 @@ def test_every_public_name_resolves():
         "from ridgeline import kernels; import torch",
         "import torch, ridgeline.kernels",
         "import torch; from ridgeline import load, profile, kernels",
+        "import ridgeline.traces; from ridgeline.kernels import matmul; import torch",
     ],
 )
 def test_importing_the_kernels_makes_them_operators(imports):

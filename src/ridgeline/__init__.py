@@ -1,7 +1,8 @@
 """How fast a PyTorch workload could run on your hardware, why it doesn't, and what fixes it."""
 
+from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ridgeline import presenting
 
@@ -43,17 +44,22 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> object:
-    if name == "kernels":
-        import_module("torch")  # first, so that the kernels become its operators
-        return import_module("ridgeline.kernels")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'ridgeline' has no attribute {name!r}")
-    return getattr(import_module(f"ridgeline.{_HOMES[name]}"), name)
+def _on_first_use(names: dict[str, Any], homes: dict[str, str]) -> Callable[[str], object]:
+    """The `__getattr__` of the package whose globals are `names`."""
+
+    def resolve(name: str) -> object:
+        if name not in homes:
+            raise AttributeError(f"module {names['__name__']!r} has no attribute {name!r}")
+        home = import_module(f"{names['__name__']}.{homes[name]}")
+        if name not in names:  # a subpackage is there by now
+            names[name] = getattr(home, name)
+        return names[name]
+
+    return resolve
 
 
-def __dir__() -> list[str]:
-    return __all__
+__getattr__ = _on_first_use(globals(), _HOMES | {"kernels": "kernels.operators"})
+__dir__ = __all__.copy
 
 
 def _profile_view(profile: "Profile") -> presenting.Presentation:
