@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from ridgeline import units
 from ridgeline.cost.calls import Call
 from ridgeline.cost.rows import Scored, build_rows, layer_key
 from ridgeline.errors import InputError
@@ -42,7 +41,6 @@ class Step:
             step.notes.append(f"The forecast is for the mean of the trace's {devices} devices.")
         if profile.steps and profile.steps > 1:
             step.settings["steps"] = profile.steps
-            step.notes.append(f"The forecast is for the whole trace: {units.plural(profile.steps, 'step')}.")
         return step
 
 
