@@ -11,13 +11,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
-import platformdirs
-from filelock import FileLock, Timeout
 
 from ridgeline.errors import InputError, first_line, reading, warn
+
+if TYPE_CHECKING:  # every record imports this module, so `--help` would wait for it
+    from filelock import FileLock
 
 FORMAT = 1
 SCRATCH = ".ridgeline-{}.tmp"
@@ -156,6 +157,8 @@ def digest(*parts: object) -> str:
 
 
 def cache_dir(section: str) -> Path:
+    import platformdirs
+
     root = Path(os.environ.get("RIDGELINE_CACHE") or platformdirs.user_cache_dir("ridgeline")).expanduser()
     try:
         (root / section).mkdir(parents=True, exist_ok=True)
@@ -172,7 +175,9 @@ def _stand_in(root: Path, cause: str | None) -> tempfile.TemporaryDirectory[str]
     return tempfile.TemporaryDirectory(prefix="ridgeline-", ignore_cleanup_errors=True)
 
 
-def lock(folder: Path) -> FileLock:
+def lock(folder: Path) -> "FileLock":
+    from filelock import FileLock
+
     return FileLock(folder / ".ridgeline.lock")
 
 
@@ -182,7 +187,7 @@ def claimed(folder: Path) -> Iterator[None]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         (held := lock(folder)).acquire(blocking=False)
-    except Timeout:
+    except TimeoutError:
         raise InputError(f"Another run is using {folder}. Stop it, or choose another folder.") from None
     except OSError as error:
         raise unwritable_folder(folder, error) from None

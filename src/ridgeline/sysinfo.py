@@ -8,11 +8,9 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib import metadata
 from pathlib import Path
 
 import msgspec
-import psutil
 
 ROOT = Path("/")
 LIBRARIES = ("ridgeline", "torch", "transformers", "numpy")
@@ -54,6 +52,10 @@ class System(msgspec.Struct, frozen=True):
 
 
 def describe() -> System:
+    from importlib import metadata  # late, like psutil: the records import this module, and `--help` imports them
+
+    import psutil
+
     facts = _sysctl() if sys.platform == "darwin" else _cpuinfo()
     flags = {*facts.get("flags", "").split(), *facts.get("Features", "").split()}
     flags |= {key for key, value in facts.items() if value == "1"}
@@ -111,6 +113,8 @@ def unpinned() -> Iterator[None]:
 
 def usable_cores() -> int:
     """The least of the affinity mask, the cgroup quota and the physical cores."""
+    import psutil
+
     cpus = allowed_cpus()
     cores = {_read(f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") for cpu in cpus}
     physical = len(cores) if "" not in cores else psutil.cpu_count(logical=False) or len(cpus)
@@ -118,6 +122,8 @@ def usable_cores() -> int:
 
 
 def available_memory_bytes() -> int:
+    import psutil
+
     return min([psutil.virtual_memory().available, *(limit - used for limit, used in _memory_limits())])
 
 
