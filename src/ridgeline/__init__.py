@@ -1,10 +1,8 @@
 """How fast a PyTorch workload could run on your hardware, why it doesn't, and what fixes it."""
 
-from collections.abc import Callable
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ridgeline import presenting
+from ridgeline import lazy, presenting
 
 if TYPE_CHECKING:
     from ridgeline.capture.counting import count as count
@@ -42,23 +40,7 @@ _HOMES = {
     "rule": "cost",
 }
 __all__ = list(_HOMES)
-
-
-def _on_first_use(names: dict[str, Any], homes: dict[str, str]) -> Callable[[str], object]:
-    """The `__getattr__` of the package whose globals are `names`."""
-
-    def resolve(name: str) -> object:
-        if name not in homes:
-            raise AttributeError(f"module {names['__name__']!r} has no attribute {name!r}")
-        home = import_module(f"{names['__name__']}.{homes[name]}")
-        if name not in names:  # a subpackage is there by now
-            names[name] = getattr(home, name)
-        return names[name]
-
-    return resolve
-
-
-__getattr__ = _on_first_use(globals(), _HOMES | {"kernels": "kernels.operators"})
+__getattr__ = lazy.on_first_use(globals(), _HOMES | {"kernels": "kernels.operators"})
 __dir__ = __all__.copy
 
 

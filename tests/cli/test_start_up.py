@@ -31,13 +31,14 @@ def after(*lines):
 def test_the_list_of_commands_loads_none_of_them():
     statuses, modules = after("--help", "--version", "prfile")
     assert statuses == [0, 0, 2]
-    assert {name for name in modules if name.startswith("ridgeline.")} == {"ridgeline.cli", "ridgeline.presenting"}
+    ours = {name for name in modules if name.startswith("ridgeline.")}
+    assert ours == {"ridgeline.cli", "ridgeline.lazy", "ridgeline.presenting"}
 
 
 def test_no_commands_help_imports_a_library_for_arithmetic_or_drawing():
     statuses, modules = after(*(f"{name} --help" for name in COMMANDS), "route fit -h")
     assert set(statuses) == {0}
-    assert not modules & {*HEAVY, "numpy", "scipy"}
+    assert not modules & {*HEAVY, "numpy", "scipy", "filelock", "psutil"}
 
 
 @pytest.mark.parametrize("arguments", [("profile", TRACE), ("diff", PROFILE, PROFILE, "--markdown", "-o", "out.json")])

@@ -3,11 +3,11 @@
 import sys
 from typing import TYPE_CHECKING
 
-from ridgeline import _on_first_use
+from ridgeline import lazy
 
 __all__ = ["Packed", "add_relu", "attention", "gelu", "layernorm", "linear", "matmul", "maxpool2d", "pack", "softmax"]  # noqa: F405
 # An op's sizes and cost are read without torch, so these wait until one is named, unless torch is there already.
-__getattr__ = _on_first_use(globals(), dict.fromkeys(__all__, "operators"))
+__getattr__ = lazy.on_first_use(globals(), dict.fromkeys(__all__, "operators"))
 __dir__ = __all__.copy
 
 if TYPE_CHECKING or "torch" in sys.modules:
