@@ -79,6 +79,13 @@ INLINE void finish_stores(void) {}
 #endif
 
 // For the end of a row, where fewer than LANES floats are left.
+#if defined(X86) && VECTOR_BYTES == 64  // the lanes that a mask leaves out touch no memory
+INLINE vec load_part(const float *from, int64_t count, float filler) {
+    return _mm512_mask_loadu_ps(splat(filler), (1u << count) - 1, from);
+}
+
+INLINE void store_part(float *to, vec value, int64_t count) { _mm512_mask_storeu_ps(to, (1u << count) - 1, value); }
+#else
 INLINE vec load_part(const float *from, int64_t count, float filler) {
     float lanes[LANES];
     store(lanes, splat(filler));
@@ -91,6 +98,7 @@ INLINE void store_part(float *to, vec value, int64_t count) {
     store(lanes, value);
     memcpy(to, lanes, count * sizeof(float));
 }
+#endif
 
 // One loop for a row and its end: `left` floats remain, and the lanes beyond them read as zero.
 INLINE vec load_up_to(const float *from, int64_t left) {

@@ -2,7 +2,7 @@
 #include "formulas.h"
 #include "tasks.h"
 
-enum { WAYS = 4 };
+enum { WAYS = VECTOR_BYTES == 64 ? 8 : 4 };  // AVX-512 has twice the registers
 
 struct job {
     float *y;

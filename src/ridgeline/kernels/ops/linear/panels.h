@@ -61,10 +61,11 @@ INLINE void stream(const int rows, const struct job *job, int64_t task) {
     UNROLL for (int s = 0; s < streams; s++) w[s] = job->w + least(task + s * apart, job->panels - 1) * K * NR;
 
     enum { STEPS = (LINE_BYTES + STEP_BYTES - 1) / STEP_BYTES };  // at least a cache line's worth
+    enum { AHEAD = VECTOR_BYTES == 64 ? 4096 : 1024 };            // bytes: a step is four times as long with AVX-512
     int64_t k = 0;
     for (; k + STEPS <= K; k += STEPS) {
         if (streams == 1) {  // the core follows several streams best by itself, but needs help with one
-            UNROLL for (int at = 0; at < STEP_BYTES; at += LINE_BYTES) prefetch(w[0] + k * NR, 1024 + at);
+            UNROLL for (int at = 0; at < STEP_BYTES; at += LINE_BYTES) prefetch(w[0] + k * NR, AHEAD + at);
         }
         UNROLL for (int step = 0; step < STEPS; step++) {
             UNROLL for (int s = 0; s < streams; s++) {

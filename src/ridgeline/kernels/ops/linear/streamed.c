@@ -93,7 +93,8 @@ static void out_by_in(void *shared, int64_t task, int rank) {
 
 // The register tile goes along BAND rows of W, adding to sums that stay in cache. These rows too lie far apart and are
 // followed by the next band's. Cutting the outputs would break those streams, so threads first share out the depth.
-enum { BAND = 4 };
+// AVX-512's tile takes four lines from each row at once, which the core doesn't fetch in time by itself.
+enum { BAND = VECTOR_BYTES == 64 ? 8 : 4, FETCHED = VECTOR_BYTES == 64 ? NR : 0 };
 
 struct band {
     float *y;
@@ -114,6 +115,7 @@ INLINE void along_band(const int rows, const struct job *job, int64_t top, struc
         UNROLL for (int i = 0; i < rows; i++) load_row(sums[i], y + i * N + j);
         UNROLL for (int step = 0; step < BAND; step++) {
             load_row(row, w + step * step_floats + j);
+            UNROLL for (int at = 0; at < FETCHED; at += LINE) prefetch(w + step * step_floats + j + at, 1024);
             outer_product(sums, rows, x[step], 1, row);
         }
         UNROLL for (int i = 0; i < rows; i++) store_row(y + i * N + j, sums[i]);
