@@ -1,13 +1,6 @@
 """The far side of `isolation.Worker`: loads the user's kernel, or oneDNN's, and calls it on request."""
 
-import json
 import math
-import os
-import resource
-import signal
-import sys
-import threading
-import time
 import traceback
 from collections.abc import Callable
 from functools import partial
@@ -22,6 +15,7 @@ from ridgeline.kernels.folders import Problem, Shape
 from ridgeline.ladder import answers, peers, user_code
 from ridgeline.ladder.isolation import OUTPUT
 from ridgeline.ladder.problems import find
+from ridgeline.processes.child import Channel
 
 MARGIN = 4096  # floats on each side of an array
 CANARY = 0x7FC1D6E5  # a NaN, so that reading a margin spoils the answer, and one that no arithmetic makes
@@ -113,14 +107,6 @@ class OneDnn:
         return {"fault": fault, "time_s": timing.once(self._run)}
 
 
-def _follow_parent() -> None:
-    """A kernel that hangs would otherwise spin for ever once the command is killed."""
-    parent = os.getppid()
-    while os.getppid() == parent:
-        time.sleep(1)
-    os.killpg(0, signal.SIGKILL)
-
-
 def _users_traceback(error: BaseException) -> str:
     ours = Path(__file__).parents[1]
     report = traceback.TracebackException.from_exception(error)
@@ -148,19 +134,12 @@ class Server:
         return {}
 
 
-def serve(setup: dict[str, Any]) -> None:
+def main(channel: Channel) -> None:
+    setup = channel.receive()
     path = setup["path"] and Path(setup["path"])
-    server = Server(find(setup["op"]), tuple(setup["shape"]), path, Path(setup["folder"]))
-    with os.fdopen(setup["requests"]) as requests, os.fdopen(setup["replies"], "w") as replies:
-        for request in map(json.loads, requests):
-            reply = server.reply(request)
+    with peers.level_field(setup["threads"]):
+        server = Server(find(setup["op"]), tuple(setup["shape"]), path, Path(setup["folder"]))
+        while True:
+            reply = server.reply(channel.receive())
             timing.settle()
-            print(json.dumps(reply), file=replies, flush=True)
-
-
-if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    threading.Thread(target=_follow_parent, daemon=True).start()
-    arguments = json.loads(sys.argv[1])
-    with peers.level_field(arguments["threads"]):
-        serve(arguments)
+            channel.send(reply)

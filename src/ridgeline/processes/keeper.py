@@ -1,0 +1,71 @@
+"""The parent of a `Child`. It ends the child and all that it started once the command has gone, however it went.
+
+The child can't see to that itself: it may be paused, or stuck in C. This runs as a script, and imports nothing of ours.
+"""
+
+import ctypes
+import json
+import os
+import resource
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import psutil
+
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def _end_all(group: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGKILL)
+    for _ in range(100):  # one may start another meanwhile
+        alive = False
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    process.kill()
+                    alive = True
+        if not alive:
+            return
+        threading.Event().wait(0.01)
+
+
+def keep(command: list[str], line: int, pipes: list[int], scratch: str | None) -> None:
+    """Writes the child's pid to `line`, and later its status. If `line` closes unannounced, the command was killed."""
+    if sys.platform == "linux":  # a daemon's parent ends, and it then becomes our child and not init's
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    owner = socket.socket(fileno=line)
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, lambda *_: owner.shutdown(socket.SHUT_RD))
+    child = subprocess.Popen(command, pass_fds=pipes, process_group=0)
+    for pipe in pipes:
+        os.close(pipe)
+
+    def reap() -> None:
+        with suppress(ChildProcessError):
+            while True:
+                pid, status = os.wait()
+                if pid == child.pid:
+                    with suppress(OSError):
+                        owner.sendall(b"%d\n" % os.waitstatus_to_exitcode(status))
+
+    reaper, dismissed = threading.Thread(target=reap, daemon=True), False
+    with suppress(OSError):
+        owner.sendall(b"%d\n" % child.pid)
+    reaper.start()
+    with suppress(OSError):
+        dismissed = bool(owner.recv(1))
+    _end_all(child.pid)
+    reaper.join(10)
+    if scratch and not dismissed:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    keep(**json.loads(sys.argv[1]))
