@@ -11,7 +11,7 @@ import pytest
 
 from ridgeline import timing
 from ridgeline.records import Samples
-from ridgeline.timing.comparison import Ratio, mean_margin, relative_median_margin, speedups
+from ridgeline.timing.comparison import LUCK, MAX_LOOKS, Estimate, Ratio, mean_margin, relative_median_margin, speedups
 
 TRIALS = 400
 SELDOM = 0.08  # the 5% that an interval may miss, and two standard errors of so few trials
@@ -88,6 +88,19 @@ def test_a_ratio_of_means_is_seldom_bounded_above_the_truth(step):
 )
 def test_unchanged_is_said_only_of_the_change_that_was_ruled_out(ratio, slowdown_sought, gain_sought):
     assert (ratio.verdict(0.05), ratio.verdict(0.05, sought=0.9)) == (slowdown_sought, gain_sought)
+
+
+@pytest.mark.parametrize("luck", [LUCK / 2, LUCK])
+def test_looking_after_every_pair_of_processes_raises_no_more_alarms(luck):
+    """With no threshold to help, and an end at the first look that shows anything."""
+    rng, trials = random.Random(0), 2000
+
+    def is_called_slower():
+        pairs = [Estimate(rng.gauss(0, math.hypot(luck, 0.01)), 0.01) for _ in range(MAX_LOOKS)]
+        looks = [Ratio.of_processes(pairs[:count], early=count < MAX_LOOKS) for count in range(1, MAX_LOOKS + 1)]
+        return next((look for look in looks if look.is_settled(0)), looks[-1]).verdict(0) == "slower"
+
+    assert sum(is_called_slower() for _ in range(trials)) <= 0.025 * trials
 
 
 def test_too_few_rounds_bound_nothing():

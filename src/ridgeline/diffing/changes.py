@@ -21,8 +21,9 @@ Layers = tuple[int, ...]
 
 
 class Changes:
-    def __init__(self, pair: Pair, expected_s: Floats, steady_s: Sequence[Floats]) -> None:
-        """`steady_s` has each side's samples, less the drift within its run."""
+    def __init__(self, pair: Pair, expected_s: Floats, steady_s: Sequence[Floats], doubt: float = 0.0) -> None:
+        """`steady_s` has each side's samples, less the drift within its run. `doubt` is noise that they hide."""
+        self._min_relative = MIN_RELATIVE + doubt
         self._pair, self._expected_s, self._steady_s = pair, expected_s, steady_s
         self._step_s = min(pair.old.step_s, pair.new.step_s)
 
@@ -67,7 +68,7 @@ class Changes:
     def _is_changed(self, layers: Layers, unit: str) -> bool:
         expected_s, new_s = self._sums(layers)
         excess_s = abs(new_s - expected_s)
-        if excess_s <= max(MIN_OF_STEP[unit] * self._step_s, MIN_RELATIVE * min(expected_s, new_s)):
+        if excess_s <= max(MIN_OF_STEP[unit] * self._step_s, self._min_relative * min(expected_s, new_s)):
             return False
         sums_s = (side.take(layers, axis=0).sum(axis=0).tolist() for side in self._steady_s)
         return excess_s > math.hypot(*map(median_margin, sums_s))

@@ -59,7 +59,7 @@ class _Typical(NamedTuple):
     changes: Changes
 
 
-def _steady(profile: Profile, side: Side, layers: Pair) -> tuple[Floats, float]:
+def steady(profile: Profile, side: Side, layers: Pair) -> tuple[Floats, float]:
     """Its samples less the drift within its run, and the relative margin of their sum."""
     steady_s, sums_s = side.samples_s / noise.pace(side, layers), side.samples_s.sum(axis=0)
     if has_one_step(profile):
@@ -69,7 +69,7 @@ def _steady(profile: Profile, side: Side, layers: Pair) -> tuple[Floats, float]:
 
 
 def _typical(old: Profile, new: Profile, layers: Pair) -> _Typical:
-    (old_s, old_margin), (new_s, new_margin) = _steady(old, layers.old, layers), _steady(new, layers.new, layers)
+    (old_s, old_margin), (new_s, new_margin) = steady(old, layers.old, layers), steady(new, layers.new, layers)
     tight, loose = drift.bands(old, new)
     shown = _estimate(layers, tight, math.hypot(drift.BETWEEN_PROCESSES, old_margin, new_margin), 0.0)
     # Noise can only raise a best time, so the old run's is far likelier to hide a slowdown than to feign one.

@@ -12,7 +12,7 @@ from ridgeline.records.profile import WORTH_NAMING
 
 def about(old: Profile, new: Profile, verdict: Verdict, basis: Basis) -> Iterator[str]:
     if basis == "mean":
-        yield f"{_slow_steps(new)} The rows describe a typical step, so they may not show it."
+        yield slow_steps(new)
     if verdict == "too noisy" and None in map(noise.mean_margin, (old, new)):
         yield (
             "One sample proves nothing, so the changes are listed untested. Record several steps: in a trace, with the "
@@ -27,8 +27,16 @@ def about(old: Profile, new: Profile, verdict: Verdict, basis: Basis) -> Iterato
             yield f"In the {name} trace, ops were held up at random, as when other programs take the cores."
         if (share := noise.disturbed_share(profile)) > WORTH_NAMING:
             yield f"The {name} mean leaves out {units.percent(share)} that went on other programs and page faults."
+    yield from about_set_up(old, new)
+
+
+def about_set_up(old: Profile, new: Profile) -> Iterator[str]:
     yield from _memory(old, new)
     yield from _differences(old, new)
+
+
+def slow_steps(new: Profile) -> str:
+    return f"{_slow_steps(new)} The rows describe a typical step, so they may not show it."
 
 
 def _slow_steps(profile: Profile) -> str:

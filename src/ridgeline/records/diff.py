@@ -74,6 +74,25 @@ class Memory(msgspec.Struct, frozen=True, kw_only=True):
         return text + (f": over the limit of {100 * (self.threshold or 0):g}%." if self.exceeded else ".")
 
 
+class Turns(msgspec.Struct, frozen=True, kw_only=True):
+    """How live code was compared."""
+
+    pairs: int  # of processes, one pair after another
+    rounds: int  # of a turn each
+    ratios: list[float]  # the typical step's, in each pair
+    settled: bool  # or else the time ran out
+    elapsed_s: float
+
+    @property
+    def summary(self) -> str:
+        text = (
+            f"The two took {units.plural(self.rounds, 'turn')} each, in {units.plural(self.pairs, 'pair')} of processes"
+        )
+        if self.pairs > 1:
+            text += f" that gave {units.change(min(self.ratios) - 1)} to {units.change(max(self.ratios) - 1)}"
+        return f"{text}."
+
+
 class Diff(msgspec.Struct, frozen=True, kw_only=True):
     format: int = store.FORMAT
     verdict: Verdict
@@ -87,6 +106,7 @@ class Diff(msgspec.Struct, frozen=True, kw_only=True):
     mean: Measure | None
     work: Measure | None  # the kernels' time in a step, or in a CPU's trace of one step the ops'
     memory: Memory | None
+    turns: Turns | None = None  # None between saved profiles
     old: Run
     new: Run
     modules: list[Change]
@@ -106,9 +126,9 @@ class Diff(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def details(self) -> list[str]:
-        """The times that the verdict doesn't rest on."""
+        """The times that the verdict doesn't rest on, and how they were taken."""
         texts = [text for basis, text in self._times().items() if basis != self.basis]
-        return [f"{text[0].upper()}{text[1:]}." for text in texts]
+        return [f"{text[0].upper()}{text[1:]}." for text in texts] + ([self.turns.summary] if self.turns else [])
 
     def _times(self) -> dict[Basis, str]:
         old, new = units.seconds(self.old.step_s), units.seconds(self.new.step_s)

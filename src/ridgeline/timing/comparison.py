@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ridgeline.records import Samples
@@ -16,6 +16,18 @@ from ridgeline.timing.distributions import sign_test_rank, t_quantile
 
 MEDIAN_OVER_MEAN = 1.253  # their standard errors, for normal noise
 SIGMA_OVER_MAD = 1.4826
+# Two processes of the same code differ for as long as they live, by where their memory and threads landed. A few pairs
+# can agree by chance, so their scatter is pooled with this much, as if it had been seen in so many more.
+LUCK, LUCK_PAIRS = 0.02, 3
+# Each look at the data is a chance to be wrong. Those that may end a run early share little of the 2.5% on each side.
+MAX_LOOKS, EARLY_TAIL, FINAL_TAIL = 12, 0.0025, 0.02
+
+
+class Estimate(NamedTuple):
+    """The logarithm of a ratio, and its standard error."""
+
+    log: float
+    error: float
 
 
 class Ratio(NamedTuple):
@@ -31,6 +43,16 @@ class Ratio(NamedTuple):
         ranked, rank = sorted(ratios), sign_test_rank(len(ratios))
         median = statistics.median(ranked or [1.0])
         return cls(median, ranked[rank - 1], ranked[-rank]) if rank else cls(median)
+
+    @classmethod
+    def of_processes(cls, pairs: Sequence[Estimate], *, early: bool) -> Ratio:
+        """Of pairs of processes that took turns. Rounds share their processes' luck, so a pair is one sample."""
+        logs = [pair.log for pair in pairs]
+        middle, degrees = statistics.fmean(logs), LUCK_PAIRS + len(pairs) - 1
+        expected = LUCK**2 + statistics.fmean(pair.error**2 for pair in pairs)
+        variance = (LUCK_PAIRS * expected + sum((log - middle) ** 2 for log in logs)) / degrees
+        margin = t_quantile(degrees + 1, EARLY_TAIL if early else FINAL_TAIL) * math.sqrt(variance / len(pairs))
+        return cls(math.exp(middle), math.exp(middle - margin), math.exp(middle + margin))
 
     @classmethod
     def of_runs(cls, value: float, *margins: float) -> Ratio:
@@ -62,6 +84,12 @@ class Ratio(NamedTuple):
             return "faster"
         sought = sought or 1 + threshold
         return "unchanged" if (self.high <= sought if sought >= 1 else self.low > sought) else "too noisy"
+
+    def is_settled(self, threshold: float) -> bool:
+        """Whether a run may end here. A change only just past the threshold is one that more samples could undo."""
+        if self.value < 1 / (1 + threshold):
+            return self.high < 1 / (1 + threshold)
+        return self.low > 1 + threshold or self.high <= 1 + threshold
 
 
 def speedups(before: Samples, after: Samples) -> list[float]:

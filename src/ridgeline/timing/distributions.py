@@ -8,10 +8,10 @@ TAIL = 0.025  # on each side of a 95% interval
 
 
 @cache
-def t_quantile(count: int) -> float:
+def t_quantile(count: int, tail: float = TAIL) -> float:
     """The standard errors in half of a 95% interval, from so many samples. Student's t, squared, follows F."""
-    billionths = range(13 * 10**9)  # two samples need 12.7
-    return bisect(billionths, False, key=lambda t: f_tail((t / 1e9) ** 2, 1, count - 1) < 2 * TAIL) / 1e9
+    billionths = range(int(10**9 / (3 * tail)))  # two samples need 1 / (pi * tail)
+    return bisect(billionths, False, key=lambda t: f_tail((t / 1e9) ** 2, 1, count - 1) < 2 * tail) / 1e9
 
 
 def f_tail(f: float, between: int, within: int) -> float:

@@ -83,7 +83,7 @@ def markdown(diff: Diff, top: int) -> str:
             lines.append(f"| {' | '.join((*names, *cells(change)))} |")
         lines += ["", f"…{rest}.", ""] if rest else [""]
     lines += [DRIFT_IS_OUT if sections else NO_CHANGE, ""]
-    for note in diff.notes:  # what follows a note's colon can quote a user's settings
-        said, colon, quoted = note.partition("differ: ")
-        lines += [f"> {said}{colon}{_code(quoted.rstrip('.'))}", ""]
+    for note in diff.notes:  # what follows a note's colon can quote a user's settings or files
+        said, *quoted = re.split("(?:(?<=differ: )|(?<=work tree: ))", note, maxsplit=1)
+        lines += [f"> {said}{_code(''.join(quoted).rstrip('.'))}", ""]
     return "\n".join(lines)
