@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from ridgeline.capture.internals.profiling import ALLOCATION, TORCH_OP
 from ridgeline.errors import InputError
 from ridgeline.records import Allocation, Kernel, Op, Sparse, Tensor
 
+ANCHOR = "ridgeline.anchor"
 LAUNCHES = ("cudaLaunchKernel", "cuLaunchKernel", "cudaGraphLaunch", "hipLaunchKernel", "hipGraphLaunch")
 TOO_MANY = (
     "The step runs too many ops for their records to fit in memory: each takes up to 50 KB, however small. "
@@ -42,28 +43,36 @@ class Node(NamedTuple):
 
 
 class Events:
-    """One profiler session's results. Without `hints`, it has only names and times."""
+    """One profiler session's results. Without `hints`, it has only names and times.
 
-    def __init__(self, results: Any, hints: Hints | None, *, cuda: bool) -> None:
+    Times count from the session's start, or are on the clock that read `anchors_s` as each ANCHOR event began.
+    """
+
+    def __init__(self, results: Any, hints: Hints | None, *, cuda: bool, anchors_s: Sequence[float] = ()) -> None:
         self._cuda, self._hints = cuda, hints
         self._roots = results.experimental_event_tree()
-        self._origin_ns = results.trace_start_ns()
+        self._origin_ns, self._origin_s, self._tick_s = results.trace_start_ns(), 0.0, 1e-9
         self._flat: dict[tuple[int, str], Any] = {}  # the CUDA runtime's calls number themselves from 1 too
         self._kernels: dict[int, list[Kernel]] = defaultdict(list)
         self._sightings: list[Tensor | Sparse] = []
         self.native_ids: dict[int, int] = {}  # by the profiler's own number for the thread
-        on_device, launches = [], {}
+        on_device, launches, anchors_ns = [], {}, []
         for event in results.events():
             if event.device_type() == DeviceType.CPU:
                 name = event.name()
                 if hints or cuda:
                     self._flat.setdefault((event.correlation_id(), name), event)
-                if name.startswith(LAUNCHES):
+                if name == ANCHOR:
+                    anchors_ns.append(event.start_ns())
+                elif name.startswith(LAUNCHES):
                     launches[event.correlation_id()] = event
                 elif "::" in name and (thread := event.start_thread_id()) not in self.native_ids:
                     self.native_ids[thread] = event.device_resource_id()
             elif event.device_type() == DeviceType.CUDA and not event.is_user_annotation():
                 on_device.append(event)
+        if len(anchors_ns) > 1:
+            self._origin_ns, self._origin_s = min(anchors_ns), anchors_s[0]
+            self._tick_s = (anchors_s[len(anchors_ns) - 1] - self._origin_s) / (max(anchors_ns) - self._origin_ns)
         busy_ns: dict[str, int] = defaultdict(int)
         for event in on_device:
             replayed = (launch := launches.get(event.correlation_id())) is not None and "Graph" in launch.name()
@@ -97,7 +106,7 @@ class Events:
         return in_ops, in_scopes
 
     def _seconds(self, time_ns: int) -> float:
-        return float(time_ns - self._origin_ns) / 1e9
+        return self._origin_s + float(time_ns - self._origin_ns) * self._tick_s
 
     def tree(self, modules: Mapping[str, str]) -> list[Op]:
         """The outermost events of all threads, in the order in which they started."""

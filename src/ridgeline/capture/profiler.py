@@ -11,10 +11,11 @@ from torch import nn
 
 from ridgeline import units
 from ridgeline.capture import cupti, threads
-from ridgeline.capture.events import Events, in_bulk
+from ridgeline.capture.events import ANCHOR, Events, in_bulk
 from ridgeline.capture.hints import Hints
 from ridgeline.capture.internals import profiling
 from ridgeline.capture.modules import ModuleMarks
+from ridgeline.capture.tracer import Tracer
 from ridgeline.errors import InputError
 from ridgeline.grouping import grouped
 from ridgeline.records import Op
@@ -56,7 +57,7 @@ class Capture:
     the run far less. Kernels are traced if CUDA is in use already, unless `cuda` says otherwise.
 
     It sees this thread, and those that torch starts for it, such as autograd's. With `all_threads` it sees the others
-    too, but torch then records no allocations.
+    too, but torch then records no allocations. A `tracer` runs meanwhile, and lends it its clock.
     """
 
     def __init__(
@@ -66,7 +67,10 @@ class Capture:
         detailed: bool = True,
         cuda: bool | None = None,
         all_threads: bool = False,
+        tracer: Tracer | None = None,
     ) -> None:
+        self._tracer = tracer
+        self._anchors_s: list[float] = []
         self._marks = ModuleMarks(known)
         self._hints = Hints()
         self._detailed = detailed
@@ -98,12 +102,30 @@ class Capture:
                 self._marks.marking() if self._detailed else nullcontext(),
                 # torch allows a second session while the first covers all threads, and crashes as they end.
                 profiling.refusing_sessions(InputError(NESTED)),
+                self._tracing(self._tracer) if self._tracer else nullcontext(),
             ):
                 yield
         finally:
             self._stop(profiler)
         if self._results is None:
             raise InputError(NESTED)
+
+    @contextmanager
+    def _tracing(self, tracer: Tracer) -> Iterator[None]:
+        self._anchor()
+        tracer.start()
+        try:
+            yield
+        finally:
+            tracer.stop()
+            self._anchor()
+
+    def _anchor(self) -> None:
+        """Notes one moment on both clocks. The first event in a while is slow to record, so another goes ahead."""
+        with profiling.Mark(f"{ANCHOR}.ahead"):
+            pass
+        with profiling.Mark(ANCHOR):
+            self._anchors_s.append(time.perf_counter())
 
     def _stop(self, profiler: torch.autograd.profiler.profile) -> None:
         stopped_ns = None
@@ -128,7 +150,9 @@ class Capture:
     @cached_property
     def _events(self) -> Events:
         with in_bulk():
-            return Events(self._results, self._hints if self._detailed else None, cuda=self._cuda)
+            return Events(
+                self._results, self._hints if self._detailed else None, cuda=self._cuda, anchors_s=self._anchors_s
+            )
 
     @property
     def devices(self) -> list[str]:

@@ -12,6 +12,7 @@ from ridgeline.capture.internals.cuda import has_context
 from ridgeline.capture.internals.dispatcher import TorchDispatchMode
 from ridgeline.capture.modules import reachable_modules
 from ridgeline.capture.profiler import Capture, refuse_nesting
+from ridgeline.capture.tracer import Tracer
 from ridgeline.cost.calls import Call, find_calls
 from ridgeline.errors import InputError
 from ridgeline.hardware.library import synchronize
@@ -69,8 +70,16 @@ class Runner:
         if not any(call.family == "compiled" for call in calls):
             self._waits_for = device
 
-    def capture(self, *, detailed: bool, all_threads: bool = False, steps: int = 1, lead_in: bool = False) -> Capture:
-        capture = Capture(self.modules, detailed=detailed, all_threads=all_threads)
+    def capture(
+        self,
+        *,
+        detailed: bool,
+        all_threads: bool = False,
+        steps: int = 1,
+        lead_in: bool = False,
+        tracer: Tracer | None = None,
+    ) -> Capture:
+        capture = Capture(self.modules, detailed=detailed, all_threads=all_threads, tracer=tracer)
         with capture.running(), _Waiting(self._waits_for) if self._waits_for else nullcontext():
             if lead_in:  # starting the profiler leaves the caches cold and the worker threads asleep
                 timing.repeat(self.step, budget_s=0.002, max_calls=20)

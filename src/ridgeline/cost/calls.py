@@ -13,7 +13,7 @@ from ridgeline.cost.forwarding import PYTHON_DISPATCH, is_operator
 from ridgeline.cost.registry import BY_PARTS, RULES
 from ridgeline.cost.rules import attention, sparse
 from ridgeline.cost.traffic import FREE
-from ridgeline.records import BETWEEN_OPS, Kernel, Op, Phase, Tensor
+from ridgeline.records import BETWEEN_OPS, Kernel, Op, Phase, Site, Tensor
 from ridgeline.records.profile import CONTRACTIONS
 
 COMPILED_KERNELS = "(compiled kernels)"
@@ -40,6 +40,8 @@ class Call:
     own: list[Op] = field(default_factory=list)  # events that belong to it without their children
     timed: bool = True  # False for an op in a GPU's trace that launched no kernel
     thread: int = 0  # 0 is the step's own
+    site: Site | None = None  # in the backward pass, that of its forward op
+    recomputed: bool = False  # a forward op that activation checkpointing runs again
 
     def events(self) -> list[Op]:
         return [*self.own, *(event for op in self.whole for event in op.walk())]
@@ -64,6 +66,8 @@ class Place(NamedTuple):
     attention: Op | None = None  # the unfused attention call whose backward pass this is
     unmasked: Fraction | None = None  # within attention that is costed by its parts: the share of them that counts
     thread: int = 0
+    site: Site | None = None  # that the backward pass takes from the forward one
+    recomputed: bool = False
 
 
 def find_calls(step: Op, owners: Mapping[int, str] | None = None, *, on_gpu: bool = False) -> list[Call]:
@@ -113,6 +117,16 @@ def _is_whole_attention(op: Op) -> bool:
         op.name == MATH_ATTENTION or op.find(MATH_ATTENTION)
     )
     return bool(unfused) or op.name in attention.HINTED
+
+
+def _closure_length(step: Op) -> int:
+    """How many of an optimizer step's events are the closure's that it was given, as Lightning gives it one."""
+    ran_model = (
+        any(event.module is not None or event.name.startswith(BACKWARD_SCOPE) for event in child.walk())
+        or (child.site is not None and child.site.phase != "optimizer")
+        for child in step.children
+    )
+    return max((at + 1 for at, ran in enumerate(ran_model) if ran), default=0)
 
 
 class _Walk:
@@ -172,6 +186,8 @@ class _Walk:
             return origin._replace(phase="backward", compiled=False, thread=place.thread)
         if op.module is not None:
             place = place._replace(module=op.module)
+            if place.phase == "backward":
+                place = place._replace(site=None, recomputed=True)
         elif optimizer := optimizer_of(op.name):
             place = Place(optimizer, "optimizer", thread=place.thread)
         elif op.name.startswith(COMPILED_GRAPH):
@@ -189,6 +205,8 @@ class _Walk:
 
     @staticmethod
     def _as_origin(op: Op, place: Place) -> Place:
+        if op.site or place.recomputed:
+            place = place._replace(site=op.site, recomputed=False)
         if not _is_whole_attention(op):
             return place._replace(attention=None) if place.attention else place
         whole = op.name in attention.HINTED or not forwarding.forwards(op)
@@ -209,8 +227,10 @@ class _Walk:
         return next((self._owners[storage] for storage in storages if storage in self._owners), None)
 
     def _add(self, op: Op, name: str, family: str | None, cost: Cost | None, place: Place) -> Call:
-        self.calls.append(Call(name, place.module, place.phase, family, cost, op, thread=place.thread))
-        return self.calls[-1]
+        call = Call(name, place.module, place.phase, family, cost, op)
+        call.thread, call.site, call.recomputed = place.thread, place.site or op.site, place.recomputed
+        self.calls.append(call)
+        return call
 
     def _add_ruled(self, op: Op, rule: Rule, place: Place) -> None:
         cost = rule.cost(op)
@@ -287,8 +307,9 @@ class _Walk:
                 gap.whole.append(op)  # its ops ran on fake tensors
                 return
             gap.own.append(op)
-        for child in op.children:
-            self.visit(child, place)
+        closure = _closure_length(op) if optimizer_of(op.name) else 0
+        for at, child in enumerate(op.children):
+            self.visit(child, Place(thread=place.thread) if at < closure else place)
 
     def _add_attention_backward(self, op: Op, forward: Op, place: Place) -> None:
         """Unfused attention's backward pass is a dozen autograd nodes. Together they are one call."""

@@ -38,6 +38,6 @@ def launching(calls: Sequence[Call]) -> Iterator[Call]:
         if call.name in SCOPES:
             for kernel in call.kernels():
                 named = named_call(kernel.name, REPLAYED if kernel.replayed else DIRECT, kernels=[kernel])
-                yield replace(named, module=call.module, phase=call.phase)
+                yield replace(named, module=call.module, phase=call.phase, site=call.site)
         elif call.kernels():
             yield as_launched(call)

@@ -14,7 +14,7 @@ from ridgeline.cost.floors import Floor
 from ridgeline.cost.residency import persistent_bytes
 from ridgeline.cost.rules import own
 from ridgeline.grouping import grouped
-from ridgeline.records import BETWEEN_OPS, Bound, Layer, Phase, Row, Samples
+from ridgeline.records import BETWEEN_OPS, Bound, Layer, Phase, Row, Samples, Site
 from ridgeline.records.contractions import Contraction
 from ridgeline.records.profile import short_name
 
@@ -76,6 +76,14 @@ def build_rows(scored: Sequence[Scored], samples: Mapping[LayerKey, Samples]) ->
     return dict(sorted(rows.items(), key=lambda pair: (pair[1].recoverable_s or 0, pair[1].time_s), reverse=True))
 
 
+def main_site(scored: Iterable[Scored]) -> Site:
+    """The user's line that has most of these calls' time."""
+    lines = grouped(scored, lambda item: item.call.site and item.call.site.place)
+    named = (items for place, items in lines.items() if place)
+    most = max(named, key=lambda items: sum(item.time_s for item in items), default=None)
+    return (most and most[0].call.site) or Site()
+
+
 def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Samples]) -> Row:
     layers = grouped(group, lambda item: item.key)
     between = key.op == BETWEEN_OPS
@@ -87,6 +95,7 @@ def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Sample
         for size in cost.contractions:
             sizes[size] += n
     kernels = dict.fromkeys(kernel.name for kernel in longest.kernels())
+    site = Site() if between else main_site(group)
     floor_s = sum(floor.time_s for floor in floors) if len(floors) == len(group) else None
     return Row(
         op=key.op,
@@ -107,6 +116,8 @@ def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Sample
         bound=None if floor_s is None else bound_of(floors, calls),
         level=max(floors, key=lambda floor: floor.memory_s).level if floors else None,
         kernels=[short_name(name) for name in islice(kernels, MAX_KERNELS)],
+        file=site.file,
+        line=site.line,
         layers=[
             Layer(layer.module, sum(item.count for item in items), sum(item.time_s for item in items), samples[layer])
             for layer, items in layers.items()

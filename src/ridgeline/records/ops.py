@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
+from ridgeline.records.source import Site
+
 # Narrowest first within each kind, so that the order is also that of type promotion.
 ITEM_BYTES = {
     "bool": 1,
@@ -148,6 +150,7 @@ class Op:
     kernels: Sequence[Kernel] = ()
     output: Tensor | None = None  # where the ops that follow show it, and the arguments don't
     thread: int = 0  # set on the outermost events of the threads that ran beside a step's own
+    site: Site | None = None  # the Python that issued it, where that is known
 
     @property
     def time_s(self) -> float:

@@ -13,6 +13,8 @@ from ridgeline.records.contractions import Contraction
 from ridgeline.records.hardware import Hardware, Rate
 from ridgeline.records.ops import ITEM_BYTES
 from ridgeline.records.samples import Samples, Seconds
+from ridgeline.records.script import ScriptRun, Throughput
+from ridgeline.records.source import Activity, Allocated, Line, MemoryPoint, StepPhase
 from ridgeline.records.timeline import Scatter, Straggler, Timeline
 
 BETWEEN_OPS = "(between ops)"
@@ -91,6 +93,8 @@ class Row(OpGroup, frozen=True, kw_only=True):
     level: str | None = None  # the memory level that limits it most
     kernels: list[str] = []  # the names of the first few that it launches
     layers: list[Layer] = []
+    file: str | None = None  # the user's line with most of its time
+    line: int | None = None
 
     @property
     def weight_sets(self) -> int:
@@ -120,6 +124,9 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     detail: str
     advice: str
     at_stake_s: Seconds
+    at_stake_bytes: int | None = None  # in a finding about memory
+    file: str | None = None
+    line: int | None = None
     rows: list[int] = []  # positions in Profile.rows
 
 
@@ -146,6 +153,16 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     timelines: list[Timeline] = []  # a trace has one for each device
     straggler: Straggler | None = None
     scatter: Scatter | None = None  # in a trace
+    run: ScriptRun | None = None  # of a script, whose `wall_s` is the mean of its `samples`
+    throughput: Throughput | None = None
+    phases: dict[StepPhase, Seconds] | None = None
+    lines: list[Line] | None = None  # the longest first
+    activities: list[Activity] | None = None  # the longest first
+    sources: dict[str, dict[int, str]] = {}  # by file and line number: the code around what the profile names
+    memory: list[Allocated] | None = None  # the largest first
+    memory_curve: list[MemoryPoint] | None = None
+    memory_growth_bytes: int | None = None  # from one step to the next
+    prefill: Profile | None = None  # where the step is one token of generate()
     findings: list[Finding]
     notes: list[str] = []
     rows: list[Row]

@@ -6,8 +6,20 @@ from typing import Any, TypeVar
 
 from ridgeline import units
 from ridgeline.cost.rows import LayerKey, Scored, build_rows
-from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Finding, Hardware, Profile, Row, Samples, Straggler, Timeline
-from ridgeline.roofline.evidence import Evidence, Usage
+from ridgeline.records import (
+    BETWEEN_OPS,
+    COLLECTIVE,
+    Finding,
+    Hardware,
+    Profile,
+    Row,
+    Samples,
+    Site,
+    Straggler,
+    Timeline,
+)
+from ridgeline.roofline import breakdown
+from ridgeline.roofline.evidence import Evidence, Script, Usage
 from ridgeline.roofline.findings import find
 
 N = TypeVar("N", int, float)
@@ -58,14 +70,21 @@ def assemble(
     notes: Sequence[str] = (),
     timelines: Sequence[Timeline] = (),
     straggler: Straggler | None = None,
+    python: Mapping[Site, float] | None = None,
+    script: Script | None = None,
     diagnose: Callable[[Evidence], list[Finding]] = find,
     **observed: Any,
 ) -> Profile:
-    """`observed` has the other fields of a Profile: those that its source knows, and the calls don't show."""
+    """`observed` has the other fields of a Profile: those that its source knows, and the calls don't show.
+
+    `python` shares out the time between ops, and is None where there were no stacks to tell whose it is.
+    """
     keyed = build_rows(scored, layer_samples)
     rows, positions = list(keyed.values()), {key: i for i, key in enumerate(keyed)}
-    walls_s = [timeline.total.wall_s for timeline in timelines] or [samples.median_s]
-    evidence = Evidence(rows, positions, scored, sum(walls_s), hardware, usage, timelines, straggler)
+    walls_s = [timeline.total.wall_s for timeline in timelines] or [samples.mean_s if script else samples.median_s]
+    evidence = Evidence(
+        rows, positions, scored, sum(walls_s), hardware, usage, timelines, straggler, python or {}, script
+    )
     return Profile(
         name=name,
         wall_s=max(walls_s),
@@ -79,6 +98,10 @@ def assemble(
         samples=samples,
         timelines=list(timelines),
         straggler=straggler,
+        run=script and script.run,
+        phases=breakdown.phases(scored, python),
+        lines=None if python is None else breakdown.lines(scored, python),
+        activities=None if python is None else breakdown.activities(python),
         findings=diagnose(evidence) if evidence.wall_s else [],
         notes=[*(hardware.notes if hardware else ()), *notes, *_beaten_floors(rows, evidence.wall_s)],
         rows=rows,

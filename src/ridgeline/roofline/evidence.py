@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from ridgeline import units
 from ridgeline.cost.rows import RowKey, Scored
 from ridgeline.grouping import grouped
-from ridgeline.records import Hardware, MatmulRate, Row, Straggler, Timeline
+from ridgeline.records import BETWEEN_OPS, Hardware, MatmulRate, Row, Site, Straggler, Timeline
+from ridgeline.records.script import ScriptRun
 
 WORTH_SAYING = 0.02  # of the step's time
 MAX_OF_A_KIND = 3
@@ -59,6 +62,17 @@ class Rows(dict[int, Row]):
         return {name: Rows(dict(group)) for name, group in groups.items()}
 
 
+class Script(NamedTuple):
+    """What a script did outside its steps."""
+
+    run: ScriptRun
+    saves: int = 0  # steps that were followed by a checkpoint
+    save_s: float = 0  # what those checkpoints took
+    save_site: Site | None = None
+    graded_site: Site | None = None  # a call of the model that records gradients which nothing uses
+    workers: int | None = None  # of the DataLoader, if it has any
+
+
 @dataclass
 class Evidence:
     rows: Sequence[Row]
@@ -69,6 +83,9 @@ class Evidence:
     usage: Usage | None
     timelines: Sequence[Timeline] = ()  # of a trace, whose `wall_s` here adds up all its devices
     straggler: Straggler | None = None
+    python: Mapping[Site, float] = field(default_factory=dict)  # the time between ops, where it is known whose it is
+    script: Script | None = None
+    explained_sites: set[Site] = field(default_factory=set)  # of `python`
     explained: set[int] = field(default_factory=set)
 
     @property
@@ -95,7 +112,14 @@ class Evidence:
 
     def select(self, test: Callable[[Row], object]) -> Rows:
         """Rows that took time, that pass the test and that no finding has explained yet."""
-        return Rows({i: row for i, row in enumerate(self.rows) if row.time_s and i not in self.explained and test(row)})
+        rows = ((i, self._unexplained(row)) for i, row in enumerate(self.rows) if i not in self.explained)
+        return Rows({i: row for i, row in rows if row.time_s and test(row)})
+
+    def _unexplained(self, row: Row) -> Row:
+        if row.op != BETWEEN_OPS or not self.explained_sites:
+            return row
+        left_s = max(0.0, row.time_s - sum(self.python.get(site, 0) for site in self.explained_sites))
+        return replace(row, time_s=left_s, recoverable_s=left_s)
 
     def rows_of(self, calls: Iterable[Scored]) -> Rows:
         return Rows({i: self.rows[i] for i in sorted({self.positions[item.key.row] for item in calls})})

@@ -26,6 +26,8 @@ from ridgeline.records.samples import NOISY_SPREAD
 from ridgeline.roofline import device as on_device
 from ridgeline.roofline.assemble import assemble
 from ridgeline.roofline.attribution import TimedStep, attribute
+from ridgeline.roofline.excerpts import with_sources
+from ridgeline.roofline.following import Follower
 from ridgeline.roofline.profiled import ProfiledSteps, on_host
 from ridgeline.roofline.sampling import Sampler
 from ridgeline.roofline.usage import Meter
@@ -60,6 +62,7 @@ class _Measurement:
     observed: dict[str, Any] = field(default_factory=dict)  # fields of the Profile
     own_peak_bytes: int | None = None  # by the step's own thread and autograd's
     elsewhere_bytes: int | None = 0
+    follower: Follower | None = None
 
     @property
     def on_gpu(self) -> bool:
@@ -96,10 +99,12 @@ def profile_with(
     runner = Runner(fn)
     stage("Warming up")
     runner.step()
-    devices, early = _first_look(runner)
+    follower = Follower()
+    devices, early = _first_look(runner, follower)
     release_freed_heap()
     ceilings = roofs or local.measure(devices[0], torch.get_num_threads())
     run = _Measurement(devices, ceilings, all_threads=False, notes=[*notes], observed={"settings": settings})
+    run.follower = follower
     if roofs:
         run.notes.append(f"The times are this machine's, but the floors are those of {roofs.name}.")
 
@@ -108,6 +113,7 @@ def profile_with(
     release_freed_heap()
     _alternate(runner, run, steps, Gauges(None if roofs else run.hardware))
     stage("Costing the ops")
+    follower.sample(runner.step)
     _look_for_a_higher_peak(runner, run, steps, BUDGET_S if varies or steps.unlike else BUDGET_S / 8)
     run.notes += _lost(steps.lost_kernels or 0) + sorted(runner.unseen)
     if varies or steps.unlike:
@@ -122,10 +128,11 @@ def profile_with(
     return _finish(name or default.strip("<>"), run, steps, steps.timed(run.samples.median_s))
 
 
-def _first_look(runner: Runner) -> tuple[list[str], _Outline]:
-    """At every thread, to learn where the step runs."""
-    capture = runner.capture(detailed=True, all_threads=True)
-    calls = calls_of(capture, capture.steps()[0])
+def _first_look(runner: Runner, follower: Follower) -> tuple[list[str], _Outline]:
+    """At every thread and line by line, to learn where the step runs."""
+    capture = runner.capture(detailed=True, all_threads=True, tracer=follower.tracer)
+    follower.locate(step := capture.steps()[0])
+    follower.learn(step, calls := calls_of(capture, step))
     if capture.devices == ["mps"]:
         runner.wait_after_each_op("mps", calls)
     return capture.devices, _Outline.of(calls)
@@ -185,7 +192,11 @@ def _alternate(runner: Runner, run: _Measurement, profiled: ProfiledSteps, gauge
     watch, sampler = interference.Watch(), Sampler(runner.step, run.meter)
     # A light capture has no allocations to lose, and shows if only some calls use other threads.
     all_threads = run.all_threads or not (profiled.detailed or run.on_gpu)
-    options = {"detailed": profiled.detailed, "all_threads": all_threads, "lead_in": step_s < BLOCK_S / 10}
+    options: dict[str, Any] = {
+        "detailed": profiled.detailed,
+        "all_threads": all_threads,
+        "lead_in": step_s < BLOCK_S / 10,
+    }
     for done in range(rounds):
         stage(f"Timing, round {done + 1} of {rounds}")
         gauges.read()
@@ -263,4 +274,8 @@ def _finish(name: str, run: _Measurement, profiled: ProfiledSteps, steps: Sequen
         peak_bytes = run.own_peak_bytes + run.elsewhere_bytes
         run.observed["peak_memory_bytes"] = (peak_bytes or None) if run.on_gpu else peak_bytes  # a graph shows none
     usage = run.meter.usage(len(samples.times_s), torch.get_num_threads())
-    return assemble(name, scored, layer_samples, samples, run.hardware, usage=usage, notes=run.notes, **run.observed)
+    if run.follower:
+        run.follower.place([item.call for item in scored])
+        run.observed["python"] = run.follower.python(scored, samples.median_s)
+    found = assemble(name, scored, layer_samples, samples, run.hardware, usage=usage, notes=run.notes, **run.observed)
+    return with_sources(found, run.follower.locator.paths) if run.follower else found

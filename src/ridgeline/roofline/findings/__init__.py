@@ -3,12 +3,14 @@
 Detectors run from the most specific cause to the least, and each selects from the rows that are still unexplained.
 """
 
+from ridgeline.cost.rows import main_site
 from ridgeline.records import Finding
 from ridgeline.roofline.evidence import WORTH_SAYING, Evidence
-from ridgeline.roofline.findings import arithmetic, gpu, overhead, passes, shortfalls, system
+from ridgeline.roofline.findings import arithmetic, gpu, overhead, passes, python, shortfalls, system
 from ridgeline.roofline.findings.registry import KINDS, Cause, Kind
 
-ORDER = [module.__name__ for module in (gpu, arithmetic, passes, overhead, shortfalls, system)]  # and each from its top
+# Each file's detectors run from its top.
+ORDER = [module.__name__ for module in (python, gpu, arithmetic, passes, overhead, shortfalls, system)]
 
 
 def find(evidence: Evidence) -> list[Finding]:
@@ -19,9 +21,20 @@ def find(evidence: Evidence) -> list[Finding]:
 
 def _claim(evidence: Evidence, kind: Kind, cause: Cause) -> Finding | None:
     """Every finding is made here, so this is the place for a rule that holds for all kinds."""
-    title, detail, advice, rows, at_stake_s = cause
+    title, detail, advice, rows, at_stake_s, site, sites = cause
     at_stake_s = rows.recoverable_s if at_stake_s is None else at_stake_s
     if at_stake_s <= WORTH_SAYING * evidence.wall_s:
         return None
     evidence.explained.update(rows)
-    return Finding(kind=kind.name, title=title, detail=detail, advice=advice, at_stake_s=at_stake_s, rows=list(rows))
+    evidence.explained_sites.update(sites)
+    site = site or main_site(item for item in evidence.calls if not rows or evidence.positions[item.key.row] in rows)
+    return Finding(
+        kind=kind.name,
+        title=title,
+        detail=detail,
+        advice=advice,
+        at_stake_s=at_stake_s,
+        file=site.file,
+        line=site.line,
+        rows=list(rows),
+    )

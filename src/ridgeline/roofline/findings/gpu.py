@@ -9,10 +9,7 @@ from ridgeline.roofline.evidence import LONG_GAP_S, Evidence, describe
 from ridgeline.roofline.findings.registry import NO_FLOOR, Cause, kind
 
 STARVED, UNEXPLAINED = 0.05, 0.25  # of the time
-BUSY_HOST = (
-    "That is more than dispatch takes, so the host is busy with something else. A sampling profiler such as "
-    "py-spy will show what."
-)
+BUSY_HOST = "That is more than dispatch takes, so the host is busy with something else. ridgeline run will show what."
 REPLAY = "Replay the step as a CUDA graph (torch.compile with mode='reduce-overhead'), or raise the batch."
 
 

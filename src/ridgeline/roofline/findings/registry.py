@@ -1,8 +1,9 @@
 """A kind of finding is one decorated function: it detects the cause, words the advice and names the chapter."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
+from ridgeline.records import Site
 from ridgeline.records.chapters import CHAPTERS, Chapter
 from ridgeline.roofline.evidence import Evidence, Rows
 
@@ -17,6 +18,8 @@ class Cause(NamedTuple):
     advice: str
     rows: Rows = Rows({})
     at_stake_s: float | None = None  # by default, what its rows take above their floors
+    site: Site | None = None  # by default, the line with most of its rows' time
+    python: Collection[Site] = ()  # the parts of the time between ops that it explains
 
 
 Detector = Callable[[Evidence], Iterable[Cause]]

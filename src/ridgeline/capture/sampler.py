@@ -1,0 +1,67 @@
+"""Samples one thread's Python stack from another, which hardly slows it. It needs no signal and no torch."""
+
+import _thread
+import gc
+import random
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+
+from ridgeline.capture.stacks import stack_of
+from ridgeline.capture.tracks import Track
+
+FIRST_INTERVAL_S = 1e-3
+SAMPLES = 400  # the interval grows as if there had been so many
+SWITCH_S = 1e-4  # how long a sample waits for Python that holds the lock
+
+
+class StackSampler:
+    def __init__(self) -> None:
+        self._track = Track()
+        self._thread = _thread.get_ident()
+        self._collecting_s = 0.0
+        self._is_on = False
+
+    def take(self) -> Track:
+        """The samples so far. The time since the last of them goes to the next."""
+        taken, self._track = self._track, Track()
+        del taken.times_s[len(taken.stacks) :]
+        return taken
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        switch_s = sys.getswitchinterval()
+        self._is_on = True
+        _thread.start_new_thread(self._sample, ())  # which the script's threading.enumerate() doesn't list
+        sys.setswitchinterval(SWITCH_S)
+        gc.callbacks.append(self._collects)
+        try:
+            yield
+        finally:
+            self._is_on = False
+            gc.callbacks.remove(self._collects)
+            sys.setswitchinterval(switch_s)
+
+    def _collects(self, phase: str, _: object) -> None:
+        if phase == "start":
+            self._collecting_s = perf_counter()
+        elif _thread.get_ident() == self._thread and (now_s := perf_counter()) - self._collecting_s > SWITCH_S:
+            self._track.collections.append(((self._collecting_s, now_s), stack_of(sys._getframe())))
+
+    def _sample(self) -> None:
+        """A late sample stands for every time that fell due meanwhile, or native code would get more than its share."""
+        jitter, started_s = random.Random(0), perf_counter()
+        due_s = started_s + FIRST_INTERVAL_S
+        while True:
+            time.sleep(max(0.0, due_s - perf_counter()))
+            if not self._is_on:
+                return
+            stack, now_s, last_s = stack_of(sys._current_frames().get(self._thread)), perf_counter(), due_s
+            while due_s <= now_s:
+                interval_s = max(FIRST_INTERVAL_S, (due_s - started_s) / SAMPLES)
+                last_s, due_s = due_s, due_s + interval_s * jitter.uniform(0.5, 1.5)
+            track = self._track
+            track.times_s.append(last_s)
+            track.stacks.append(stack)
