@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ridgeline.cli import session
+from ridgeline.cli.shared import option
 from ridgeline.errors import InputError
 from ridgeline.records.chapters import CHAPTERS, PORT
 from ridgeline.report.terminal import say
@@ -17,7 +18,7 @@ def command(
     chapter: Annotated[
         int | None, typer.Argument(min=1, max=len(CHAPTERS), help="The chapter to open.", show_default="the contents")
     ] = None,
-    build: Annotated[Path | None, typer.Option(metavar="DIR", help="Write it as a site that works offline.")] = None,
+    build: Annotated[Path | None, option("DIR", "Write it as a site that works offline.")] = None,
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, metavar="N", show_default=f"{PORT}, if it is free")
     ] = None,

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ridgeline.cli import session, shared
+from ridgeline.cli.shared import option
 from ridgeline.errors import InputError
 from ridgeline.records.emulation import MAX_STEPS
 
@@ -18,31 +19,22 @@ def command(
         str | None,
         typer.Option("--kernel", "-k", metavar="NAME", help="Such as 'sum<float, 256>'.", show_default="the only one"),
     ] = None,
-    grid: Annotated[str | None, typer.Option(metavar=SIZES, help="Blocks in the grid.")] = None,
-    block: Annotated[str | None, typer.Option(metavar=SIZES, help="Threads in a block.")] = None,
+    grid: Annotated[str | None, option(SIZES, "Blocks in the grid.")] = None,
+    block: Annotated[str | None, option(SIZES, "Threads in a block.")] = None,
     arg: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="VALUE", help=r"One for each parameter: f32\[1024], i32\[4,8]=arange, x.npy, 1024 or 0.5."
-        ),
+        list[str] | None, option("VALUE", r"One for each parameter: f32\[1024], i32\[4,8]=arange, x.npy, 1024 or 0.5.")
     ] = None,
     shared_bytes: Annotated[
         int, typer.Option("--shared-bytes", "--shared", min=0, metavar="N", help="Bytes of dynamic shared memory.")
     ] = 0,
-    symbol: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Fill a __constant__ or __device__ variable.")
-    ] = None,
-    arch: Annotated[
-        str | None, typer.Option(metavar="SM", help="sm_75, sm_80, sm_86, sm_89 or sm_90.", show_default="sm_80")
-    ] = None,
+    symbol: Annotated[list[str] | None, option("NAME=VALUE", "Fill a __constant__ or __device__ variable.")] = None,
+    arch: Annotated[str | None, option("SM", "sm_75, sm_80, sm_86, sm_89 or sm_90.", "sm_80")] = None,
     define: Annotated[list[str] | None, typer.Option("--define", "-D", metavar="NAME[=VALUE]", help="A macro.")] = None,
     include: Annotated[
         list[Path] | None, typer.Option("--include", "-I", metavar="DIR", help="A folder of headers.")
     ] = None,
-    max_steps: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Instructions before a loop counts as endless.")
-    ] = MAX_STEPS,
-    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the arrays, as they end, to a .npz.")] = None,
+    max_steps: Annotated[int, option("N", "Instructions before a loop counts as endless.", min=1)] = MAX_STEPS,
+    save: Annotated[Path | None, option("FILE", "Write the arrays, as they end, to a .npz.")] = None,
     output: Annotated[list[Path] | None, shared.output(".html or .json")] = None,
     json: shared.Json = False,
 ) -> None:

@@ -7,6 +7,7 @@ import typer
 
 from ridgeline import store, units
 from ridgeline.cli import lab_run, session, shared
+from ridgeline.cli.shared import option
 from ridgeline.errors import InputError
 from ridgeline.hardware import choice
 from ridgeline.lab import predictions, syllabus
@@ -28,26 +29,16 @@ def command(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="For results and the report.")] = FOLDER,
     again: Annotated[bool, typer.Option("--again", help="Also run the modules that are done.")] = False,
     download: Annotated[bool, typer.Option("--download", help="Fetch SmolLM2-135M for M4 and M6: 420 MB.")] = False,
-    gguf: Annotated[str | None, typer.Option(metavar="FILE", help="M4's model.")] = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="NAME|DIR", help="M6's model.", show_default="random weights")
-    ] = None,
+    gguf: Annotated[str | None, option("FILE", "M4's model.")] = None,
+    model: Annotated[str | None, option("NAME|DIR", "M6's model.", "random weights")] = None,
     hardware: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME|FILE", help="The GPU to forecast, if none is here.", show_default=syllabus.USUAL_GPU
-        ),
+        str | None, option("NAME|FILE", "The GPU to forecast, if none is here.", syllabus.USUAL_GPU)
     ] = None,
-    predict: Annotated[
-        list[str] | None, typer.Option(metavar="MODULE=A,B", help="Predictions, where there is no terminal.")
-    ] = None,
+    predict: Annotated[list[str] | None, option("MODULE=A,B", "Predictions, where there is no terminal.")] = None,
     merge: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="PATH", help="Add another machine's results.json, and run only the modules named."),
+        list[Path] | None, option("PATH", "Add another machine's results.json, and run only the modules named.")
     ] = None,
-    exercise: Annotated[
-        str | None, typer.Option(metavar="NAME", help="op, cache, rung or quantise: write its file, or check it.")
-    ] = None,
+    exercise: Annotated[str | None, option("NAME", "op, cache, rung or quantise: write its file, or check it.")] = None,
     list_: Annotated[bool, typer.Option("--list", help="Show the modules and their questions.")] = False,
     json: shared.Json = False,
 ) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ridgeline.cli import session, shared
+from ridgeline.cli.shared import option
 from ridgeline.errors import InputError
 from ridgeline.kernels import folders
 from ridgeline.ladder import problems
@@ -16,20 +17,16 @@ from ridgeline.report.terminal import say
 
 def command(
     op: Annotated[str, typer.Argument(help=f"{problems.names()}.")],
-    shape: Annotated[
-        str | None, typer.Option(metavar="SIZES", help="Such as MxKxN for matmul.", show_default="the op's own")
-    ] = None,
+    shape: Annotated[str | None, option("SIZES", "Such as MxKxN for matmul.", "the op's own")] = None,
     device: Annotated[
         str | None,
         typer.Option(help="cpu, or cuda: on a GPU, or in the emulator if there is none.", show_default="cpu"),
     ] = None,
     emulate: Annotated[bool, typer.Option("--emulate", help="Count the GPU rungs, even beside a GPU.")] = False,
     threads: shared.Cores = None,
-    new: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a .c, .cu or .py kernel to start from.")
-    ] = None,
-    mine: Annotated[Path | None, typer.Option(metavar="FILE", help="Score your kernel as one more rung.")] = None,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The longest that a call of yours may take.")] = 20,
+    new: Annotated[Path | None, option("FILE", "Write a .c, .cu or .py kernel to start from.")] = None,
+    mine: Annotated[Path | None, option("FILE", "Score your kernel as one more rung.")] = None,
+    timeout: Annotated[float, option("SECONDS", "The longest that a call of yours may take.")] = 20,
     output: shared.ChartOutputs = None,
     json: shared.Json = False,
 ) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ridgeline.cli import session, shared
+from ridgeline.cli.shared import option
 from ridgeline.errors import InputError
 from ridgeline.progress import stage
 
@@ -17,37 +18,21 @@ MAX_TOKENS = 2**20
 def command(
     model: Annotated[str, typer.Argument(help="A GGUF file, folder or repository, or a Hugging Face name or folder.")],
     engine: Annotated[str | None, typer.Option(help="llama.cpp or transformers.", show_default="by the model")] = None,
-    prompt: Annotated[int, typer.Option(min=1, max=MAX_TOKENS, metavar="N", help="Tokens to prefill.")] = 64,
-    tokens: Annotated[int, typer.Option(min=1, max=MAX_TOKENS, metavar="N", help="Tokens to decode.")] = 64,
-    rounds: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Times to repeat each.")] = 3,
+    prompt: Annotated[int, option("N", "Tokens to prefill.", min=1, max=MAX_TOKENS)] = 64,
+    tokens: Annotated[int, option("N", "Tokens to decode.", min=1, max=MAX_TOKENS)] = 64,
+    rounds: Annotated[int, option("N", "Times to repeat each.", min=1, max=1000)] = 3,
     device: shared.Device = None,
     threads: Annotated[
-        str | None,
-        typer.Option(
-            metavar="N,...",
-            help="Counts for llama.cpp to try, or one for transformers.",
-            show_default="up to the cores",
-        ),
+        str | None, option("N,...", "Counts for llama.cpp to try, or one for transformers.", "up to the cores")
     ] = None,
     quant: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAMES", help="Such as Q8_0,Q4_K_M: fetched, or made from the file.", rich_help_panel=LLAMA
-        ),
+        str | None, option("NAMES", "Such as Q8_0,Q4_K_M: fetched, or made from the file.", panel=LLAMA)
     ] = None,
-    batch: Annotated[
-        str | None,
-        typer.Option(metavar="N,...", help="Sequences at once.", show_default="1,2,4,8", rich_help_panel=TRANSFORMERS),
-    ] = None,
+    batch: Annotated[str | None, option("N,...", "Sequences at once.", "1,2,4,8", TRANSFORMERS)] = None,
     dtype: Annotated[
         str | None, typer.Option(help="fp32, bf16 or fp16.", show_default="fp32", rich_help_panel=TRANSFORMERS)
     ] = None,
-    text: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="For perplexity.", show_default="a built-in text", rich_help_panel=TRANSFORMERS
-        ),
-    ] = None,
+    text: Annotated[Path | None, option("FILE", "For perplexity.", "a built-in text", TRANSFORMERS)] = None,
     trust_remote_code: shared.TrustRemoteCode = False,
     output: shared.ChartOutputs = None,
     json: shared.Json = False,

@@ -7,6 +7,7 @@ import typer
 
 from ridgeline import units
 from ridgeline.cli import session, shared
+from ridgeline.cli.shared import option
 from ridgeline.errors import InputError
 from ridgeline.forecast.decoder import QUANTISED_BYTES, Deployment
 from ridgeline.progress import stage
@@ -22,8 +23,7 @@ def command(
     ] = None,
     more_hardware: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="NAME")] = None,
     hardware: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME...", help="Names from `ridgeline hardware`, TOML or JSON files, or local."),
+        list[str] | None, option("NAME...", "Names from `ridgeline hardware`, TOML or JSON files, or local.")
     ] = None,
     launch: Annotated[str, typer.Option(help="eager, or graph for a replayed CUDA graph.")] = "eager",
     mode: shared.Mode = None,
@@ -32,9 +32,7 @@ def command(
     dtype: Annotated[
         str | None, typer.Option(help="fp32, bf16, fp16 or fp64.", show_default="the checkpoint's on GPUs, else fp32")
     ] = None,
-    tp: Annotated[
-        int, typer.Option(min=1, max=4096, metavar="N", help="GPUs that share each layer.", rich_help_panel=SERVING)
-    ] = 1,
+    tp: Annotated[int, option("N", "GPUs that share each layer.", panel=SERVING, min=1, max=4096)] = 1,
     weights: Annotated[str | None, typer.Option(help=f"Quantise them: {FORMATS}.", rich_help_panel=SERVING)] = None,
     kv: Annotated[str | None, typer.Option(help=f"Quantise the cache: {FORMATS}.", rich_help_panel=SERVING)] = None,
     trust_remote_code: shared.TrustRemoteCode = False,

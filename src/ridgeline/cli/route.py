@@ -6,20 +6,16 @@ from typing import Annotated
 import typer
 
 from ridgeline.cli import session, shared
+from ridgeline.cli.shared import option
 from ridgeline.errors import InputError
 from ridgeline.progress import stage
 from ridgeline.report.terminal import print_bytes, say
 
-Sizes = Annotated[
-    str | None,
-    typer.Option(metavar="NAMES", help="The size columns, as in batch,N.", show_default="from the data"),
-]
+Sizes = Annotated[str | None, option("NAMES", "The size columns, as in batch,N.", "from the data")]
 Devices = Annotated[
     list[str], typer.Argument(metavar="[CHIP=]CSV...", help="Timings, each on a chip: NAME[:GPU_CORES[:CPU_CORES]].")
 ]
-Chips = Annotated[
-    Path | None, typer.Option(metavar="CSV", help="Chips' cores and scores.", show_default="*chips.csv by the timings")
-]
+Chips = Annotated[Path | None, option("CSV", "Chips' cores and scores.", "*chips.csv by the timings")]
 Backends = Annotated[
     list[str] | None,
     typer.Option("--backend", metavar="NAME=KIND", help="cpu, compute, bandwidth, or ONE+OTHER if split. Repeatable."),
@@ -72,16 +68,12 @@ def fit(
 
 def estimate(
     measured: Devices,
-    target: Annotated[
-        str | None, typer.Option(metavar="CHIP", help="The chip to estimate.", show_default="all in the table")
-    ] = None,
+    target: Annotated[str | None, option("CHIP", "The chip to estimate.", "all in the table")] = None,
     output: PolicyOutputs = None,
     chips: Chips = None,
     backend: Backends = None,
-    plan: Annotated[
-        int | None, typer.Option(min=1, max=100, metavar="N", help="List N points to time on the target, as CSV.")
-    ] = None,
-    calibrate: Annotated[Path | None, typer.Option(metavar="CSV", help="A few real timings from the target.")] = None,
+    plan: Annotated[int | None, option("N", "List N points to time on the target, as CSV.", min=1, max=100)] = None,
+    calibrate: Annotated[Path | None, option("CSV", "A few real timings from the target.")] = None,
     one_factor: Annotated[
         bool, typer.Option("--one-factor", help="Slow launch-bound and saturated points alike.")
     ] = False,
@@ -127,13 +119,8 @@ def estimate(
 
 def study(
     measured: Devices,
-    against: Annotated[
-        str | None, typer.Option(metavar="[CHIP=]CSV", help="A second real device, to score estimates on.")
-    ] = None,
-    default: Annotated[
-        str | None,
-        typer.Option(metavar="BACKEND|POLICY", help="What runs where there is no policy.", show_default="the CPU"),
-    ] = None,
+    against: Annotated[str | None, option("[CHIP=]CSV", "A second real device, to score estimates on.")] = None,
+    default: Annotated[str | None, option("BACKEND|POLICY", "What runs where there is no policy.", "the CPU")] = None,
     chips: Chips = None,
     backend: Backends = None,
     sizes: Sizes = None,

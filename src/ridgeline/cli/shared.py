@@ -12,6 +12,12 @@ from ridgeline.errors import InputError
 MAX_SIZE = 2**31 - 1
 
 
+def option(metavar: str, help: str, default: object = None, panel: str | None = None, **limits: Any) -> Any:
+    """`default` says in words what happens without it."""
+    shown = default is None or str(default)
+    return typer.Option(metavar=metavar, help=help, show_default=shown, rich_help_panel=panel, **limits)
+
+
 def output(formats: str) -> Any:
     return typer.Option("--output", "-o", help=f"Write {formats}. Repeatable.")
 
@@ -22,28 +28,24 @@ def target(kinds: str) -> Any:
 
 ChartOutputs = Annotated[list[Path] | None, output(".html, .svg, .png or .json")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
-Top = Annotated[int, typer.Option(min=0, metavar="N", help="Rows to print.")]
+Top = Annotated[int, option("N", "Rows to print.", min=0)]
 Hardware = Annotated[
     str | None,
-    typer.Option(
-        metavar="NAME|FILE",
-        help="Whose roofs apply: a name from `ridgeline hardware`, a TOML or JSON file, or local.",
-        show_default="the device that ran it",
+    option(
+        "NAME|FILE",
+        "Whose roofs apply: a name from `ridgeline hardware`, a TOML or JSON file, or local.",
+        "the device that ran it",
     ),
 ]
 
 Mode = Annotated[str | None, typer.Option(help="forward, decode or train.", show_default="forward")]
-Batch = Annotated[int | None, typer.Option(min=1, max=MAX_SIZE, metavar="N", help="Batch size.")]
-Seq = Annotated[
-    int | None, typer.Option(min=1, max=MAX_SIZE, metavar="N", help="Tokens; for decode, those already cached.")
-]
+Batch = Annotated[int | None, option("N", "Batch size.", min=1, max=MAX_SIZE)]
+Seq = Annotated[int | None, option("N", "Tokens; for decode, those already cached.", min=1, max=MAX_SIZE)]
 Dtype = Annotated[str | None, typer.Option(help="fp32, bf16, fp16 or fp64.", show_default="fp32")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps.", show_default="cpu")]
-Threads = Annotated[
-    int | None, typer.Option(min=1, max=1024, metavar="N", help="CPU threads.", show_default="usable cores")
-]
+Threads = Annotated[int | None, option("N", "CPU threads.", "usable cores", min=1, max=1024)]
 Cores = Annotated[  # `threads_here` checks it
-    int | None, typer.Option(min=1, metavar="N", help="Threads to measure with.", show_default="usable cores")
+    int | None, option("N", "Threads to measure with.", "usable cores", min=1)
 ]
 TrustRemoteCode = Annotated[
     bool, typer.Option("--trust-remote-code", help="Let a Hugging Face model run its own Python.")

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ridgeline.cli import session, shared
+from ridgeline.cli.shared import option
 from ridgeline.errors import InputError
 from ridgeline.records.simulation import TILE_LIMIT, VARIANTS
 from ridgeline.report.terminal import print_bytes
@@ -19,38 +20,32 @@ def command(
         Path | None,
         typer.Argument(help="A topology (.toml), a profile or trace whose GEMMs to run, or a saved sweep to redraw."),
     ] = None,
-    topology: Annotated[Path | None, typer.Option(metavar="FILE", help="The accelerator, in TOML.")] = None,
-    shapes: Annotated[
-        list[str] | None, typer.Option(metavar="MxKxN,...", help="GEMMs; 512 is a cube.", show_default="eight shapes")
-    ] = None,
+    topology: Annotated[Path | None, option("FILE", "The accelerator, in TOML.")] = None,
+    shapes: Annotated[list[str] | None, option("MxKxN,...", "GEMMs; 512 is a cube.", "eight shapes")] = None,
     attention: Annotated[
-        list[str] | None,
-        typer.Option(metavar="SIZES,...", help="Grouped-query attention: HEADSxKV_HEADSxQUERIESxKEYSxDIM."),
+        list[str] | None, option("SIZES,...", "Grouped-query attention: HEADSxKV_HEADSxQUERIESxKEYSxDIM.")
     ] = None,
     causal: Annotated[bool, typer.Option("--causal", help="Mask attention, and skip the masked tiles.")] = False,
-    variants: Annotated[
-        list[str] | None, typer.Option(metavar="NAME,...", help=f"Stagings: {', '.join(VARIANTS)}.", show_default="all")
-    ] = None,
-    math: Annotated[str | None, typer.Option(metavar="relu|gelu", help="Pass each GEMM's output through MATH.")] = None,
+    variants: Annotated[list[str] | None, option("NAME,...", f"Stagings: {', '.join(VARIANTS)}.", "all")] = None,
+    math: Annotated[str | None, option("relu|gelu", "Pass each GEMM's output through MATH.")] = None,
     set_: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a parameter. Repeatable.")
     ] = None,
     vary: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME[=V,...]", help="Sweep a parameter, or `all`, to see which limits. Repeatable."),
+        list[str] | None, option("NAME[=V,...]", "Sweep a parameter, or `all`, to see which limits. Repeatable.")
     ] = None,
     data: Annotated[bool, typer.Option("--data", help="Carry real values, and check them against NumPy.")] = False,
     tile_limit: Annotated[
         int | None,
-        typer.Option(
+        option(
+            "N",
+            "Past this many tiles, the analytic model answers.",
+            f"{TILE_LIMIT}, which a profile's GEMMs share",
             min=0,
             max=MAX_TILES,
-            metavar="N",
-            help="Past this many tiles, the analytic model answers.",
-            show_default=f"{TILE_LIMIT}, which a profile's GEMMs share",
         ),
     ] = None,
-    timeline: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JSON trace for Perfetto.")] = None,
+    timeline: Annotated[Path | None, option("FILE", "Write a JSON trace for Perfetto.")] = None,
     print_topology: Annotated[bool, typer.Option("--print-topology", help="Print the default, to edit.")] = False,
     output: shared.ChartOutputs = None,
     json: shared.Json = False,

@@ -4,11 +4,12 @@ import os
 import shlex
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from ridgeline.cli import session, shared
+from ridgeline.cli.shared import option
 from ridgeline.progress import stage
 from ridgeline.records.training import Settings
 from ridgeline.report.terminal import say
@@ -18,58 +19,51 @@ NOT_SETTINGS = ("output", "resume", "threads", "device", "json")
 WHAT, STEPS, WATCHING, SAVING = "Model and data", "Steps", "Validation and samples", "Checkpoints"
 
 
-def _option(panel: str, metavar: str, help: str, default: object) -> Any:
-    """Left out, it is None, so that a resumed run can tell what was typed."""
-    return typer.Option(metavar=metavar, help=help, show_default=str(default), rich_help_panel=panel)
-
-
-def command(
-    model: Annotated[str | None, _option(WHAT, "NAME|DIR", "A GPT-2 to start from.", "from scratch")] = None,
+def command(  # an option that is left out is None, so that a resumed run can tell what was typed
+    model: Annotated[str | None, option("NAME|DIR", "A GPT-2 to start from.", "from scratch", WHAT)] = None,
     size: Annotated[
-        str | None, _option(WHAT, "SIZE", "From scratch: 124M, 355M, 774M, 1558M or LAYERSxHEADSxCHANNELS.", "tiny")
+        str | None, option("SIZE", "From scratch: 124M, 355M, 774M, 1558M or LAYERSxHEADSxCHANNELS.", "tiny", WHAT)
     ] = None,
     tokenizer: Annotated[
-        str | None, _option(WHAT, "NAME|DIR", "Whose tokenizer to use.", "the model's, or bytes")
+        str | None, option("NAME|DIR", "Whose tokenizer to use.", "the model's, or bytes", WHAT)
     ] = None,
     data: Annotated[
-        list[str] | None, _option(WHAT, "PATH", "Text, llm.c's .bin, or a folder. Repeatable.", "a built-in text")
+        list[str] | None, option("PATH", "Text, llm.c's .bin, or a folder. Repeatable.", "a built-in text", WHAT)
     ] = None,
-    val_data: Annotated[list[str] | None, _option(WHAT, "PATH", "To validate on.", "the text's last tenth")] = None,
-    batch: Annotated[int | None, _option(STEPS, "B", "Sequences at once, on each rank.", DEFAULTS.batch)] = None,
-    seq: Annotated[int | None, _option(STEPS, "T", "Tokens in a sequence.", 64)] = None,
-    accumulate: Annotated[int | None, _option(STEPS, "N", "Batches to a step.", DEFAULTS.accumulate)] = None,
-    steps: Annotated[int | None, _option(STEPS, "N", "Updates in the whole run.", DEFAULTS.steps)] = None,
-    lr: Annotated[float | None, _option(STEPS, "RATE", "The highest rate.", "1e-4, or by width from scratch")] = None,
-    warmup: Annotated[int | None, _option(STEPS, "N", "Steps over which the rate rises.", "a tenth")] = None,
+    val_data: Annotated[list[str] | None, option("PATH", "To validate on.", "the text's last tenth", WHAT)] = None,
+    batch: Annotated[int | None, option("B", "Sequences at once, on each rank.", DEFAULTS.batch, STEPS)] = None,
+    seq: Annotated[int | None, option("T", "Tokens in a sequence.", 64, STEPS)] = None,
+    accumulate: Annotated[int | None, option("N", "Batches to a step.", DEFAULTS.accumulate, STEPS)] = None,
+    steps: Annotated[int | None, option("N", "Updates in the whole run.", DEFAULTS.steps, STEPS)] = None,
+    lr: Annotated[float | None, option("RATE", "The highest rate.", "1e-4, or by width from scratch", STEPS)] = None,
+    warmup: Annotated[int | None, option("N", "Steps over which the rate rises.", "a tenth", STEPS)] = None,
     final_lr: Annotated[
-        float | None, _option(STEPS, "SHARE", "The last rate, as a share of --lr.", DEFAULTS.final_lr)
+        float | None, option("SHARE", "The last rate, as a share of --lr.", DEFAULTS.final_lr, STEPS)
     ] = None,
-    weight_decay: Annotated[float | None, _option(STEPS, "X", "AdamW's, on matrices.", DEFAULTS.weight_decay)] = None,
-    clip: Annotated[float | None, _option(STEPS, "NORM", "The gradient's limit; 0 for none.", DEFAULTS.clip)] = None,
-    seed: Annotated[int | None, _option(STEPS, "N", "For weights, order and samples.", DEFAULTS.seed)] = None,
-    val_every: Annotated[int | None, _option(WATCHING, "N", "Steps between validations.", DEFAULTS.val_every)] = None,
+    weight_decay: Annotated[float | None, option("X", "AdamW's, on matrices.", DEFAULTS.weight_decay, STEPS)] = None,
+    clip: Annotated[float | None, option("NORM", "The gradient's limit; 0 for none.", DEFAULTS.clip, STEPS)] = None,
+    seed: Annotated[int | None, option("N", "For weights, order and samples.", DEFAULTS.seed, STEPS)] = None,
+    val_every: Annotated[int | None, option("N", "Steps between validations.", DEFAULTS.val_every, WATCHING)] = None,
     val_tokens: Annotated[
-        int | None, _option(WATCHING, "N", "Tokens to validate on; 0 for none.", DEFAULTS.val_tokens)
+        int | None, option("N", "Tokens to validate on; 0 for none.", DEFAULTS.val_tokens, WATCHING)
     ] = None,
-    sample_every: Annotated[int | None, _option(WATCHING, "N", "Steps between samples.", "only at the end")] = None,
+    sample_every: Annotated[int | None, option("N", "Steps between samples.", "only at the end", WATCHING)] = None,
     sample_tokens: Annotated[
-        int | None, _option(WATCHING, "N", "Tokens in a sample; 0 for none.", DEFAULTS.sample_tokens)
+        int | None, option("N", "Tokens in a sample; 0 for none.", DEFAULTS.sample_tokens, WATCHING)
     ] = None,
-    prompt: Annotated[str | None, _option(WATCHING, "TEXT", "How each sample starts.", "as the data does")] = None,
+    prompt: Annotated[str | None, option("TEXT", "How each sample starts.", "as the data does", WATCHING)] = None,
     output: Annotated[
         Path | None,
         typer.Option(
             "--output", "-o", metavar="DIR", help="A folder for checkpoints and reports.", rich_help_panel=SAVING
         ),
     ] = None,
-    save_every: Annotated[int | None, _option(SAVING, "N", "Steps between checkpoints.", DEFAULTS.save_every)] = None,
-    keep: Annotated[int | None, _option(SAVING, "N", "Checkpoints to keep.", DEFAULTS.keep)] = None,
+    save_every: Annotated[int | None, option("N", "Steps between checkpoints.", DEFAULTS.save_every, SAVING)] = None,
+    keep: Annotated[int | None, option("N", "Checkpoints to keep.", DEFAULTS.keep, SAVING)] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the folder's last checkpoint.", rich_help_panel=SAVING)
     ] = False,
-    threads: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="On each rank.", show_default="its share of the cores")
-    ] = None,
+    threads: Annotated[int | None, option("N", "On each rank.", "its share of the cores", min=1)] = None,
     device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = "cpu",
     json: shared.Json = False,
 ) -> None:

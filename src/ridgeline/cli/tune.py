@@ -2,26 +2,21 @@
 
 from typing import Annotated
 
-import typer
-
 from ridgeline import units
 from ridgeline.cli import session, shared
+from ridgeline.cli.shared import option
 from ridgeline.errors import InputError
 from ridgeline.tuning import candidates
 
 
 def command(
     target: Annotated[str | None, shared.target("A Hugging Face name or folder, or file.py:function.")] = None,
-    budget: Annotated[float, typer.Option(metavar="SECONDS", help="The time for all the trials.")] = 180,
-    tolerance: Annotated[
-        float, typer.Option(metavar="SHARE", help="The largest change in the output, over its largest value.")
-    ] = 1e-3,
+    budget: Annotated[float, option("SECONDS", "The time for all the trials.")] = 180,
+    tolerance: Annotated[float, option("SHARE", "The largest change in the output, over its largest value.")] = 1e-3,
     only: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAMES",
-            help=f"Some of {units.listing(candidates.NAMES)}, joined by commas.",
-            show_default="those that the profile suggests",
+        option(
+            "NAMES", f"Some of {units.listing(candidates.NAMES)}, joined by commas.", "those that the profile suggests"
         ),
     ] = None,
     mode: shared.Mode = None,
