@@ -32,13 +32,8 @@ class _Part(NamedTuple):
 
 
 def load(lanes: Lanes, request: Request, addresses: Array) -> list[Array]:
-    if (
-        len(addresses) == 1
-        and lanes.batch.tally.log is None
-        and (results := _broadcast(lanes, request, int(addresses[0])))
-    ):
+    if results := _broadcast(lanes, request, addresses):
         return results
-    results = []
     for part in _counted_parts(lanes, request, addresses):
         if part.target.space == "shared" and request.checked:
             lanes.batch.shadow.read(_access(part, request), is_atomic=request.is_atomic)
@@ -58,9 +53,11 @@ def check_read(lanes: Lanes, request: Request, addresses: Array) -> None:
         lanes.batch.shadow.read(_access(part, request), is_atomic=False)
 
 
-def _broadcast(lanes: Lanes, request: Request, address: int) -> list[Array]:
+def _broadcast(lanes: Lanes, request: Request, addresses: Array) -> list[Array]:
     """The short way, for a valid address in an allocation that every lane reads. Otherwise nothing."""
-    target = targets.find(lanes, request.space, address)
+    if len(addresses) > 1 or lanes.batch.tally.log is not None:
+        return []
+    target = targets.find(lanes, request.space, address := int(addresses[0]))
     if not (target and target.region) or address % request.align:
         return []
     if not 0 <= (offset := address - target.start) <= target.size - request.size:
@@ -202,14 +199,12 @@ def _cost(lanes: Lanes, request: Request, addresses: Array, parts: list[_Part]) 
             these = lanes.subset(chosen)
         reached = addresses if chosen is None else addresses[chosen]
         if space == "global":
-            sectors = traffic.sectors(these.by_warp(reached, traffic.ABSENT), request.size)
-            cost[f"global_{request.kind}_requests"] = these.warps
-            cost[f"global_{request.kind}_sectors"] = sectors.touched
-            cost["ideal_sectors"] = sectors.ideal
+            touched, cost["ideal_sectors"] = traffic.sectors(these.by_warp(reached, traffic.ABSENT), request.size)
+            cost |= {f"global_{request.kind}_requests": these.warps, f"global_{request.kind}_sectors": touched}
         elif space == "shared":
             offsets = reached & (1 << layout.SHARED_BITS) - 1
-            passes = traffic.passes(these.by_warp(offsets, traffic.ABSENT), request.size)
-            cost |= {"shared_requests": these.warps, "shared_passes": passes.taken, "bank_conflicts": passes.extra}
+            taken, extra = traffic.passes(these.by_warp(offsets, traffic.ABSENT), request.size)
+            cost |= {"shared_requests": these.warps, "shared_passes": taken, "bank_conflicts": extra}
         elif space == "local":
             cost["local_bytes"] = these.count * request.size
     return cost

@@ -1,23 +1,11 @@
 """What a warp's access costs: sectors in global memory, and passes in shared memory."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ridgeline.emulator.numbers import Array
 from ridgeline.records.emulation import SECTOR_BYTES, WARP
 
 BANK_BYTES, ABSENT = 4, -1
-
-
-class Sectors(NamedTuple):
-    touched: int
-    ideal: int
-
-
-class Passes(NamedTuple):
-    taken: int
-    extra: int
 
 
 def _firsts(rows: Array) -> Array:
@@ -28,16 +16,16 @@ def _firsts(rows: Array) -> Array:
     return np.asarray(marks & (rows != ABSENT))
 
 
-def sectors(addresses: Array, size: int) -> Sectors:
-    """`addresses` is [warps, 32], and each is aligned to `size`."""
+def sectors(addresses: Array, size: int) -> tuple[int, int]:
+    """Those touched, and the fewest that would do. `addresses` is [warps, 32], and each is aligned to `size`."""
     ordered = np.sort(addresses, axis=1)
     distinct_bytes = _firsts(ordered).sum(axis=1) * size
     touched = np.count_nonzero(_firsts(ordered // SECTOR_BYTES))
-    return Sectors(int(touched), int(-(-distinct_bytes // SECTOR_BYTES).sum()))
+    return int(touched), int(-(-distinct_bytes // SECTOR_BYTES).sum())
 
 
-def passes(offsets: Array, size: int) -> Passes:
-    """A pass serves one word from each bank, to every lane that wants it.
+def passes(offsets: Array, size: int) -> tuple[int, int]:
+    """Those taken, and the extra ones among them. A pass serves one word from each bank, to every lane that wants it.
 
     Wider accesses go by halves or quarters of the warp, and only lanes within one of those can conflict.
     """
@@ -48,7 +36,7 @@ def passes(offsets: Array, size: int) -> Passes:
     banks = np.bitwise_or.reduce(distinct.astype(np.uint32) << (words & width - 1).astype(np.uint32), axis=1)
     least = int(np.count_nonzero(banks))
     if np.count_nonzero(np.unpackbits(banks.view(np.uint8))) == np.count_nonzero(distinct):
-        return Passes(least, 0)
+        return least, 0
     cells = (np.arange(len(words))[:, None] * width + (words & width - 1))[distinct]
     taken = int(np.bincount(cells, minlength=words.size).reshape(-1, width).max(axis=1).sum())
-    return Passes(taken, taken - least)
+    return taken, taken - least

@@ -1,6 +1,7 @@
 """Integer arithmetic. An opcode that also has floating-point forms hands those to `floats`."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -29,10 +30,6 @@ PLAIN: dict[str, Callable[..., Array]] = {
     "neg": np.negative,
     "sad": lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c,
 }
-
-
-def _twice(type_name: str) -> str:
-    return f"{type_name[0]}{2 * int(type_name[1:])}"
 
 
 def _high(a: Array, b: Array) -> Array:
@@ -74,8 +71,8 @@ def _multiplier(op: Op, type_name: str) -> tuple[Callable[[Array, Array], Array]
     """With its result's type."""
     half = op.type(("lo", "hi", "wide"))
     if half == "wide":
-        wide = DTYPES[_twice(type_name)]
-        return lambda a, b: np.multiply(a, b, dtype=wide), _twice(type_name)
+        wide = f"{type_name[0]}{2 * int(type_name[1:])}"
+        return partial(np.multiply, dtype=DTYPES[wide]), wide
     return np.multiply if half == "lo" else _high, type_name
 
 

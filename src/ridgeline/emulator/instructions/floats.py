@@ -1,8 +1,8 @@
 """Floating-point arithmetic. Approximate functions are rounded from float64, so they are closer than a GPU's."""
 
-import operator
 from collections.abc import Callable
-from fractions import Fraction
+from operator import add, mul, sub, truediv
+from typing import Any
 
 import numpy as np
 
@@ -47,26 +47,11 @@ EXACT: dict[str, tuple[int, int, Callable[..., Exact]]] = {
     "min": (2, 0, _extreme(larger=False, keeps_nan=False)),
     "max": (2, 0, _extreme(larger=True, keeps_nan=False)),
 }
-RATIONAL: dict[str, Callable[..., Fraction]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "rcp": lambda a: 1 / a,
-    **dict.fromkeys(("fma", "mad"), lambda a, b, c: a * b + c),
-}
+BASIC: dict[str, Callable[..., Any]] = {"add": add, "sub": sub, "mul": mul, "div": truediv, "rcp": lambda a: 1 / a}
+RATIONAL = BASIC | dict.fromkeys(("fma", "mad"), lambda a, b, c: a * b + c)
 SPECIAL = ("div", "rcp", "sqrt", "rsqrt", "sin", "cos", "lg2", "ex2", "tanh")
 # The same results in the operands' own type, when rounding to nearest.
-NATIVE: dict[str, Callable[..., Array]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "rcp": np.reciprocal,
-    "sqrt": np.sqrt,
-    "abs": np.abs,
-    "neg": np.negative,
-}
+NATIVE = BASIC | {"sqrt": np.sqrt, "abs": np.abs, "neg": np.negative}
 
 
 def decode(op: Op) -> Run:
