@@ -55,11 +55,8 @@ class ChipTableView(View):
     formats = Formats((".json", ".py", ".h", ".csv"), "table of policies", export.SHEETS, suffix_optional=True)
     record: PolicyTable
 
-    def csv(self) -> bytes:
-        return export.chip_rows(self.record)
-
-    def code(self, path: Path) -> bytes:
-        return export.code(self.record, path)
+    def export(self, path: Path) -> bytes:
+        return export.chip_rows(self.record) if path.suffix.lower() == ".csv" else export.code(self.record, path)
 
     def terminal(self, screen: ConsoleOptions) -> RenderResult:
         table = self.record

@@ -55,10 +55,8 @@ class View(msgspec.Struct):
     def markdown(self) -> str:
         raise NotImplementedError
 
-    def csv(self) -> bytes:
-        raise NotImplementedError
-
-    def code(self, path: Path) -> bytes:
+    def export(self, path: Path) -> bytes:
+        """As CSV or as code, by its suffix."""
         raise NotImplementedError
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:

@@ -22,10 +22,8 @@ def content(view: View, path: Path) -> bytes:
             return pictures.render(view.picture(), suffix)
         case ".md":
             return view.markdown().encode()
-        case ".csv":
-            return view.csv()
-        case ".py" | ".h":
-            return view.code(path)
+        case ".csv" | ".py" | ".h":
+            return view.export(path)
         case _:
             return store.to_json(view.json())
 

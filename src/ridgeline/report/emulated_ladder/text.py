@@ -24,14 +24,10 @@ def why(ladder: EmulatedLadder) -> str:
     return f"{ladder.reason}, so the kernels were checked and counted in an emulator."
 
 
-def traffic(ladder: EmulatedLadder, rung: Rung) -> float | None:
-    return rung.counts.global_bytes / ladder.bytes if rung.counts else None
-
-
 def values(ladder: EmulatedLadder, rung: Rung) -> list[float | None]:
     if not (c := rung.counts):
         return [*[None] * (len(HEADERS) - 1), rung.error]
-    counts = c.warp_instructions, c.global_sectors, traffic(ladder, rung), c.shared_passes, c.bank_conflicts
+    counts = c.warp_instructions, c.global_sectors, c.global_bytes / ladder.bytes, c.shared_passes, c.bank_conflicts
     return [*counts, c.divergent_branches, rung.registers, rung.occupancy.share if rung.occupancy else None, rung.error]
 
 

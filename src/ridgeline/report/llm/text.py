@@ -25,10 +25,6 @@ def subtitle(report: LlmReport) -> str:
     return plain(f"{report.engine} · {report.hardware.title}")
 
 
-def sweeps_batch(report: LlmReport) -> bool:
-    return report.engine.startswith("transformers")
-
-
 def chart_heading(report: LlmReport) -> str:
     grows = len({trial.batch for trial in report.trials}) > 1
     return "Decode as the batch grows" if grows else "Decode against its forecast and its bound"
@@ -40,7 +36,8 @@ def heading(report: LlmReport, stage: Stage) -> str:
 
 
 def label(report: LlmReport, trial: Trial) -> str:
-    where = f"batch {trial.batch}" if sweeps_batch(report) else trial.threads and units.plural(trial.threads, "thread")
+    threads = trial.threads and units.plural(trial.threads, "thread")
+    where = f"batch {trial.batch}" if report.engine.startswith("transformers") else threads
     return plain(f"{trial.variant}, {where}" if where else trial.variant)
 
 

@@ -25,7 +25,7 @@ class PolicyView(View):
         ticks = TICKS if len(self.timings.sizes) < 3 else TICKS_A_SHEET
         return text.render(self.record, mapping.sheets(self.record, self.timings, SHEETS, ticks), screen.max_width)
 
-    def code(self, path: Path) -> bytes:
+    def export(self, path: Path) -> bytes:
         return export.code(self.record, path)
 
     def page(self) -> Page:

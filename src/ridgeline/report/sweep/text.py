@@ -164,14 +164,10 @@ def by_value(sweep: Sweep, parameter: str) -> tuple[list[str], list[tuple[str, l
     windows[value_of(sweep.topology, parameter)] = [row.window_ns for row in sweep.rows]
     values = sorted(windows, key=lambda value: (0, value) if isinstance(value, str) else (value, ""))
     lines = [
-        (f"{label(row)} {row.variant}", [_rate(row, windows[value][at]) for value in values])
-        for at, row in enumerate(sweep.rows)
+        (f"{label(row)} {row.variant}", [units.figure(row.flops / ns / 1e3) if ns else "no fit" for ns in windows_ns])
+        for row, *windows_ns in zip(sweep.rows, *(windows[value] for value in values), strict=True)
     ]
     return [spelt(value) for value in values], lines
-
-
-def _rate(row: Result, window_ns: float | None) -> str:
-    return units.figure(row.flops / window_ns / 1e3) if window_ns else "no fit"
 
 
 def render(sweep: Sweep) -> Iterator[RenderableType]:
@@ -198,18 +194,13 @@ def _table(sweep: Sweep) -> RenderableType:
     return table
 
 
-def _names(sweep: Sweep) -> list[str]:
-    """Each once."""
-    labels = [label(row) for row in sweep.rows]
-    return [name * (name != before) for name, before in zip(labels, ["", *labels], strict=False)]
-
-
 def _variations(sweep: Sweep) -> Iterator[RenderableType]:
     for parameter in varied(sweep) if len(varied(sweep)) <= MAX_SHOWN else ():
         yield terminal.heading(f"TFLOP/s by {parameter}")
         yield terminal.SideBySide("", *by_value(sweep, parameter))
     yield terminal.heading("What would help", "one parameter at a time")
     table = terminal.table(left=["shape", "staging", "largest gains"])
-    for at, (row, name) in enumerate(zip(sweep.rows, _names(sweep), strict=True)):
-        table.add_row(*map(Text, (name, row.variant, remedy(sweep, at))))
+    for at, row in enumerate(sweep.rows):
+        is_repeat = at and label(row) == label(sweep.rows[at - 1])
+        table.add_row(*map(Text, ("" if is_repeat else label(row), row.variant, remedy(sweep, at))))
     yield table

@@ -11,7 +11,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from ridgeline import units
-from ridgeline.records.training import Sample, Training
+from ridgeline.records.training import Training
 from ridgeline.report import terminal
 from ridgeline.report.profile import text as profile_text
 from ridgeline.report.text import plain
@@ -58,10 +58,6 @@ def pace(tokens_per_s: float, peak_share: float | None) -> str:
     return f"{units.token_rate(tokens_per_s)} tokens/s, {units.percent(peak_share)} of the fp32 peak"
 
 
-def sample_lines(sample: Sample) -> list[str]:
-    return [plain(line) for line in (sample.prompt + sample.text).expandtabs(4).split("\n")]
-
-
 def _plot(run: Training, width: int, plain_ascii: bool) -> Iterator[Text]:
     columns, steps = max(10, min(PLOT_COLUMNS, width - 10)), len(run.losses)
     dot, ring, axis, floor = "*o|-" if plain_ascii else "•◆│─"
@@ -93,8 +89,9 @@ def render(run: Training, width: int, plain_ascii: bool) -> Iterator[RenderableT
     if len(run.losses) > 1:
         yield from _plot(run, width, plain_ascii)
     if run.samples:
-        yield terminal.heading("Sampled text", f"after step {run.samples[-1].step:,}")
-        yield from (Text(f"  {line}", "cyan") for line in sample_lines(run.samples[-1]))
+        last = run.samples[-1]
+        yield terminal.heading("Sampled text", f"after step {last.step:,}")
+        yield from (Text(f"  {plain(line)}", "cyan") for line in (last.prompt + last.text).expandtabs(4).split("\n"))
     if run.profile:
         yield terminal.heading("The step, kernel by kernel", "on the first rank" * (run.ranks > 1))
         yield from profile_text.measurements(run.profile, TOP_ROWS, width)
