@@ -1,6 +1,7 @@
 """The files in a tar or zip archive, streamed one after another. Nothing is unpacked to disk."""
 
 import io
+import os
 import sys
 import tarfile
 from collections.abc import Callable, Generator, Iterator
@@ -10,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple, cast
 
 from ridgeline import streams
-from ridgeline.errors import InputError, first_line, warn
+from ridgeline.errors import InputError, first_line, reading, warn
 from ridgeline.streams import Allowance, Stream
 
 if sys.version_info >= (3, 14):
@@ -39,7 +40,8 @@ def is_clutter(name: PurePosixPath) -> bool:
 
 def members(path: Path, wanted: Callable[[PurePosixPath], bool]) -> Generator[Member, None, None]:
     """The wanted files in it, decompressed, or else the file itself. It is known by its content, not its name."""
-    with streams.opened(path) as (file, allowance):
+    with reading(path), path.open("rb") as file:
+        allowance = Allowance(path, os.fstat(file.fileno()).st_size)
         content = allowance.counted(streams.pieces(file, path), 0)
         yield from _Walk(path, wanted, allowance).unpack(content, None, 0, file if file.seekable() else None)
 

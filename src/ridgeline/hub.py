@@ -81,10 +81,8 @@ def not_found(source: str, name: str) -> InputError:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    try:
+    with store.decoding(path, "is damaged or cut short: {}."):
         return msgspec.json.decode(store.read_text_bytes(path, MAX_JSON_BYTES), type=dict[str, Any])
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"{path} is damaged or cut short: {first_line(error)}.") from None
 
 
 def snapshots(repository: str) -> list[dict[str, Path]]:

@@ -5,12 +5,10 @@ import codecs
 import gzip
 import json
 import lzma
-import os
 import sys
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -87,12 +85,6 @@ class Allowance:
                 yield piece
 
         return Stream(counting())
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[tuple[IO[bytes], Allowance]]:
-    with reading(path), path.open("rb") as file:
-        yield file, Allowance(path, os.fstat(file.fileno()).st_size)
 
 
 def pieces(file: IO[bytes], path: Path) -> Iterator[bytes]:

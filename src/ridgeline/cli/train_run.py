@@ -14,7 +14,7 @@ from ridgeline import progress, sysinfo, timing, units
 from ridgeline.cli import session
 from ridgeline.gpt2 import checkpoints, devices, planning, ranks
 from ridgeline.gpt2.run import Event, Run, Stepped
-from ridgeline.records.training import Sample, Training, Validation
+from ridgeline.records.training import Training, Validation
 from ridgeline.report.terminal import say
 from ridgeline.report.training import text as training_text
 
@@ -35,12 +35,16 @@ def train(
         run = Run(plan, folder, team, threads)
         if team.leads:
             _introduce(plan, run, folder)
-        show = _Lines(plan.state.settings.steps)
+        steps, shown_at = plan.state.settings.steps, -math.inf
         with _stopping_politely(team) as asked_to_stop:
             for event in run.events(asked_to_stop):
+                if isinstance(event, Stepped) and event.step < steps:
+                    if timing.clock() - shown_at <= LINE_EVERY_S:  # faster than anyone reads
+                        continue
+                    shown_at = timing.clock()
                 # Ctrl-C also ends the `tee` in `| tee log`, and writing to it would end us before the save.
-                if team.leads and (isinstance(event, Path) or not asked_to_stop()):
-                    show(event)
+                if team.leads and (isinstance(event, Path) or not asked_to_stop()) and (line := _line(event, steps)):
+                    say(line)
         return run.result() if team.leads else None
 
 
@@ -56,30 +60,16 @@ def _introduce(plan: planning.Plan, run: Run, folder: Path | None) -> None:
         say("Nothing will be saved. For checkpoints and reports, add -o FOLDER.")
 
 
-class _Lines:
-    """Steps that come faster than anyone reads are left out."""
-
-    def __init__(self, steps: int) -> None:
-        self._steps, self._shown_at = steps, -math.inf
-
-    def __call__(self, event: Event) -> None:
-        if isinstance(event, Stepped):
-            if event.step == self._steps or timing.clock() - self._shown_at > LINE_EVERY_S:
-                self._shown_at = timing.clock()
-                pace = training_text.pace(event.tokens_per_s, event.peak_share)
-                self._at(
-                    event.step, f"loss {event.loss:.4f}  lr {event.rate:.2e}  {units.seconds(event.step_s)}, {pace}"
-                )
-        elif isinstance(event, Validation):
-            self._at(event.step, f"validation loss {event.loss:.4f}")
-        elif isinstance(event, Sample):
-            if event.step < self._steps:  # the report has the last
-                self._at(event.step, f"sample: {event.prompt}{event.text}")
-        else:
-            say(f"Saved {event}")
-
-    def _at(self, step: int, text: str) -> None:
-        say(f"step {step:>{len(str(self._steps))}}/{self._steps}  {text}")
+def _line(event: Event, steps: int) -> str | None:
+    if isinstance(event, Path):
+        return f"Saved {event}"
+    at = f"step {event.step:>{len(str(steps))}}/{steps}"
+    if isinstance(event, Stepped):
+        pace = training_text.pace(event.tokens_per_s, event.peak_share)
+        return f"{at}  loss {event.loss:.4f}  lr {event.rate:.2e}  {units.seconds(event.step_s)}, {pace}"
+    if isinstance(event, Validation):
+        return f"{at}  validation loss {event.loss:.4f}"
+    return f"{at}  sample: {event.prompt}{event.text}" if event.step < steps else None  # the report has the last
 
 
 @contextmanager

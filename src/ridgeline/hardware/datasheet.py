@@ -5,20 +5,9 @@ from typing import Annotated, Literal
 import msgspec
 
 from ridgeline.records import LEVELS, Hardware
-from ridgeline.records.hardware import FP32_MATRIX, Origin
+from ridgeline.records.hardware import Origin
 
 Figure = Annotated[float, msgspec.Meta(gt=1e-3, lt=1e6)]
-PEAKS = {
-    "fp64": "fp64_tflops",
-    "fp32": "fp32_tflops",
-    FP32_MATRIX: "fp32_matrix_tflops",
-    "tf32": "tf32_tflops",
-    "fp16": "fp16_tflops",
-    "bf16": "bf16_tflops",
-    "fp8": "fp8_tflops",
-    "fp4": "fp4_tflops",
-    "int8": "int8_tops",
-}
 L2_BYTES_A_CLOCK = 32  # to each multiprocessor: a sector. No vendor publishes L2 bandwidth.
 PCIE_3_BYTES_A_SECOND = 15.75e9  # 16 lanes, one way. Each generation doubles it.
 
@@ -79,3 +68,7 @@ class Datasheet(msgspec.Struct, frozen=True, kw_only=True):
             method=method,
             notes=[self.notes] if self.notes else [],
         )
+
+
+# Each dtype's field.
+PEAKS = {name.rpartition("_")[0]: name for name in Datasheet.__struct_fields__ if name.endswith(("_tflops", "_tops"))}

@@ -67,18 +67,11 @@ def _shared_linear(weight: Tensor, bias: Tensor | None, eps: float, *, streamed:
     return Backend(lambda x: in_place.linear(x, weight, bias, streamed=streamed), plan)
 
 
-def _norm_plan(function: native.Function, operands: list[Tensor | None], eps: float, shape: torch.Size) -> Plan:
-    return _bound(function, tuple(shape), *map(_address, operands), prod(shape[:-1]), shape[-1], eps)
+def _norm(run: Callable[..., Tensor], source: tuple[str, str], operands: list[Tensor | None], eps: float) -> Backend:
+    def plan(shape: torch.Size) -> Plan:
+        return _bound(rungs.function(*source), tuple(shape), *map(_address, operands), prod(shape[:-1]), shape[-1], eps)
 
-
-def _layernorm(weight: Tensor, bias: Tensor | None, eps: float) -> Backend:
-    plan = partial(_norm_plan, rungs.function(*layernorm.FUSED), [weight, bias], eps)
-    return Backend(lambda x: kernels.layernorm(x, weight, bias, eps), plan)
-
-
-def _rmsnorm(weight: Tensor, bias: Tensor | None, eps: float) -> Backend:
-    plan = partial(_norm_plan, rungs.function(*rmsnorm.FUSED), [weight], eps)
-    return Backend(lambda x: rmsnorm.rmsnorm(x, weight, eps), plan)
+    return Backend(lambda x: run(x, *operands, eps), plan)
 
 
 def _gelu(*_: object, approximate: str) -> Backend:
@@ -91,8 +84,8 @@ def _gelu(*_: object, approximate: str) -> Backend:
 # From a weight, a bias and eps. All are float32, a linear layer's weight is [out, in], and one axis of each is dense.
 BACKENDS: dict[str, dict[str, Callable[[Tensor, Tensor | None, float], Backend]]] = {
     "linear": {"streamed": partial(_shared_linear, streamed=True), "packed": partial(_shared_linear, streamed=False)},
-    "layernorm": {"fused": _layernorm},
-    "rmsnorm": {"fused": _rmsnorm},
+    "layernorm": {"fused": lambda weight, bias, eps: _norm(kernels.layernorm, layernorm.FUSED, [weight, bias], eps)},
+    "rmsnorm": {"fused": lambda weight, bias, eps: _norm(rmsnorm.rmsnorm, rmsnorm.FUSED, [weight], eps)},
     "gelu": {"fused": partial(_gelu, approximate="none")},
     "gelu-tanh": {"fused": partial(_gelu, approximate="tanh")},
 }

@@ -14,7 +14,7 @@ from ridgeline.records.routing import Chip, CoreCounts, SecondDevice, Simulated,
 from ridgeline.routing import calibration, chips, fitting, slowing
 from ridgeline.routing.estimating import NO_CONTEST, Anchor
 from ridgeline.routing.slowing import Kinds
-from ridgeline.routing.timings import Floats, Rows, Timings, summarise
+from ridgeline.routing.timings import Floats, Timings, summarise
 
 SLOWDOWNS = (1.5, 2, 3, 4)
 OFF_BY = 1.5
@@ -30,13 +30,10 @@ class _Simulator:
 
     def __init__(self, timings: Timings, kinds: Kinds) -> None:
         self._timings, self._kinds = timings, kinds
-        self._choices = cache(self._fit)
+        self._choices = cache(lambda *factors: fitting.held_out_choices(self.device(*factors)))
 
     def device(self, compute: float, bandwidth: float) -> Timings:
         return slowing.slowed(self._timings, self._kinds, compute, bandwidth, one_factor=True)
-
-    def _fit(self, compute: float, bandwidth: float) -> Rows:
-        return fitting.held_out_choices(self.device(compute, bandwidth))
 
     def regrets(self, device: Timings, compute: float, bandwidth: float | None = None) -> Floats:
         matters = bandwidth and slowing.BANDWIDTH in self._kinds.values()

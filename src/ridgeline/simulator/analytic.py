@@ -134,8 +134,9 @@ def _chain_ns(t: Topology, share: Share) -> float:
 def _work(t: Topology, shares: Sequence[Share], share: Share, at: int) -> dict[Limiter, float]:
     phase = share.phases[at]
     times = _Times.of(phase, t)
+    read_ns, write_ns = (each_ns and t.dma.latency_ns + each_ns for each_ns in (times.read_ns, times.write_ns))
     # Little's law: the slots' total time of use, over their number.
-    held_ns = phase.tiles * _operand_life(t, times) + phase.outputs * _output_life(t, times)
+    held_ns = phase.tiles * (read_ns + t.fetch_ns + t.gemm_ns) + phase.outputs * (times.math_ns + t.store_ns + write_ns)
     return {
         "gemm": phase.tiles * t.gemm_ns,
         "hbm": sum(_hbm_ns(t, each.phases[at]) for each in shares),
@@ -143,11 +144,3 @@ def _work(t: Topology, shares: Sequence[Share], share: Share, at: int) -> dict[L
         "math": phase.outputs * times.math_ns,
         "slots": held_ns / share.slots(t),
     }
-
-
-def _operand_life(t: Topology, times: _Times) -> float:
-    return (times.read_ns and t.dma.latency_ns + times.read_ns) + t.fetch_ns + t.gemm_ns
-
-
-def _output_life(t: Topology, times: _Times) -> float:
-    return times.math_ns + t.store_ns + (times.write_ns and t.dma.latency_ns + times.write_ns)
