@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 import re
-import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -54,7 +53,7 @@ def unwritable_folder(folder: Path, error: OSError) -> InputError:
 
 
 def scratch_beside(path: Path) -> Path:
-    return path.with_name(SCRATCH.format(secrets.token_hex(6)))
+    return path.with_name(SCRATCH.format(os.urandom(6).hex()))
 
 
 @contextmanager

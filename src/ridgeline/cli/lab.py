@@ -6,12 +6,10 @@ from typing import Annotated
 import typer
 
 from ridgeline import store, units
-from ridgeline.cli import lab_run, session, shared
+from ridgeline.cli import session, shared
 from ridgeline.cli.shared import option
 from ridgeline.errors import InputError
-from ridgeline.hardware import choice
 from ridgeline.lab import predictions, syllabus
-from ridgeline.lab import results as saved
 from ridgeline.progress import stage
 from ridgeline.report.lab import text as lab_text
 from ridgeline.report.terminal import console, say
@@ -42,6 +40,9 @@ def command(
     list_: Annotated[bool, typer.Option("--list", help="Show the modules and their questions.")] = False,
     json: shared.Json = False,
 ) -> None:
+    from ridgeline.cli import lab_run
+    from ridgeline.lab import results as saved
+
     chosen, folder = syllabus.chosen(modules or ()), output.expanduser()
     if list_:
         _list(chosen, json)
@@ -72,6 +73,8 @@ def command(
 
 def _check_sources(gguf: str | None, hardware: str | None) -> None:
     """Now, since the modules that use them come minutes later."""
+    from ridgeline.hardware import choice
+
     if hardware is not None and not ((found := choice.elsewhere(hardware)) and found.kind == "gpu"):
         raise InputError(f"--hardware names the GPU to forecast, and {hardware!r:.60} isn't one.")
     if gguf and gguf.lower().endswith(".gguf") and not Path(gguf).expanduser().exists():
