@@ -174,16 +174,24 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def verdict(self) -> str:
-        text = self._trace_verdict() if self.timelines else self._live_verdict()
+        kind = self.run.kind if self.run else None
+        return self.verdict_on(
+            "for the whole script" if kind == "script" else "a decode step" if kind == "decode" else "a step"
+        )
+
+    def verdict_on(self, span: str) -> str:
+        """`span` says what was timed, as in "a step"."""
+        text = self._trace_verdict() if self.timelines and not self.run else self._live_verdict(span)
         if self.floor_s and self.uncosted_s > 0.01 * self.wall_s:
             text += f" {units.seconds(self.uncosted_s)} is uncosted."
         return text + self._slow_steps()
 
     def _slow_steps(self) -> str:
-        """The median hides them."""
+        """A median hides them, and a script's mean hides that they are few."""
         if sum(self.samples.stalls_s()) <= WORTH_NAMING * sum(self.samples.times_s):
             return ""
-        return f" {self.samples.describe_stalls()}, and the mean step is {units.seconds(self.samples.mean_s)}."
+        name, time_s = ("median", self.samples.median_s) if self.run else ("mean", self.samples.mean_s)
+        return f" {self.samples.describe_stalls()}, and the {name} step is {units.seconds(time_s)}."
 
     def _trace_verdict(self) -> str:
         text = f"{units.seconds(self.wall_s)} traced"
@@ -197,8 +205,10 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
             return f"{text}. No floor is known."
         return f"{text}. Ops take {units.seconds(time_s)} {self._against(self.floor_s, time_s)}"
 
-    def _live_verdict(self) -> str:
-        text = f"{units.seconds(self.wall_s)} a step"
+    def _live_verdict(self, span: str) -> str:
+        text = f"{units.seconds(self.wall_s)} {span}"
+        if self.run and not self.rows:
+            return f"{text}. No ops were captured, so no floor is known."
         if not (self.floor_s and self.wall_s):
             return f"{text}, with no work that could be set against a floor."
         return f"{text} {self._against(self.floor_s, self.wall_s)}"

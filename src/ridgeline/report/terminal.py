@@ -45,6 +45,14 @@ def table(*, left: Sequence[str] = (), right: Iterable[str | Text] = ()) -> Tabl
     return made
 
 
+def figures_and_words() -> Table:
+    """A list with no header: a figure, and beside it words that may wrap."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(justify="right", no_wrap=True, style="bold")
+    grid.add_column(overflow="fold")
+    return grid
+
+
 def title(name: str, aside: str) -> Text:
     return Text.assemble((plain(name), "bold"), "  ", (plain(aside), "dim"))
 

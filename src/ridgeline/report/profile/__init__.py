@@ -7,6 +7,7 @@ from rich.console import ConsoleOptions, RenderResult
 from ridgeline.records import Profile
 from ridgeline.report import lessons, writing
 from ridgeline.report.profile import charts, text, timeline
+from ridgeline.report.profile.screen import render
 from ridgeline.report.views import PAGE_OR_JSON, Formats, Page, View
 
 
@@ -16,7 +17,7 @@ class ProfileView(View):
     top: int = 0
 
     def terminal(self, screen: ConsoleOptions) -> RenderResult:
-        return text.render(self.record, self.top, screen.max_width)
+        return render(self.record, self.top, screen.max_width, screen.ascii_only)
 
     def page(self) -> Page:
         drawers = {"roofline": charts.roofline, "modules": charts.time_by_module, "timeline": charts.time_by_step}

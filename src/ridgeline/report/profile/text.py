@@ -1,22 +1,37 @@
-"""A profile in words, and in the terminal."""
+"""A profile in words, for both the terminal and the page."""
 
-from collections.abc import Iterator, Sequence
-
-from rich.console import RenderableType
-from rich.table import Table
-from rich.text import Text
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ridgeline import units
-from ridgeline.records import COLLECTIVE, Profile, Row
-from ridgeline.report import lessons, terminal
-from ridgeline.report.profile import timeline
-from ridgeline.report.text import ceilings, plain, settings
+from ridgeline.records import COLLECTIVE, Finding, Profile, Row
+from ridgeline.records.script import Ending, ScriptRun
+from ridgeline.report.text import plain, settings
 
-BOUND_STYLES = {"compute": "blue", "memory": "yellow", "overhead": "magenta"}
-WIDE = 110
 UNTRIED = (
     "None of this advice was tried here; ridgeline tune tries fixes. Times at stake are estimates, and can overlap."
 )
+ENDINGS: dict[Ending, str] = {
+    "running": "is still running",
+    "finished": "finished",
+    "stopped": "was stopped",
+    "interrupted": "was interrupted",
+    "failed": "failed",
+    "out of memory": "ran out of memory",
+    "killed": "was killed",
+}
+
+
+class Share(NamedTuple):
+    name: str
+    amount: float
+    share: float
+
+
+def shares(amounts: Mapping[str, float]) -> list[Share]:
+    """The parts that are there, in their given order."""
+    total = sum(amounts.values())
+    return [Share(name, amount, amount / total) for name, amount in amounts.items() if amount > 0]
 
 
 def subtitle(profile: Profile) -> str:
@@ -24,12 +39,101 @@ def subtitle(profile: Profile) -> str:
 
 
 def timing_basis(profile: Profile) -> str:
-    if profile.timelines:
+    if profile.timelines and not profile.run:
         return "measured under the profiler"
     count, spread = len(profile.samples.times_s), profile.samples.spread
     if count < 2:
         return "measured once"
-    return f"measured, median of {count} calls" + (f", spread {units.percent(spread)}" if spread else "")
+    basis = f"mean of {count:,} steps" if profile.run else f"median of {count} calls"
+    return f"measured, {basis}" + (f", spread {units.percent(spread)}" if spread else "")
+
+
+def is_one_step(profile: Profile) -> bool:
+    return profile.run is not None and profile.run.kind == "script"
+
+
+def what_a_step_is(run: ScriptRun) -> str:
+    if run.kind == "script":
+        return "No loop was found, so the whole script is one step."
+    if run.kind == "decode":
+        return "A step is one decode step of generate(), which makes one token for each sequence."
+    return f"Each step is marked by {run.step}."
+
+
+def rates(profile: Profile) -> dict[str, str]:
+    """The figures that people quote, by their names."""
+    if not (speed := profile.throughput):
+        return {}
+    counted = {"steps/s": speed.steps_per_s, "samples/s": speed.samples_per_s, "tokens/s": speed.tokens_per_s}
+    found = {} if is_one_step(profile) else {name: units.token_rate(rate) for name, rate in counted.items() if rate}
+    return found | ({"model FLOP utilisation": units.percent(speed.mfu)} if speed.mfu else {})
+
+
+def phase_shares(profile: Profile) -> list[Share]:
+    return shares({str(phase): time_s for phase, time_s in (profile.phases or {}).items()})
+
+
+def run_shares(run: ScriptRun) -> list[Share]:
+    steps = {"decode": "decode", "script": "the script"}.get(run.kind, "steps")
+    return shares(
+        {
+            "start-up": run.start_up_s,
+            steps: run.steps_s,
+            "prefill": run.prefill_s,
+            "evaluation": run.evaluation_s,
+            "checkpoints": run.checkpoint_s,
+            "compilation": run.compile_s,
+            "profiling": run.profiling_s,
+            "other": run.other_s,
+        }
+    )
+
+
+def ending(run: ScriptRun) -> str:
+    steps = units.plural(run.steps, "decode step" if run.kind == "decode" else "step")
+    after = units.seconds(run.wall_s) + ("" if run.kind == "script" else f" and {steps}")
+    return f"The script {ENDINGS[run.ending]} after {after}."
+
+
+def run_summary(run: ScriptRun) -> str:
+    """How the script ended and where its time went."""
+    largest = sorted(run_shares(run), key=lambda part: part.share, reverse=True)
+    named = [f"{part.name} {units.percent(part.share)}" for part in largest if part.share >= 0.005]
+    return ending(run) + (f" Its time: {', '.join(named)}." if len(named) > 1 else "")
+
+
+def generation(profile: Profile) -> str:
+    """How generate() divides between the prompt's pass and the tokens after it."""
+    said = []
+    if (run := profile.run) and run.prefill_s:
+        share = run.prefill_s / (run.prefill_s + run.steps_s)
+        said.append(
+            f"Prefill took {units.percent(share)} of the time in generate(), and decode {units.percent(1 - share)}."
+        )
+    if profile.prefill and profile.wall_s:
+        steps = units.figure(profile.prefill.wall_s / profile.wall_s)
+        said.append(f"One prefill takes {units.seconds(profile.prefill.wall_s)}, as long as {steps} decode steps.")
+    return " ".join(said)
+
+
+def notes(profile: Profile) -> list[str]:
+    own = [f"Prefill: {note}" for note in profile.prefill.notes if note not in profile.notes] if profile.prefill else []
+    return [*profile.notes, *own]
+
+
+def place(file: str | None, line: int | None) -> str:
+    return plain(f"{file}:{line}" if file and line else file or "")
+
+
+def code(profile: Profile, file: str | None, line: int | None) -> str:
+    """The user's line without its indent, or nothing if the profile doesn't hold it."""
+    return plain(profile.sources.get(file or "", {}).get(line or 0, "").strip())
+
+
+def stake(finding: Finding) -> str:
+    if finding.at_stake_bytes is not None:
+        return units.size(finding.at_stake_bytes)
+    return units.seconds(finding.at_stake_s)
 
 
 def cores(profile: Profile) -> str | None:
@@ -64,83 +168,3 @@ def parts(rows: Sequence[Row]) -> dict[str, float]:
         "collectives": sum(row.time_s for row in rows if row.family == COLLECTIVE),
         "uncosted": sum(row.time_s for row in rows if row.floor_s is None and row.family != COLLECTIVE),
     }
-
-
-def measurements(profile: Profile, top: int, width: int) -> Iterator[RenderableType]:
-    yield Text(profile.verdict, "bold")
-    yield Text(" ".join(_facts(profile)), "dim")
-    if profile.timelines:
-        yield from timeline.render(profile)
-    if top:
-        # Rows with no floor rank last, however long they take.
-        unranked = [r for r in profile.rows[top:] if r.floor_s is None and r.time_s > 0.02 * profile.wall_s][:4]
-        yield Text()
-        yield _table([*profile.rows[:top], *unranked], width)
-        if rest := [row for row in profile.rows[top:] if not any(row is shown for shown in unranked)]:
-            more = units.seconds(sum(row.time_s for row in rest))
-            if profile.floor_s is not None:
-                more += f", of which {units.seconds(sum(row.recoverable_s or 0 for row in rest))} is recoverable"
-            yield Text(f"and {units.plural(len(rest), 'more row')}: {more}", "dim")
-
-
-def render(profile: Profile, top: int, width: int) -> Iterator[RenderableType]:
-    yield terminal.title(profile.name, subtitle(profile))
-    yield from measurements(profile, top, width)
-    if profile.findings:
-        yield terminal.heading("Findings", "by time at stake")
-        findings = Table.grid(padding=(0, 2))
-        findings.add_column(justify="right", no_wrap=True, style="bold")
-        findings.add_column(overflow="fold")
-        for finding in profile.findings:
-            body = Text.assemble(
-                (plain(finding.title), "bold"),
-                f"\n{plain(finding.detail)}\n",
-                (plain(finding.advice), "green"),
-            )
-            if chapter := lessons.explaining(finding):
-                body.append(f"\nWhy: ridgeline book {chapter.number}", "dim")
-            findings.add_row(units.seconds(finding.at_stake_s), body)
-        yield findings
-        if lessons.suggest_fixes(profile.findings):
-            yield Text(UNTRIED, "dim")
-    yield from map(terminal.note, profile.notes)
-
-
-def _facts(profile: Profile) -> Iterator[str]:
-    yield f"Time: {timing_basis(profile)}."
-    if profile.flops is not None:
-        yield f"Work: {units.flops(profile.flops)}, {units.size(profile.bytes)}."
-    if profile.peak_memory_bytes is not None:
-        yield f"Peak memory: {units.size(profile.peak_memory_bytes)}."
-    if busy := cores(profile):
-        yield f"Cores busy: {busy}."
-    if profile.hardware:
-        yield f"Ceilings: {ceilings(profile.hardware)}."
-
-
-def _tail(name: str, width: int) -> str:
-    """The end of a module's path says the most."""
-    return name if len(name) <= width else "…" + name[1 - width :]
-
-
-def _table(rows: Sequence[Row], width: int) -> Table:
-    wide = width >= WIDE and any(row.module for row in rows)
-    table = terminal.table(left=["op" if wide else "op and module"])
-    if wide:
-        table.add_column("module", no_wrap=True)
-    for header in ("calls", "time", "floor", "recoverable"):
-        table.add_column(header, justify="right", no_wrap=True)
-    table.add_column("bound", no_wrap=True)
-    room = max(12, (width - 54) // (2 if wide else 1) - 3)
-    for row in rows:
-        op = Text.assemble(plain(row.label), " ", (row.shape_text, "dim"))
-        module = Text(_tail(plain(row.module or ""), room), "cyan")
-        table.add_row(
-            *((op, module) if wide else (Text("\n").join([op, module] if row.module else [op]),)),
-            str(row.calls),
-            units.seconds(row.time_s),
-            units.seconds(row.floor_s),
-            Text(units.seconds(row.recoverable_s), "bold"),
-            Text(plain(bound_label(row)), BOUND_STYLES.get(row.bound or "", "")),
-        )
-    return table

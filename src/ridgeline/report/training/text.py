@@ -13,7 +13,7 @@ from rich.text import Text
 from ridgeline import units
 from ridgeline.records.training import Training
 from ridgeline.report import terminal
-from ridgeline.report.profile import text as profile_text
+from ridgeline.report.profile import screen as profile_screen
 from ridgeline.report.text import plain
 
 PLOT_ROWS, PLOT_COLUMNS, TOP_ROWS = 12, 72, 10
@@ -94,5 +94,5 @@ def render(run: Training, width: int, plain_ascii: bool) -> Iterator[RenderableT
         yield from (Text(f"  {plain(line)}", "cyan") for line in (last.prompt + last.text).expandtabs(4).split("\n"))
     if run.profile:
         yield terminal.heading("The step, kernel by kernel", "on the first rank" * (run.ranks > 1))
-        yield from profile_text.measurements(run.profile, TOP_ROWS, width)
+        yield from profile_screen.measurements(run.profile, TOP_ROWS, width)
     yield from map(terminal.note, [*run.notes, *(run.profile.notes if run.profile else ())])
