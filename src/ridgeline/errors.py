@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "bad_alloc", "size calculation overflowed")
+
 
 class InputError(ValueError):
     """A mistake that the user can put right. The message names the cause and the way out."""
@@ -29,6 +31,11 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror or first_line(error)}.") from None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    refused = isinstance(error, RuntimeError) and any(text in str(error) for text in OUT_OF_MEMORY)
+    return refused or isinstance(error, MemoryError)
 
 
 def first_line(error: BaseException) -> str:

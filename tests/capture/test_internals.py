@@ -14,7 +14,14 @@ from ridgeline.capture import internals
 SOURCE = Path(ridgeline.__file__).parent
 ADAPTER = Path(internals.__file__).parent
 NAMED_TUPLE = {"_replace", "_asdict", "_fields", "_make"}
-OF_OTHER_LIBRARIES = NAMED_TUPLE | {"_current_frames", "_exit", "_from_config", "_getframe", "_init_weights"}
+OF_OTHER_LIBRARIES = NAMED_TUPLE | {
+    "_current_frames",
+    "_exit",
+    "_from_config",
+    "_getframe",
+    "_run_module_as_main",
+    "_init_weights",
+}
 OF_TORCH = {*dir(torch.Tensor), *dir(nn.Module()), "_orig_mod", "_initialize_hook", "_schema"}
 
 

@@ -1,7 +1,7 @@
 """Runs code under torch's profiler. One path serves live, fake and meta tensors."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
@@ -34,7 +34,12 @@ TOO_OLD = "Any ops on other threads are left out: this torch's profiler can't fo
 STARTED = "Any ops of the threads that the block started are left out. Start them before it, or use ridgeline.profile."
 
 
+asked_to_stop: list[Callable[[], None]] = []  # sessions that give way to any other
+
+
 def refuse_nesting() -> None:
+    for stop in asked_to_stop:
+        stop()
     if profiling.is_on():
         raise InputError(NESTED)
 
@@ -58,6 +63,7 @@ class Capture:
 
     It sees this thread, and those that torch starts for it, such as autograd's. With `all_threads` it sees the others
     too, but torch then records no allocations. A `tracer` runs meanwhile, and lends it its clock.
+    One that goes on `after` another names modules as that one does.
     """
 
     def __init__(
@@ -68,10 +74,11 @@ class Capture:
         cuda: bool | None = None,
         all_threads: bool = False,
         tracer: Tracer | None = None,
+        after: "Capture | None" = None,
     ) -> None:
         self._tracer = tracer
         self._anchors_s: list[float] = []
-        self._marks = ModuleMarks(known)
+        self._marks: ModuleMarks = after._marks if after else ModuleMarks(known)
         self._hints = Hints()
         self._detailed = detailed
         self._cuda = torch.cuda.is_initialized() if cuda is None else cuda

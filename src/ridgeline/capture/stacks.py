@@ -78,6 +78,9 @@ class Locator:
                 self.paths[name] = path
         return self._files[path]
 
+    def is_library(self, path: str) -> bool:
+        return self.file(path)[1] is not None
+
     def _place(self, path: str) -> tuple[str, str | None]:
         if GENERATED.search(path):
             return Path(path).name, "transformers" if "transformers_modules" in path else "torch"

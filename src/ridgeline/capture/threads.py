@@ -116,10 +116,10 @@ class Threads:
         """Takes the native ids of the threads that the session left in an op, and whether it left any in a scope."""
         _left_open.update({thread: at for thread, at in self._positions.items() if thread.native_id in in_ops})
         if in_scopes:
-            _end_scopes()
+            end_scopes()
 
 
-def _end_scopes() -> None:
+def end_scopes() -> None:
     """A thread can wait in one for ever, as in a DataLoader. No session is on now, and a second end does nothing."""
     for found in gc.get_objects():
         if issubclass(type(found), torch.autograd.profiler.record_function) and found.record is not None:

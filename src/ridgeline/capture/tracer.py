@@ -1,6 +1,7 @@
 """Follows this thread's Python line by line, which places every op exactly and slows pure Python several times."""
 
 import sys
+import traceback
 import weakref
 from collections.abc import Callable
 from threading import get_ident
@@ -14,7 +15,7 @@ from ridgeline.capture.tracks import Span, Track
 
 SHORTEST_OP_S = 1.5e-6  # under the profiler. Lines that take less are lumped together,
 LUMP_S = 100e-6  # up to this much at a time
-IMPORT = "_find_and_load"
+MODULE = "<module>"
 
 
 class _Sentinel:
@@ -23,14 +24,14 @@ class _Sentinel:
 
 
 class Tracer:
-    """Imports run untraced, and their spans are noted. `on_full` is called at times once `budget` is spent."""
+    """The files that it `skips` are imported untraced. `on_full` is called at times once `budget` is spent."""
 
-    def __init__(self, on_full: Callable[[FrameType], None], budget: int) -> None:
+    def __init__(self, on_full: Callable[[FrameType], None], budget: int, skips: Callable[[str], bool]) -> None:
         self.track = Track()
         self.imports: list[Span] = []
         self.budget = budget  # of stacks in the track
         self.is_whole = True  # unless it gave up, or a debugger or a coverage tool had the thread's trace function
-        self._on_full = on_full
+        self._on_full, self._skips = on_full, skips
         self._is_on = False
         self._pauses = 0
         self._thread = get_ident()
@@ -75,14 +76,21 @@ class Tracer:
         if sys.gettrace() is not None:
             self.is_whole = False
             return
-        frame: FrameType | None = sys._getframe()
-        self._mark(here := stack_of(frame))
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        if importing := [frame for frame in frames if self._is_import(frame)]:
+            self._skip_import(importing[-1])
+            return
+        self._mark(here := stack_of(frames[0]))
         self._hook = self._follower(here)
-        while frame:
+        for frame in frames:
             if not frame.f_code.co_filename.startswith(OURS):
                 frame.f_trace = self._hook
-            frame = frame.f_back
         sys.settrace(self._hook)
+
+    def _is_import(self, frame: FrameType) -> bool:
+        is_module = frame.f_code.co_name == MODULE and frame.f_globals.get("__name__") != "__main__"
+        by_import = frame.f_back is not None and frame.f_back.f_code.co_filename.startswith("<frozen importlib")
+        return is_module and by_import and self._skips(frame.f_code.co_filename)
 
     def _skip_import(self, frame: FrameType) -> None:
         """The frame drops its trace function as it returns, which is the only sign of that with tracing off."""
@@ -119,7 +127,7 @@ class Tracer:
                 code = frame.f_code
                 if code.co_filename.startswith(OURS):
                     return None
-                if code.co_name == IMPORT:
+                if code.co_name == MODULE and self._is_import(frame):
                     return self._skip_import(frame)
                 here = here, code, frame.f_lineno
             return follow

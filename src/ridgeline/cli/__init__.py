@@ -10,6 +10,7 @@ from ridgeline import __version__
 
 # The module of the same name has the function `command`, or `VERBS`, a tuple of functions.
 COMMANDS = {
+    "run": "Run a script as it is, find its step, and say where its time and memory go, down to the line.",
     "profile": "Set every op of a workload against the hardware's limit, and say what could be won back.",
     "tune": "Try the fixes that a workload's profile suggests, and print the Python for those that work here.",
     "diff": "Say what got slower or faster between two profiles or traces, and whether it is more than noise.",
@@ -42,7 +43,9 @@ def load(name: str) -> Any:
         for verb in module.VERBS:
             loaded.command()(handling_errors()(verb))
     else:
-        loaded.command(name, help=COMMANDS[name])(handling_errors()(module.command))
+        loaded.command(name, help=COMMANDS[name], context_settings=getattr(module, "CONTEXT", None))(
+            handling_errors()(module.command)
+        )
     return typer.main.get_command(loaded)
 
 

@@ -12,7 +12,7 @@ import transformers
 
 from ridgeline import hub, sysinfo, timing
 from ridgeline.capture.counting import calls_in
-from ridgeline.errors import InputError, first_line, warn
+from ridgeline.errors import InputError, first_line, is_out_of_memory, warn
 from ridgeline.forecast import describing, predicting
 from ridgeline.forecast.decoder import Decoder, Deployment, Unaccounted
 from ridgeline.forecast.step import Step
@@ -153,7 +153,7 @@ def _narrowed(model: Any, device: str) -> Any:
         narrow = eight_bit.quantised(model)
         Generation(narrow, torch.zeros(1, 2, dtype=torch.long), device).prefill()
     except FAILURES as error:
-        if memory.is_out_of_memory(error):
+        if is_out_of_memory(error):
             raise
         warn(f"It doesn't run with 8-bit weights: {first_line(error)}")
         return None
@@ -216,7 +216,7 @@ def measure(request: Request) -> LlmReport:
                 trials += _trials(models, decoder, request, batch, hardware)
             compared = _eight_bit(model, narrow, tokens, request.device) if narrow is not None else None
         except FAILURES as error:
-            if isinstance(error, InputError) or memory.is_out_of_memory(error):
+            if isinstance(error, InputError) or is_out_of_memory(error):
                 raise
             raise InputError(f"{name} failed to generate: {first_line(error)}") from None
     if why_none:

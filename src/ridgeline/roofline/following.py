@@ -25,7 +25,7 @@ class Follower:
 
     def __init__(self) -> None:
         self.locator = Locator(below_here=True)
-        self.tracer = Tracer(lambda _: self.tracer.give_up(), MAX_STACKS)
+        self.tracer = Tracer(lambda _: self.tracer.give_up(), MAX_STACKS, self.locator.is_library)
         self._sites: dict[tuple[Key, int], Site | None] = {}
         self._shares: dict[Leaf, float] = {}
         self._spent: Spent = {}

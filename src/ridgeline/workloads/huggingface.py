@@ -12,7 +12,7 @@ import transformers
 from safetensors import SafetensorError
 
 from ridgeline import hub, units
-from ridgeline.errors import InputError, first_line, warn
+from ridgeline.errors import InputError, first_line, is_out_of_memory, warn
 from ridgeline.progress import stage
 from ridgeline.timing import Step
 from ridgeline.workloads import configs, memory, steps, weightless
@@ -163,7 +163,7 @@ def load(source: str, skeleton: Any, dtype: torch.dtype, device: str, options: O
         lacking = units.listing(sorted(report["missing_keys"]), most=3) if report["missing_keys"] else None
         return model.to(device), [f"Weights that its files lack are random: {lacking}."] if lacking else []
     except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
-        if memory.is_out_of_memory(error):
+        if is_out_of_memory(error):
             raise
         raise InputError(f"Can't load the weights of {source}: {first_line(error)}") from None
 

@@ -10,11 +10,10 @@ import psutil
 import torch
 
 from ridgeline import sysinfo, units
-from ridgeline.errors import InputError, first_line
+from ridgeline.errors import InputError, first_line, is_out_of_memory
 from ridgeline.hardware.gpu import free_memory_bytes
 
 TRAINING_COPIES = 4  # weights, gradients and AdamW's two moments
-OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "bad_alloc", "size calculation overflowed")
 GPU_REFUSAL = re.compile(r"allocate (.+?)\. GPU (\d+) has a total capacity of (.+?) of which (.+?) is free")
 
 
@@ -33,11 +32,6 @@ def release_freed_heap() -> None:
     """glibc keeps what many small blocks once held, and large blocks never reuse it."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    refused = isinstance(error, RuntimeError) and any(text in str(error) for text in OUT_OF_MEMORY)
-    return refused or isinstance(error, MemoryError)
 
 
 @contextmanager

@@ -14,10 +14,10 @@ from typing import Any
 
 from torch import nn
 
-from ridgeline.errors import InputError, UserCodeError
+from ridgeline.errors import InputError, UserCodeError, is_out_of_memory
 from ridgeline.progress import stage
 from ridgeline.timing import Step
-from ridgeline.workloads import memory, steps
+from ridgeline.workloads import steps
 from ridgeline.workloads.options import Options, Workload
 
 FORWARDED = ("batch", "seq", "dtype", "device", "mode")
@@ -28,7 +28,7 @@ def _users_code() -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        if isinstance(error, InputError) or memory.is_out_of_memory(error):
+        if isinstance(error, InputError) or is_out_of_memory(error):
             raise
         raise UserCodeError from error
 

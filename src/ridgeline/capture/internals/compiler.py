@@ -1,7 +1,7 @@
 """Dynamo and TorchScript. Nothing here imports Dynamo until it is called, since that takes seconds."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import wraps
 from typing import Any, TypeVar
 from unittest.mock import patch
@@ -30,6 +30,12 @@ def _skip(function: Callable[..., Any], *, and_below: bool) -> None:
         _frames.set_code_exec_strategy(
             function.__code__, _frames._FrameExecStrategy(skip, skip if and_below else usual)
         )
+
+
+def transparent(function: F) -> F:
+    """For a wrapper: Dynamo leaves its frame alone, and still compiles what it calls."""
+    _skip(function, and_below=False)
+    return function
 
 
 def never_compiled(function: F) -> F:
@@ -99,19 +105,53 @@ def around_forwards(before: Callable[..., None], after: Callable[..., None]) -> 
             compile_in_place(module, *args, **kwargs)
 
     for function in (marked, call, outer_call):
-        _skip(function, and_below=False)
+        transparent(function)
     undo.enter_context(patch.multiple(nn.Module, _call_impl=call, __call__=outer_call, compile=compile_))
     return undo.close
 
 
+_listeners: list[tuple[Callable[[], None], Callable[[], None]]] = []
+
+
+def _compile_began(*_: object) -> None:
+    for before, _after in reversed(_listeners):
+        before()
+
+
+def _compile_ended(*_: object) -> None:
+    for _before, after in _listeners:
+        after()
+
+
 @contextmanager
-def around_compiles(before: Callable[..., None], after: Callable[..., None]) -> Iterator[None]:
+def _listening() -> Iterator[None]:
     callbacks = find("torch._dynamo:callback_handler")
-    callbacks.register_start_callback(before)
-    callbacks.register_end_callback(after)
+    clear = callbacks.clear
+
+    def register() -> None:
+        callbacks.register_start_callback(_compile_began)
+        callbacks.register_end_callback(_compile_ended)
+
+    def clear_others() -> None:
+        """As torch.compiler.reset and torch.export ask."""
+        clear()
+        register()
+
+    register()
     try:
-        yield
+        with patch.object(callbacks, "clear", clear_others):
+            yield
     finally:
-        with suppress(ValueError):  # torch.compiler.reset and torch.export clear them
-            callbacks.remove_end_callback(after)
-            callbacks.remove_start_callback(before)
+        callbacks.remove_end_callback(_compile_ended)
+        callbacks.remove_start_callback(_compile_began)
+
+
+@contextmanager
+def around_compiles(before: Callable[[], None], after: Callable[[], None]) -> Iterator[None]:
+    """They nest: the latest `before` runs first, so patches that lie on one another come off in order."""
+    with nullcontext() if _listeners else _listening():
+        _listeners.append((before, after))
+        try:
+            yield
+        finally:
+            _listeners.remove((before, after))

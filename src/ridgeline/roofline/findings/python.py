@@ -13,6 +13,7 @@ from ridgeline.roofline.findings.registry import Cause, kind
 MANY_TURNS = 8
 FEW_ROWS = 2
 WORTH_BATCHING = 0.5  # of a loop's time
+NOTABLE = 0.05  # of the step. Less may be the samples' own error, or the freeing of a large tensor
 OFTEN = 0.1  # of a run's time on checkpoints
 
 
@@ -183,7 +184,7 @@ def _is_not_dispatch(site: Site) -> bool:
 def slow_python(evidence: Evidence) -> Iterator[Cause]:
     unexplained = _python(evidence, _is_not_dispatch)
     for site, time_s in _by_line(unexplained)[:MAX_OF_A_KIND]:
-        if time_s > LONG_GAP_S and site.frames:
+        if time_s > max(LONG_GAP_S, NOTABLE * evidence.wall_s) and site.frames:
             whose = f"Python in {site.library}" if site.library else "Python"
             yield Cause(
                 title=f"{whose} takes {evidence.share(time_s)} of the time at {site.place}",

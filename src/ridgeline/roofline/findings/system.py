@@ -29,8 +29,9 @@ def thread_count(evidence: Evidence) -> Iterator[Cause]:
     if not (usage and system and evidence.on_cpu):
         return
     threads, cores = usage.threads, system.usable_cores
-    advice = f"Try torch.set_num_threads({cores}), or --threads {cores}."
-    if threads < cores:
+    option = "OMP_NUM_THREADS=" if evidence.script else "--threads "
+    advice = f"Try torch.set_num_threads({cores}), or {option}{cores}."
+    if threads + ((evidence.script and evidence.script.workers) or 0) < cores:
         compute_s = sum(row.time_s for row in evidence.rows if row.bound == "compute")
         detail = (
             f"The floors are for {units.plural(threads, 'thread')}. Compute-bound ops take "

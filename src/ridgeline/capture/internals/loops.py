@@ -1,0 +1,61 @@
+"""The places in torch that every training or inference loop passes. Each `around` takes a function's decorator."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import nn
+from torch.autograd import profiler
+
+from ridgeline.capture.internals import find
+
+Decorator = Callable[[Any], Any]
+
+_workers = find("torch.utils.data._utils.worker:")
+worker_loop = _workers._worker_loop
+when_cuda_starts = find("torch.cuda:_lazy_call")
+
+
+def around_modules(decorate: Decorator) -> AbstractContextManager[object]:
+    return patch.object(nn.Module, "__call__", decorate(nn.Module.__call__))
+
+
+def around_backward(decorate: Decorator) -> None:
+    """Both `backward` and `grad` come through here, and Dynamo knows those two by their identity."""
+    torch.autograd._engine_run_backward = decorate(torch.autograd._engine_run_backward)
+
+
+def around_optimizers(decorate: Decorator) -> None:
+    """Applied as a class makes its first optimizer. Unlike torch's step hooks, it is outside the step's event."""
+    original = torch.optim.Optimizer.profile_hook_step
+    torch.optim.Optimizer.profile_hook_step = staticmethod(lambda step: decorate(original(step)))  # type: ignore[method-assign, assignment]
+
+
+def in_workers(loop: Callable[..., None]) -> None:
+    """Replaces what a DataLoader's worker process runs, which is `worker_loop`."""
+    _workers._worker_loop = loop
+
+
+def around_profilers(before: Callable[[], None], after: Callable[[], None]) -> None:
+    """Every session of torch's profilers, from before it is prepared."""
+
+    def opening(original: Any) -> Any:
+        def opened(*args: Any, **kwargs: Any) -> Any:
+            before()
+            return original(*args, **kwargs)
+
+        return opened
+
+    def closing(original: Any) -> Any:
+        def closed(*args: Any, **kwargs: Any) -> Any:
+            with ExitStack() as then:
+                then.callback(after)
+                return original(*args, **kwargs)
+
+        return closed
+
+    kinds: Any = (profiler.profile, profiler.emit_nvtx, profiler.emit_itt)
+    for kind in kinds:
+        kind.__init__, kind.__exit__ = opening(kind.__init__), closing(kind.__exit__)

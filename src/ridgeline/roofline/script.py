@@ -1,0 +1,206 @@
+"""Makes a profile of one step from what was seen of a script: timed steps give its length, and traced ones its ops."""
+
+import os
+import statistics
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from ridgeline.cost.calls import Call
+from ridgeline.cost.device_work import named_call
+from ridgeline.cost.floors import Floor, peak_flops
+from ridgeline.cost.peak_memory import peak_memory_bytes
+from ridgeline.cost.rows import Scored, layer_key
+from ridgeline.cost.traffic import FREE
+from ridgeline.hardware import local
+from ridgeline.records import BETWEEN_OPS, Hardware, Profile, Samples, Site
+from ridgeline.records.script import ScriptRun, StepKind, Throughput
+from ridgeline.records.source import Leaf, Spent
+from ridgeline.roofline import device as on_device
+from ridgeline.roofline import python_time
+from ridgeline.roofline.assemble import assemble
+from ridgeline.roofline.attribution import Attribution, TimedStep, attribute
+from ridgeline.roofline.evidence import Script, Usage
+from ridgeline.roofline.excerpts import with_sources
+from ridgeline.roofline.findings import find
+from ridgeline.watching.messages import WAITING, PlainStep, Step, Totals, TracedStep, WorkerSamples
+
+S = TypeVar("S", PlainStep, TracedStep)
+FEW = 3
+LONE_STALL = 3  # times the median
+TRACED_ONLY = "No step ran without tracing, so the times include its cost, most of all in pure Python."
+COLD = "It ran once, with no warm-up, so the times include first-call costs and the profiler's own."
+NO_OPS = "No step could be traced, so there are times but no ops, work or floors."
+
+
+@dataclass
+class Seen:
+    """Of one kind of step."""
+
+    kind: StepKind
+    traced: list[TracedStep] = field(default_factory=list)
+    plain: list[PlainStep] = field(default_factory=list)
+    workers: list[WorkerSamples] = field(default_factory=list)
+    totals: Totals | None = None
+    hardware: Hardware | None = None  # once it has been measured
+
+
+def _ordinary(steps: Sequence[S], is_prefill: bool) -> list[S]:
+    alike = [each for each in steps if each.step.is_prefill == is_prefill]
+    least = min((each.step.oddity for each in alike), default=0)
+    return [each for each in alike if each.step.oddity == least]
+
+
+def _steady(steps: Sequence[PlainStep]) -> list[PlainStep]:
+    """A loader's workers get ahead during our pauses, so the steps right after one are too quick."""
+    late = [each for each in steps if each.is_late]
+    kept = late[len(late) // 3 :] if len(late) >= FEW else list(steps)
+    usual_s = statistics.median(each.step.time_s for each in kept) if kept else 0
+    stalls = [each for each in kept if each.step.time_s > LONE_STALL * usual_s]
+    return [each for each in kept if len(stalls) != 1 or each is not stalls[0]]
+
+
+def _in_workers(spent: Sequence[Spent], workers: Sequence[WorkerSamples]) -> list[Spent]:
+    """Gives the time that the script waits for them to the lines that they were busy on."""
+    busy = defaultdict[Site, float](float)
+    for site, time_s in (pair for each in workers for pair in each.spent):
+        busy[site] += time_s
+    moved = defaultdict[tuple[Site, Leaf], float](float)
+    for (site, leaf), time_s in (item for each in spent for item in each.items()):
+        is_waiting = busy and site.phase == "data" and site.library == "torch" and leaf[0] in WAITING
+        for theirs, their_s in busy.items() if is_waiting else ((site, 1.0),):
+            whose = theirs._replace(frames=(*site.frames, *theirs.frames), phase="data") if is_waiting else site
+            moved[whose, leaf] += time_s * their_s / (sum(busy.values()) if is_waiting else 1)
+    return [moved]
+
+
+def _ops(traced: TracedStep, wall_s: float) -> TimedStep:
+    calls, times_s = traced.calls, traced.times_s
+    if traced.devices[0].startswith("cuda"):
+        calls, times_s, *_ = on_device.timed_step(calls, wall_s, wall_s)
+    kept = [at for at, call in enumerate(calls) if call.name != BETWEEN_OPS]
+    return TimedStep([calls[at] for at in kept], [times_s[at] for at in kept])
+
+
+def _attributed(traced: Sequence[TracedStep], hardware: Hardware, wall_s: float, python_s: float) -> Attribution:
+    """The ops get what Python leaves of the step. On a GPU they take their kernels' time, with Python beside."""
+    steps = [step for each in traced if (step := _ops(each, wall_s)).calls]
+    if not steps:
+        return Attribution([], {}, 1.0)
+    ops_s = statistics.median_low(sum(step.times_s) for step in steps)
+    if traced[-1].devices[0].startswith("cuda"):
+        return attribute(steps, hardware, min(ops_s, wall_s))
+    dispatch_s = min(max(0.0, wall_s - python_s - ops_s), python_time.MAX_DISPATCH_S * len(steps[-1].calls))
+    return attribute(steps, hardware, max(wall_s - python_s - dispatch_s, min(ops_s, wall_s) / 4))
+
+
+def _throughput(steps: Sequence[Step], calls: Sequence[Call], hardware: Hardware | None, wall_s: float) -> Throughput:
+    def rate(counts: Sequence[int | None]) -> float | None:
+        return statistics.fmean(filter(None, counts)) / wall_s if all(counts) else None
+
+    work = Counter[str | None]()
+    for call in calls:
+        if call.cost and not call.recomputed:
+            work[call.cost.dtype] += call.cost.matmul_flops
+    peaks = {dtype: peak_flops(hardware, dtype) if hardware else None for dtype in +work}
+    return Throughput(
+        steps_per_s=1 / wall_s,
+        samples_per_s=rate([step.samples for step in steps]),
+        tokens_per_s=rate([step.tokens for step in steps]),
+        mfu=sum(work[dtype] / (peak or 1) for dtype, peak in peaks.items()) / wall_s
+        if peaks and all(peaks.values())
+        else None,
+    )
+
+
+def _usage(plain: Sequence[PlainStep], threads: int) -> Usage | None:
+    if not plain or any(each.step.oddity for each in plain):  # an evaluation's or a checkpoint's would be in it
+        return None
+    cpu_s, system_s, faults = (statistics.fmean(column) for column in zip(*(each.usage for each in plain), strict=True))
+    return Usage(threads, cpu_s / statistics.fmean(each.step.time_s for each in plain), system_s, faults)
+
+
+def _hardware(traced: TracedStep, totals: Totals) -> Hardware:
+    if totals.visible_gpus is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = totals.visible_gpus
+    return local.measure(traced.devices[0], traced.threads)
+
+
+def _of_steps(
+    name: str, seen: Seen, totals: Totals, roofs: Hardware | None, notes: Sequence[str], *, is_prefill: bool
+) -> Profile | None:
+    traced, plain = _ordinary(seen.traced, is_prefill), _steady(_ordinary(seen.plain, is_prefill))
+    traced = [each for each in traced if not each.is_first] or traced
+    if is_prefill and traced:  # prompts differ in length
+        traced = traced[-1:]
+        plain = [each for each in plain if each.step.tokens == traced[0].step.tokens]
+    timed: Sequence[PlainStep | TracedStep] = plain or traced
+    if not timed or not (wall_s := (samples := Samples([each.step.time_s for each in timed])).mean_s):
+        return None
+    notes = [*notes, *(note for each in traced[-1:] for note in each.notes)]
+    notes += [NO_OPS] if not traced else [] if plain else [COLD if seen.kind == "script" or is_prefill else TRACED_ONLY]
+    hardware = seen.hardware = seen.hardware or roofs or (_hardware(traced[-1], totals) if traced else None)
+    if roofs:
+        notes.append(f"The times are this machine's, but the floors are those of {roofs.name}.")
+
+    workers = [each for each in seen.workers if any(_overlap(each.span, step.step.span) for step in timed)]
+    shares = {leaf: share for each in (*seen.traced, *traced) for leaf, share in (each.shares or {}).items()}
+    has_lines = all(each.shares is not None for each in traced)
+    sampled = (
+        python_time.outside_ops(_in_workers([each.spent for each in timed], workers), shares, wall_s)
+        if has_lines
+        else {}
+    )
+    scored, layers, scale = _attributed(traced, hardware, wall_s, sum(sampled.values())) if hardware else ([], {}, 1.0)
+    if plain and not 2 / 3 < scale < 1.5:
+        notes.append(
+            f"The traced steps' ops took {1 / scale:.2f}x the time that the other steps leave for them. The rows are "
+            "scaled to fit, so trust their order more than their values."
+        )
+    calls, ops_s = [item.call for item in scored], sum(item.time_s for item in scored)
+    between = named_call(BETWEEN_OPS, None, FREE if traced else None)
+    between_s = max(0.0, wall_s - ops_s)
+    scored = [*scored, Scored(between, layer_key(between), Floor(0, 0, None) if traced else None, between_s)]
+    count = max((len(each.times_s) for each in layers.values()), default=1)
+    layers = {**layers, scored[-1].key: Samples([max(0.0, t - ops_s) for t in (samples.times_s * count)[-count:]])}
+
+    run = totals.run if seen.kind != "script" else _as_one_step(totals.run, wall_s)
+    script = Script(run, *totals[1:5], workers=max((each.workers for each in workers), default=None))
+    on_gpu = bool(traced) and traced[-1].devices[0].startswith("cuda")
+    profile = assemble(
+        name,
+        scored,
+        layers,
+        samples,
+        hardware,
+        usage=_usage(plain, traced[-1].threads) if traced else None,
+        notes=notes,
+        python=python_time.shared_out(between_s, sampled, calls) if has_lines else None,
+        script=script,
+        diagnose=find if traced else lambda _: [],
+        consecutive=len(plain) or None,
+        throughput=_throughput([each.step for each in timed], calls, hardware, wall_s),
+        kernel_s=on_device.kernel_s([each.calls for each in traced]) if on_gpu else None,
+        peak_memory_bytes=max((peak_memory_bytes(each.calls, each.devices[0]) for each in traced), default=None),
+    )
+    return with_sources(profile, ChainMap(totals.paths, *(each.paths for each in workers)))
+
+
+def _overlap(first: tuple[float, float], second: tuple[float, float]) -> bool:
+    return first[0] < second[1] and second[0] < first[1]
+
+
+def _as_one_step(run: ScriptRun, step_s: float) -> ScriptRun:
+    rest_s = max(0.0, run.start_up_s + run.steps_s + run.other_s - step_s)
+    return replace(run, kind="script", step="the whole script", steps=1, steps_s=step_s, start_up_s=rest_s, other_s=0.0)
+
+
+def profile_of(name: str, seen: Seen, roofs: Hardware | None, notes: Sequence[str]) -> Profile | None:
+    """None if it has no step."""
+    if not (totals := seen.totals) or not (profile := _of_steps(name, seen, totals, roofs, notes, is_prefill=False)):
+        return None
+    prefill = _of_steps(f"{name}, prefill", seen, totals, roofs, (), is_prefill=True)
+    return replace(profile, prefill=prefill and replace(prefill, run=None))

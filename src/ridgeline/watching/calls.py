@@ -1,0 +1,74 @@
+"""What a call of an outermost module shows: whose weights it uses, how large its batch is, and who made it."""
+
+import sys
+import weakref
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from ridgeline.capture.internals.module_tables import ORIGINAL
+from ridgeline.watching.leads import Beat
+
+MAIN_INPUTS = ("input", "pixel", "decoder_input")
+NEAR = 12  # frames between generate() and the model
+PASSES = "__ridgeline_passes__"
+
+
+class Model(NamedTuple):
+    beat: Beat
+    weights: object  # the same for a model and its wrappers; None if it has none
+
+
+class Models:
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[weakref.ref[nn.Module], Model]] = {}
+
+    def of(self, module: nn.Module) -> Model:
+        if known := self._known.get(key := id(module)):
+            return known[1]
+        tensors = [*chain(module.parameters(), module.buffers())]
+        sized = [t for t in tensors if not nn.parameter.is_lazy(t)]
+        size, name = sum(t.numel() for t in sized), type(getattr(module, ORIGINAL, module)).__name__
+        # A loss may be made afresh for every step.
+        beat = Beat("module", key if tensors else type(module), name, size or len(tensors))
+        model = Model(beat, (id(tensors[0]), len(tensors)) if tensors else None)
+        self._known[key] = weakref.ref(module, lambda _: self._known.pop(key, None)), model
+        return model
+
+
+def _tensors(value: Any, depth: int = 3) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif depth and isinstance(value, Mapping):
+        for name in sorted(value, key=lambda name: not str(name).startswith(MAIN_INPUTS)):
+            yield from _tensors(value[name], depth - 1)
+    elif depth and isinstance(value, list | tuple):
+        for item in value[:8]:
+            yield from _tensors(item, depth - 1)
+
+
+def batch_of(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[int, int | None] | None:
+    """Samples, and tokens if the input is a matrix of integers. A vector of floats is one sample."""
+    first = next((t for t in _tensors((args, kwargs)) if t.ndim and not t.is_nested), None)
+    if first is None or (args and isinstance(args[0], list)):  # a list may be samples, or inputs
+        return None
+    is_text = first.ndim == 2 and first.dtype in (torch.int64, torch.int32)
+    return 1 if first.ndim == 1 and first.is_floating_point() else len(first), first.numel() if is_text else None
+
+
+def generation(key: object, now_s: float) -> tuple[bool, float] | None:
+    """Within a call of generate(): whether the module runs for the first time in it, and when anything first did."""
+    frame: Any = sys._getframe()
+    for _ in range(NEAR):
+        if (frame := frame.f_back) is None:
+            break
+        if frame.f_code.co_name == "generate":
+            # Kept with the frame, since holding on to that would keep its KV cache alive.
+            seen, start_s = frame.f_locals.setdefault(PASSES, (set(), now_s))
+            is_first = key not in seen
+            seen.add(key)
+            return is_first, start_s
+    return None

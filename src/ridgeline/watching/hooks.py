@@ -1,0 +1,205 @@
+"""Listens to a script's modules, backward passes, optimizers, checkpoints and compilations, on its main thread."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import wraps
+from threading import get_ident
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import nn
+from torch.compiler import is_dynamo_compiling
+
+from ridgeline.capture.internals import loops
+from ridgeline.capture.internals.compiler import around_compiles, never_compiled, transparent
+from ridgeline.watching import calls
+from ridgeline.watching.leads import Beat
+from ridgeline.watching.window import Window
+
+BACKWARD = Beat("backward", None, "backward()")
+QUICK_S = 1e-3  # a step of inference that the hook on modules would slow by over 1%
+
+
+class Hooks:
+    def __init__(self, window: Window) -> None:
+        self._window, self._ledger = window, window.ledger
+        self._models = calls.Models()
+        self._thread = get_ident()
+        self._in_module = self._in_backward = self._in_optimizer = self._in_save = False
+        self._modules, self._forever = ExitStack(), ExitStack()
+        self._hears_modules = True
+        self._compile_s = 0.0
+
+    def install(self) -> None:
+        self._hook_modules()
+        self._forever.enter_context(around_compiles(self._compile_began, self._compile_ended))
+        loops.around_backward(self._backward)
+        loops.around_optimizers(self._optimizer)
+        torch.save = torch.serialization.save = self.saving(torch.save)
+
+    def _is_heard(self) -> bool:
+        return get_ident() == self._thread and self._window.is_listening and not self._in_backward
+
+    def _hook_modules(self) -> None:
+        if self._hears_modules:
+            self._modules.enter_context(loops.around_modules(self._module))
+
+    def _compile_began(self, *_: object) -> None:
+        self._modules.close()  # Dynamo would trace it
+        self._compile_s = perf_counter()
+        if get_ident() == self._thread:
+            self._window.look_away()
+
+    def _compile_ended(self, *_: object) -> None:
+        if get_ident() == self._thread:
+            self._window.look_back()
+        self._ledger.turn.compiles.append((self._compile_s, perf_counter()))
+        self._hook_modules()
+
+    def _module(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        @transparent
+        def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if self._in_module or is_dynamo_compiling() or (entered := self._enter(module, args, kwargs)) is None:
+                return original(module, *args, **kwargs)
+            try:
+                result = original(module, *args, **kwargs)
+            except BaseException:
+                self._leave(False, *entered)
+                raise
+            self._leave(True, *entered)
+            return result
+
+        return call
+
+    @never_compiled
+    def _enter(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
+        window = self._window
+        if not self._is_heard():
+            window.ran_elsewhere |= get_ident() != self._thread and not self._in_backward
+            return None
+        model, is_training, has_grad = self._models.of(module), module.training, torch.is_grad_enabled()
+        is_evaluation = window.is_training and self._ledger.is_evaluation(model.weights, is_training)
+        is_text = False
+        if is_evaluation and not has_grad:
+            window.look_away()
+        elif window.is_open or not window.is_training:
+            window.prepare()
+            batch = calls.batch_of(args, kwargs) if window.is_open else None
+            is_text = bool(batch and batch[1]) or "past_key_values" in kwargs or window.is_decoding
+            if batch and model.weights and not is_evaluation and (has_grad or not window.is_training):
+                samples, tokens = self._ledger.turn.batches.get(model.beat.key, (0, 0))
+                self._ledger.turn.batches[model.beat.key] = samples + batch[0], batch[1] and (tokens or 0) + batch[1]
+        self._in_module = True
+        return model, is_training, has_grad, is_evaluation, is_text, perf_counter()
+
+    @never_compiled
+    def _leave(
+        self,
+        is_whole: bool,
+        model: calls.Model,
+        is_training: bool,
+        has_grad: bool,
+        is_evaluation: bool,
+        is_text: bool,
+        start_s: float,
+    ) -> None:
+        window, ledger, span = self._window, self._ledger, (start_s, perf_counter())
+        self._in_module = False
+        if is_evaluation:
+            if not has_grad:
+                window.look_back()
+            ledger.evaluated(span, (ledger.graded_site or window.here()) if has_grad else None)
+            return
+        if model.weights:
+            ledger.called(model.weights, span, is_training, has_grad)
+        if not is_whole or self._in_optimizer or window.is_training:
+            return
+        within = calls.generation(model.beat.key, start_s) if is_text else None
+        if within and not within[0]:
+            window.hear(model.beat._replace(kind="decode"))
+        else:
+            window.hear(model.beat, prompt_s=within and within[1])
+        if not window.is_open and (ledger.usual_s or QUICK_S) < QUICK_S and window.stop_counting():
+            self._hears_modules = False
+            self._modules.close()
+
+    def _backward(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        @transparent
+        @wraps(original)
+        def backward(*args: Any, **kwargs: Any) -> Any:
+            if is_dynamo_compiling() or not self._enter_backward():
+                return original(*args, **kwargs)
+            try:
+                result = original(*args, **kwargs)
+            finally:
+                self._in_backward = False
+            if not (self._in_module or self._in_optimizer):
+                self._window.hear(BACKWARD)
+            return result
+
+        return backward
+
+    @never_compiled
+    def _enter_backward(self) -> bool:
+        if is_heard := self._is_heard():
+            self._ledger.differentiated()
+            self._in_backward = True
+        return is_heard
+
+    def _optimizer(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        self._window.has_optimizer = True
+
+        @transparent
+        def step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if is_dynamo_compiling() or not self._enter_optimizer():
+                return original(optimizer, *args, **kwargs)
+            try:
+                result = original(optimizer, *args, **kwargs)
+            finally:
+                self._in_optimizer = False
+            self._leave_optimizer(optimizer)
+            return result
+
+        return wraps(original)(step)
+
+    @never_compiled
+    def _enter_optimizer(self) -> bool:
+        if self._in_backward:  # each parameter has its own, and the backward pass is the step
+            self._window.has_optimizer = False
+        if self._in_optimizer or not self._is_heard():
+            return False
+        self._in_optimizer = True
+        return True
+
+    @never_compiled
+    def _leave_optimizer(self, optimizer: Any) -> None:
+        if not self._hears_modules:
+            self._hears_modules = True
+            self._hook_modules()
+        # By its first parameter, since a careless script makes its optimizer again for every step.
+        first = next((each for group in optimizer.param_groups for each in group["params"]), optimizer)
+        name = f"{type(optimizer).__name__}.step"
+        self._window.hear(Beat("optimizer", (name, id(first)), name))
+
+    @never_compiled
+    def named(self) -> None:
+        if self._is_heard():
+            self._window.hear(Beat("named", None, self._window.options.step or ""))
+
+    def saving(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(original)
+        def save(*args: Any, **kwargs: Any) -> Any:
+            if self._in_save or not self._is_heard():
+                return original(*args, **kwargs)
+            self._in_save, start_s = True, perf_counter()
+            self._window.look_away()
+            try:
+                return original(*args, **kwargs)
+            finally:
+                self._in_save = False
+                self._ledger.save_site = self._ledger.save_site or self._window.here()
+                self._window.look_back()
+                self._ledger.turn.saves.append((start_s, perf_counter()))
+
+        return save

@@ -1,0 +1,52 @@
+"""A stretch of steps that run as they would without us, with only the sampler beside them."""
+
+import resource
+from collections.abc import Iterator
+from contextlib import ExitStack
+from time import perf_counter, process_time
+
+from ridgeline.capture.sampler import StackSampler
+from ridgeline.capture.stacks import Locator
+from ridgeline.watching.ledger import Turn
+from ridgeline.watching.messages import PlainStep, Step
+
+# Enough once there are this many steps and this many seconds of them.
+ENOUGH = ((2000, 0.5), (30, 3.0), (8, 20.0), (3, 60.0))
+
+
+def _usage() -> tuple[float, float, float]:
+    used = resource.getrusage(resource.RUSAGE_SELF)
+    return process_time(), used.ru_stime, used.ru_minflt
+
+
+class Timed:
+    def __init__(self, locator: Locator, *, is_late: bool) -> None:
+        self.steps, self.time_s = 0, 0.0
+        self._locator, self._is_late = locator, is_late
+        self._sampler, self._running = StackSampler(), ExitStack()
+        self._running.enter_context(self._sampler.running())
+        self._pending: list[tuple[Turn, Step, tuple[float, float, float]]] = []
+        self._before = _usage()
+        self.taken_s = perf_counter()
+
+    def add(self, turn: Turn, step: Step) -> None:
+        cpu_s, system_s, faults = (now - then for now, then in zip(_usage(), self._before, strict=True))
+        self._pending.append((turn, step, (cpu_s, system_s, faults)))
+        self.restart_meter()
+        if not step.is_prefill:
+            self.steps, self.time_s = self.steps + 1, self.time_s + step.time_s
+
+    def restart_meter(self) -> None:
+        self._before = _usage()
+
+    def has_enough(self) -> bool:
+        return any(self.steps >= steps and self.time_s >= time_s for steps, time_s in ENOUGH)
+
+    def stop(self) -> None:
+        self._running.close()
+
+    def take(self) -> Iterator[PlainStep]:
+        track, pending, self._pending = self._sampler.take(), self._pending, []
+        for turn, step, usage in pending:
+            yield PlainStep(step, track.spent(step.span, turn.apart(), self._locator), usage, self._is_late)
+        self.taken_s = perf_counter()
