@@ -7,6 +7,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 
 import msgspec
+import typer
 
 from ridgeline.cli import session
 from ridgeline.records import Hardware, Profile
@@ -47,10 +48,17 @@ class Reporter:
                 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
                 if not self._json:
                     os.dup2(2, 1)
-                with session.handling_errors():
-                    self._listen(Connection(ours.detach()), from_workers)
+                self._serve(Connection(ours.detach()), from_workers)
         finally:
             os._exit(0)
+
+    def _serve(self, script: Connection, workers: socket.socket) -> None:
+        """Its answers are exit statuses. One that isn't 0 is its last."""
+        try:
+            with session.handling_errors():
+                self._listen(script, workers)
+        except typer.Exit as failure:
+            script.send_bytes(bytes([failure.exit_code]))
 
     def _listen(self, script: Connection, workers: socket.socket) -> None:
         from ridgeline.roofline.inbox import Inbox
@@ -75,7 +83,7 @@ class Reporter:
             elif message.is_final:
                 self._say_why_not(inbox.notes, message.ending, message.uses_torch)
             with suppress(OSError):
-                script.send_bytes(b"")
+                script.send_bytes(bytes([0]))
             if message.is_final:
                 return
 

@@ -33,6 +33,7 @@ class Channel:
         os.set_inheritable(descriptor, False)
         self._connection = Connection(descriptor)
         self._unanswered = 0
+        self.status = 0  # the reporter's
         # The reporter learns of a killed script when the last copy closes.
         os.register_at_fork(after_in_child=self._connection.close)
 
@@ -48,5 +49,5 @@ class Channel:
                 self._connection.send(request)
                 self._unanswered += 1
             while self._unanswered:  # Ctrl-C may have cut an earlier wait short
-                self._connection.recv_bytes()
+                self.status = self._connection.recv_bytes()[0]
                 self._unanswered -= 1

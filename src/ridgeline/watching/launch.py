@@ -107,6 +107,8 @@ class _Script:
             self._window.finish(ending)
         else:
             self._channel.report(Report(is_final=True, ending=ending, uses_torch=self._uses_torch))
+        if self._channel.status and ending in ("finished", "stopped"):  # the report couldn't be written
+            sys.exit(self._channel.status)
 
 
 def _without_our_frames(frames: TracebackType | None) -> TracebackType | None:
