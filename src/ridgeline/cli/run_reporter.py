@@ -91,11 +91,12 @@ class Reporter:
         """The terminal gets a report once. Files are written again at the end, with the whole run's shares."""
         view = ProfileView(profile, self._top)
         is_new, self._shown = source is not self._shown, source
-        if is_new and not self._json:
-            say("")
-            console(stderr=True).print(view)
-        elif is_final and profile.run:
-            say(text.run_summary(profile.run), "Ridgeline: ", "bold")
+        with suppress(OSError):  # the terminal may have gone, with the script
+            if is_new and not self._json:
+                say("")
+                console(stderr=True).print(view)
+            elif is_final and profile.run and not self._json:
+                say(text.run_summary(profile.run), "Ridgeline: ", "bold")
         self._outputs.save(view)
         if is_final and self._json:
             show(view, json=True)
