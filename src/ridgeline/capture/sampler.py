@@ -5,7 +5,7 @@ import gc
 import random
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
@@ -18,7 +18,10 @@ SWITCH_S = 1e-4  # how long a sample waits for Python that holds the lock
 
 
 class StackSampler:
-    def __init__(self) -> None:
+    """While `is_wanted` says no, it takes none, and that time goes to the next."""
+
+    def __init__(self, is_wanted: Callable[[], bool] = lambda: True) -> None:
+        self._is_wanted = is_wanted
         self._track = Track()
         self._thread = _thread.get_ident()
         self._collecting_s = 0.0
@@ -62,6 +65,7 @@ class StackSampler:
             while due_s <= now_s:
                 interval_s = max(FIRST_INTERVAL_S, (due_s - started_s) / SAMPLES)
                 last_s, due_s = due_s, due_s + interval_s * jitter.uniform(0.5, 1.5)
-            track = self._track
-            track.times_s.append(last_s)
-            track.stacks.append(stack)
+            if self._is_wanted():
+                track = self._track
+                track.times_s.append(last_s)
+                track.stacks.append(stack)

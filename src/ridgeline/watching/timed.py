@@ -1,7 +1,7 @@
 """A stretch of steps that run as they would without us, with only the sampler beside them."""
 
 import resource
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from time import perf_counter, process_time
 
@@ -20,10 +20,10 @@ def _usage() -> tuple[float, float, float]:
 
 
 class Timed:
-    def __init__(self, locator: Locator, *, is_late: bool) -> None:
+    def __init__(self, locator: Locator, is_scripts_time: Callable[[], bool], *, is_late: bool) -> None:
         self.steps, self.time_s = 0, 0.0
         self._locator, self._is_late = locator, is_late
-        self._sampler, self._running = StackSampler(), ExitStack()
+        self._sampler, self._running = StackSampler(is_scripts_time), ExitStack()
         self._running.enter_context(self._sampler.running())
         self._pending: list[tuple[Turn, Step, tuple[float, float, float]]] = []
         self._before = _usage()

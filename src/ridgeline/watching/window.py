@@ -255,7 +255,7 @@ class Window:
         if stage in ("first", "traced") and self._overflows < 2:
             self._record()
         elif stage in ("early", "late"):
-            self._timed = Timed(self._locator, is_late=stage == "late")
+            self._timed = Timed(self._locator, lambda: self.is_listening, is_late=stage == "late")
         elif stage == "done":
             self.is_open, self._leads.is_settled = False, True
 
