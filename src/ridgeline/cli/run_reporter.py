@@ -78,6 +78,8 @@ class Reporter:
                 continue
             with session.working():
                 profile = inbox.profile(message.ending)
+            if profile and self._json and message.is_final:
+                self._say_all(inbox.notes)
             if profile:
                 self._write(profile, inbox.source, message.is_final)
             elif message.is_final:
@@ -107,5 +109,9 @@ class Reporter:
         why = TOO_SOON if ending == "killed" else NO_OPS if uses_torch else NO_TORCH
         if ending in ("failed", "interrupted") and not notes:
             why = "{} ended before it ran any torch op, so there is nothing to report."
-        for line in notes or [why.format(self._name)]:
+        self._say_all(notes or [why.format(self._name)])
+
+    @staticmethod
+    def _say_all(lines: list[str]) -> None:
+        for line in lines:
             say(line, "Ridgeline: ", "bold yellow")
