@@ -14,7 +14,8 @@ def test_rows_have_gpu_time_and_datasheet_floors(tmp_path):
     mm, add = row(profile, "aten::mm"), row(profile, "aten::add")
     assert (mm.calls, mm.matmul_flops, mm.bound, mm.kernels) == (16, 16 * MM_FLOPS, "compute", ["gemm"])
     assert (mm.time_s, mm.floor_s) == approx((16 * 200e-6, 16 * MM_FLOPS / 989.4e12))
-    assert (add.bound, add.floor_s) == ("memory", approx(16 * 3 * 2 * N * N / 3350e9))
+    from_dram = 96 / 50 - 1  # its 96 MiB are just short of twice the L2, where hits end
+    assert (add.bound, add.floor_s) == ("memory", approx(from_dram * 16 * 3 * 2 * N * N / 3350e9))
     assert profile.kernel_s == approx(sum(each.time_s for each in profile.rows)) == approx(16 * 250e-6)
 
 

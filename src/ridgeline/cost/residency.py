@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ridgeline.cost.calls import Call
-from ridgeline.cost.traffic import FREE
 from ridgeline.records import OpGroup, Tensor
 from ridgeline.records.contractions import AttentionSize, MatmulSize
 
@@ -24,21 +23,25 @@ class Access(NamedTuple):
 
 
 class Traffic(NamedTuple):
-    """The bytes of one call."""
+    """The bytes of one call, where buffers have no identities.
+
+    Ops stream through their tensors in the same order. So between an element's last use and this one lie the rest of
+    the op before and the start of this one: together, about this op's own distinct bytes.
+    """
 
     persistent: float
     fresh: float  # written just before, or by this call
     working_set: float  # the persistent bytes of the whole step
-    read: float = 0  # those that are known to be reads, the persistent ones first
-    recent: float = 0  # those touched since its inputs were written, if more is known than its own
+    in_place: bool = False  # then as few as half of its bytes are distinct
+
+    @staticmethod
+    def of(op: str, family: str | None, nbytes: float, persistent: float, working_set: float) -> "Traffic":
+        return Traffic(persistent, nbytes - persistent, working_set, family == "pointwise" and op.endswith("_"))
 
     def accesses(self) -> list[Access]:
-        near, fresh_reads = self.recent or self.persistent + self.fresh, max(0, self.read - self.persistent)
-        return [
-            Access(self.persistent, max(near, self.working_set), self.read >= self.persistent),
-            Access(fresh_reads, near, True),
-            Access(self.fresh - fresh_reads, near, False),
-        ]
+        near = (self.persistent + self.fresh) / (2 if self.in_place else 1)
+        # An op that has nothing but persistent data updates it. Any other only reads it.
+        return [Access(self.persistent, max(near, self.working_set), self.fresh > 0), Access(self.fresh, near, False)]
 
 
 def persistent_bytes(call: Call) -> int:
@@ -59,21 +62,12 @@ def persistent_bytes(call: Call) -> int:
     return sum(t.nbytes for t in kept)
 
 
-def traffic_of_call(call: Call, working_set: float) -> Traffic:
-    """For one in a stream of calls, where the one before is taken to have moved as much."""
-    persistent, cost = persistent_bytes(call), call.cost or FREE
-    distinct = {id(t): t.nbytes for t in (*cost.reads, *cost.writes)}  # in place, a tensor is in both
-    read = sum(t.nbytes for t in cost.reads)
-    return Traffic(persistent, cost.bytes - persistent, working_set, read, 2 * sum(distinct.values()))
-
-
 def traffic_of_step(groups: Sequence[OpGroup]) -> Iterator[Traffic]:
-    """For one call of each group. They have no order, and one may be the whole step, so no call before it counts."""
+    """For one call of each group."""
     working_set = sum((ops.persistent_bytes or 0) / ops.calls * ops.weight_sets for ops in groups)
     for ops in groups:
-        persistent, nbytes = (ops.persistent_bytes or 0) / ops.calls, (ops.bytes or 0) / ops.calls
-        # An op that has nothing but persistent data updates it. Any other only reads it.
-        yield Traffic(persistent, nbytes - persistent, working_set, persistent if persistent < nbytes else 0)
+        nbytes, persistent = (ops.bytes or 0) / ops.calls, (ops.persistent_bytes or 0) / ops.calls
+        yield Traffic.of(ops.op, ops.family, nbytes, persistent, working_set)
 
 
 class _Recency:

@@ -15,6 +15,7 @@ from ridgeline.capture.counting import calls_in
 from ridgeline.errors import InputError, first_line, is_out_of_memory, warn
 from ridgeline.forecast import describing, predicting
 from ridgeline.forecast.decoder import Decoder, Deployment, Unaccounted
+from ridgeline.forecast.serving import Engine
 from ridgeline.forecast.step import Step
 from ridgeline.gpt2 import finding, texts
 from ridgeline.hardware import local
@@ -94,7 +95,7 @@ def _trials(
         decoder = decoder._replace(linears=linears)
     for name in runs:
         how = Deployment(request.dtype or "fp32", weights="int8" if name == INT8 else None)
-        engine = decoder and scoring.ideal_engine(decoder, how, hardware)
+        engine = decoder and Engine(decoder, how, hardware)
         whole = engine.timed(batch, request.prompt, request.prompt) if engine else []
         step = engine.timed(batch, 1, request.prompt + (request.tokens + 1) // 2) if engine else []
         yield Trial(

@@ -24,11 +24,11 @@ def usual_threads() -> list[int]:
 def ideal_engine(model: Decoder, hardware: Hardware) -> Engine:
     """llama.cpp's usual cache is fp16. A GPU widens the types that it has no arithmetic for."""
     if hardware.kind == "cpu":
-        return scoring.ideal_engine(model, Deployment("fp32", kv="fp16"), hardware)
+        return Engine(model, Deployment("fp32", kv="fp16"), hardware)
     peaks = hardware.peak_flops
     linears = [each if peaks.get(each.dtype or "") else each._replace(dtype=None) for each in model.linears]
     how = Deployment("fp16" if peaks.get("fp16") else "fp32", kv="fp16")
-    return scoring.ideal_engine(model._replace(linears=linears), how, hardware)
+    return Engine(model._replace(linears=linears), how, hardware)
 
 
 def _trials(

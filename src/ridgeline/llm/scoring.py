@@ -5,19 +5,12 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ridgeline.forecast import predicting, serving
-from ridgeline.forecast.decoder import Decoder, Deployment
 from ridgeline.forecast.predicting import Timed
-from ridgeline.records import Hardware, Samples
+from ridgeline.records import Samples
 from ridgeline.records.llm import STAGES, Knee, Pace, Trial
 
 KNEE_SHARE = 0.9  # of the best rate
 Interval = tuple[float, float, float]  # the low, middle and high seconds of a forecast
-
-
-def ideal_engine(model: Decoder, how: Deployment, hardware: Hardware) -> serving.Engine:
-    """A floor lets hits fade out between one cache's worth and two. Weights that stream in a loop get next to none."""
-    halved = {level: size // 2 for level, size in hardware.capacity_bytes.items()}
-    return serving.Engine(model, how, replace(hardware, capacity_bytes=halved) if hardware.kind == "cpu" else hardware)
 
 
 def pace(

@@ -7,9 +7,10 @@ import numpy as np
 
 from ridgeline.arrays import Ints, Runs, flags, mix, pick
 from ridgeline.cost.calls import FUSABLE, Call
-from ridgeline.cost.floors import call_floor
-from ridgeline.cost.residency import persistent_bytes, traffic_of_call
+from ridgeline.cost.floors import Floor, call_floor
+from ridgeline.cost.residency import Traffic, persistent_bytes
 from ridgeline.cost.rows import LayerKey, Scored, layer_key
+from ridgeline.cost.traffic import FREE
 from ridgeline.records import Hardware, Samples
 from ridgeline.records.samples import sampled_steps
 from ridgeline.traces.ledger import Ledger
@@ -40,14 +41,17 @@ def score(ledger: Ledger, steps: Steps, hardware: Hardware | None) -> tuple[list
         placed[kind, at, stage] = call, layer_key(call)
     persistent = np.array([persistent_bytes(call) for call in ledger.calls], float)
     working_set = float(persistent[entries.kind].sum()) / max(1, len(steps.names))
-    floors = [
-        hardware and call_floor(call, traffic_of_call(call, working_set).accesses(), hardware) for call in ledger.calls
-    ]
+    floors = [_floor(call, working_set, hardware) for call in ledger.calls]
     scored = [
         Scored(*placed[identity], floors[identity[0]], time * US, count)
         for identity, count, time in zip(identities, counts.tolist(), times.tolist(), strict=True)
     ]
     return scored, _samples(ledger, steps, scored, runs.slot)
+
+
+def _floor(call: Call, working_set: float, hardware: Hardware | None) -> Floor | None:
+    traffic = Traffic.of(call.name, call.family, (call.cost or FREE).bytes, persistent_bytes(call), working_set)
+    return hardware and call_floor(call, traffic.accesses(), hardware)
 
 
 def _samples(ledger: Ledger, steps: Steps, scored: Sequence[Scored], slot: Ints) -> dict[LayerKey, Samples]:
