@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from kineto import N, Trace
+from kineto import N, Trace, noted
 from support import has_torch, paper_profile
 from torch import func, nn, optim
 from torch.nn.attention import bias, flex_attention
@@ -139,6 +139,7 @@ IDS = torch.arange(10).view(2, 5)
 KEEP_PRODUCTS = partial(
     create_selective_checkpoint_contexts, [torch.ops.aten.addmm.default, torch.ops.aten.gelu.default]
 )
+KEEP_SUMS = partial(create_selective_checkpoint_contexts, [torch.ops.aten.add.Tensor])  # which save nothing
 STEPS = {
     "mlp": lambda: inference(mlp(), tokens(), mode=torch.inference_mode),
     "AdamW": lambda: training(mlp(), tokens()),
@@ -158,6 +159,9 @@ STEPS = {
     "checkpoint": lambda: training(nn.Sequential(Attention(0.1), *mlp()), tokens(), run=checkpointed()),
     "checkpoint, frozen": lambda: training(frozen(mlp()), tokens(), run=checkpointed()),
     "checkpoint, selective": lambda: training(mlp(), tokens(), run=checkpointed(context_fn=KEEP_PRODUCTS)),
+    "checkpoint, selective sums": lambda: training(
+        nn.Sequential(Residual(), *mlp()), tokens(), run=checkpointed(context_fn=KEEP_SUMS)
+    ),
     "checkpoint, reentrant": lambda: training(
         Attention(0.1), tokens().requires_grad_(), run=checkpointed(use_reentrant=True)
     ),
@@ -214,13 +218,13 @@ def warmed(step):
 
 @pytest.mark.parametrize("name", STEPS)
 def test_rows_pair(name, tmp_path):
-    if name == "custom ops" and has_torch("2.14"):
-        pytest.skip("torch 2.14 leaves a custom_op out of the traces that it exports, and shows only its parts")
     step = warmed(STEPS[name]())
     live, trace = paper_profile(step), exported(step, tmp_path, with_stack=True)
-    if name == "checkpoint, selective" and not has_torch("2.10"):
+    is_left_out = name == "custom ops" and has_torch("2.14")
+    assert noted(trace, "custom_op") == is_left_out
+    if is_left_out:
         assert trace.matmul_flops == live.matmul_flops
-        pytest.skip("before torch 2.10, a trace doesn't show which other results a dispatch mode reused")
+        pytest.skip("torch 2.14 leaves a custom_op out of the traces that it exports, and shows only its parts")
     assert figures(trace) == figures(live)
     assert name == "TorchScript" or modules(trace) == modules(live)
     assert_lined_up(live, trace)
@@ -271,6 +275,35 @@ def test_a_trace_can_t_see_that_two_operands_are_one_tensor(tmp_path):
     assert differing == [("aten::cat", {"bytes": 4 * 5 * 4})]
 
 
+def test_a_trace_s_floor_holds_if_two_operands_are_one_tensor(tmp_path):
+    x = torch.ones(64, 64)
+    twice = exported(lambda: (x * x, torch.cat((x, x))), tmp_path)
+    alone = exported(lambda: (x.neg(), x.repeat(2, 1)), tmp_path)
+    floors = {row.short_op: row.floor_s for row in (*twice.rows, *alone.rows)}
+    assert (floors["mul"], floors["cat"]) == (floors["neg"], floors["repeat"])
+    assert noted(twice, "operands of cat and mul share memory")
+    assert not noted(exported(lambda: (x * x.t(), x + x, torch.cat((x, x[1:]))), tmp_path), "share memory")
+
+
+@pytest.mark.parametrize("transform", ["jvp", "jacfwd"])
+def test_arithmetic_on_lazy_zeros_counts_the_same_in_both(transform, tmp_path):
+    model, x = mlp().eval(), torch.randn(16)
+    step = warmed(partial(func.jvp, model, (x,), (x + 1,)) if transform == "jvp" else partial(func.jacfwd(model), x))
+    live, trace = (
+        {key: found for key, found in figures(each).items() if found["bytes"]}
+        for each in (paper_profile(step), exported(step, tmp_path))
+    )
+    assert trace == live
+
+
+def test_lazy_zeros_are_neither_multiplied_nor_added(tmp_path):
+    """The tangent of a * w is da * w + a * 0: one product, and a copy of it."""
+    a, da, w = (torch.ones(100) for _ in range(3))
+    step = warmed(partial(func.jvp, lambda a: a * w, (a,), (da,)))
+    for work in (ridgeline.count(step), exported(step, tmp_path)):
+        assert (work.flops, work.bytes) == (2 * 100, (3 + 3 + 2) * a.nbytes)
+
+
 @pytest.mark.parametrize("dropout", [0.0, 0.1], ids=["fused", "unfused"])
 def test_a_causal_bias_counts_only_its_unmasked_part(dropout, tmp_path):
     q, kv = torch.randn(1, 2, 4, 8, requires_grad=True), torch.randn(1, 2, 6, 8)
@@ -285,13 +318,26 @@ def test_a_causal_bias_counts_only_its_unmasked_part(dropout, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
-def test_eager_flex_attention_is_unknown_since_a_trace_lacks_its_mask(tmp_path):
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_eager_flex_attention_is_unknown_since_a_trace_lacks_its_mask(mode, tmp_path):
     q = torch.randn(1, 2, 128, 16)
     mask = flex_attention.create_block_mask(lambda b, h, i, j: i >= j, None, None, 128, 128, device="cpu")
-    trace = exported(warmed(lambda: flex_attention.flex_attention(q, q, q, block_mask=mask)), tmp_path)
+    trace = exported(warmed(mode()(lambda: flex_attention.flex_attention(q, q, q, block_mask=mask))), tmp_path)
+    assert sum(row.time_s for row in trace.rows) == pytest.approx(trace.wall_s, rel=0.01)
     assert not trace.matmul_flops
     assert [row.op for row in trace.rows if row.is_uncosted] == ["higher_order::flex_attention"]
     assert any("block mask" in note for note in trace.notes)
+
+
+def test_attention_written_by_hand_is_not_taken_for_flex_attention(tmp_path):
+    q, kv = torch.randn(1, 2, 8, 4), torch.randn(1, 1, 8, 4)
+
+    def step():
+        k, v = kv.repeat_interleave(2, 1), kv.repeat_interleave(2, 1)
+        scores = q @ k.mT
+        return scores.logsumexp(-1), scores.softmax(-1) @ v
+
+    assert exported(step, tmp_path).matmul_flops == 2 * 2 * 2 * 8 * 8 * 4
 
 
 def test_a_gpu_s_rows_pair_too(tmp_path):

@@ -60,3 +60,12 @@ def test_contractions_agree_with_tracelens(entry, tmp_path):
     assert ours.keys() == theirs.keys()
     for key, figures in theirs.items():
         assert ours[key] == approx(figures, rel=0.01), key
+
+
+@pytest.mark.parametrize("entry", [entry for entry in INDEX if entry["kernels"]], ids=lambda entry: entry["file"])
+def test_no_row_beats_its_floor(entry):
+    """But for cuDNN's Winograd convolutions, which make fewer products than are counted. The report names those."""
+    profile = load(entry["file"])
+    beaten = [row for row in profile.rows if (row.floor_s or 0) > row.time_s > 0]  # 0 is under a clock's tick
+    assert [row.op for row in beaten if row.bound != "compute" or "winograd" not in str(row.kernels).lower()] == []
+    assert any("faster than the floor" in note for note in profile.notes) == bool(beaten)

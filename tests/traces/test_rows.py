@@ -19,6 +19,31 @@ def test_rows_have_gpu_time_and_datasheet_floors(tmp_path):
     assert profile.kernel_s == approx(sum(each.time_s for each in profile.rows)) == approx(16 * 250e-6)
 
 
+@pytest.mark.parametrize(
+    ("op", "strides", "time", "passes"),
+    [
+        ("aten::add", True, 500, 3),
+        ("aten::mul", True, 500, 2),  # it may be a square
+        ("aten::add", True, 350, 2),  # three passes take 480
+        ("aten::add", False, 500, 3),
+        ("aten::add", False, 200, 1),  # each operand may be a broadcast
+    ],
+)
+def test_a_floor_counts_the_least_that_operands_which_look_alike_can_be(tmp_path, op, strides, time, passes):
+    trace, shape = Trace(), [16 * N, N]
+    trace.run(op, 0, shape, shape, time=time, more={"Input Strides": [[N, 1]] * 2} if strides else None)
+    profile, nbytes = trace.load(tmp_path), 2 * 16 * N * N
+    assert (profile.bytes, profile.floor_s) == (3 * nbytes, approx(passes * nbytes / 3350e9))
+    assert noted(profile, "share memory") == (passes < 3)
+
+
+def test_a_gradient_s_product_has_two_operands(tmp_path):
+    trace, shape = Trace(), [16 * N, N]
+    trace.op("autograd::engine::evaluate_function: MulBackward0", 0, 30)
+    trace.run("aten::mul", 5, shape, shape, time=500)
+    assert trace.load(tmp_path).floor_s == approx(3 * 2 * 16 * N * N / 3350e9)
+
+
 def test_what_is_missing_is_null_and_named(tmp_path):
     trace = Trace(device=None)
     trace.run("aten::mm", 0)

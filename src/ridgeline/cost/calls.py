@@ -150,6 +150,9 @@ class _Walk:
             self._add_attention_backward(op, place.attention, place)
         elif rule and place.phase == "backward" and forwarding.is_skipped(op, rule.family):
             self._add_scope(op, place)
+        elif result := forwarding.shortcut_for_zeros(op):
+            made = RULES[result.name]  # more lazy zeros, or a copy of the other operand
+            self._add(op, op.name, made.family, made.cost(result), place).whole.append(op)
         elif op.name not in attention.HINTED and self._forwards(op):
             self._add_forwarded(op, rule, place)
         elif op.has_sparse() and not (rule and rule.family in ("view", "custom")):

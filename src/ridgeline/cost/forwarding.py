@@ -43,6 +43,14 @@ def is_skipped(op: Op, family: str) -> bool:
     return op.find(REUSED, *([STOPPED] if family in ("matmul", "convolution") else [])) is not None
 
 
+def shortcut_for_zeros(op: Op) -> Op | None:
+    """Arithmetic on a tangent of lazy zeros works out its shape on meta tensors. Its last part makes the result."""
+    names = [child.name for child in op.children]
+    if names[:2] != ["aten::to"] * 2 or not any(name.startswith("prims::") for name in names):
+        return None
+    return next((child for child in op.children if child.name in (ZERO, "aten::_to_copy")), None)
+
+
 def has_batch(op: Op, samples: int) -> bool:
     """Under autograd's own `vmap`, as in `jacobian(vectorize=True)`, an op's parts have one more axis."""
     batched = {(samples, *t.shape) for t in op.tensors() if not t.storage} - {t.shape for t in op.tensors()}

@@ -10,7 +10,7 @@ from ridgeline.records import Hardware
 from ridgeline.traces import arguments
 from ridgeline.traces.ledger import Ledger
 from ridgeline.traces.schema import Device
-from ridgeline.traces.table import FILL, Table
+from ridgeline.traces.table import CUSTOM_OP_SHORTCUT, FILL, Table
 
 ACTIVITIES = "activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]"
 
@@ -48,7 +48,7 @@ def choose_hardware(table: Table, asked: Hardware | None) -> tuple[Hardware | No
     ]
 
 
-def notes(ledger: Ledger, scored: Sequence[Scored], *, has_steps: bool) -> Iterator[str]:
+def notes(ledger: Ledger, scored: Sequence[Scored], doubted: set[str], *, has_steps: bool) -> Iterator[str]:
     table = ledger.tree.table
     ops = [signature for signature in table.signatures if signature.name.startswith("aten::")]
     unknown = [item.call for item in scored if item.call.cost is None and item.call.op.args is not None]
@@ -69,6 +69,16 @@ def notes(ledger: Ledger, scored: Sequence[Scored], *, has_steps: bool) -> Itera
         )
     if any(call.name == FLEX for call in unknown):
         yield "flex_attention is uncosted: a trace omits its block mask. ridgeline.profile on the live model sees it."
+    if doubted:
+        yield (
+            f"The trace doesn't show whether the operands of {units.listing(sorted(doubted))} share memory, as in "
+            "x * x. Their bytes count each operand, and their floors only the least that they could have read."
+        )
+    if any(signature.name == CUSTOM_OP_SHORTCUT for signature in table.signatures):
+        yield (
+            "torch 2.14 leaves each torch.library.custom_op out of its traces, so only the ops and kernels inside "
+            "count, and no cost rule of yours applies. ridgeline.profile on the live model sees them."
+        )
     if len(table.host) and not any(item.call.module and item.call.phase != "optimizer" for item in scored):
         yield "The trace has no module names. Record with with_stack=True, or with_modules=True for TorchScript."
     if not has_steps:

@@ -44,7 +44,8 @@ def analyse(reader: Reader, name: str, asked: Hardware | None) -> Rank:
     calls = ledger.build(tree.build(events))
     hardware, choice = omissions.choose_hardware(events, asked)
     steps = timeline.host_steps(calls)
-    scored, samples = scoring.score(calls, steps, hardware)
+    floors, doubted = scoring.floors_of(calls, steps, hardware)
+    scored, samples = scoring.score(calls, steps, floors)
     job = events.header.distributed
     rank = job.rank if job and job.rank is not None and job.rank >= 0 else None
     return Rank(
@@ -58,7 +59,7 @@ def analyse(reader: Reader, name: str, asked: Hardware | None) -> Rank:
         scatter=scatter.measure(calls, steps),
         kernel_s=float(events.gpu.length[events.is_kernel()].sum()) * timeline.US,
         peak_memory_bytes=events.peak_memory_bytes,
-        notes=[*events.caveats, *choice, *omissions.notes(calls, scored, has_steps=bool(steps.names))],
+        notes=[*events.caveats, *choice, *omissions.notes(calls, scored, doubted, has_steps=bool(steps.names))],
     )
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ridgeline.arrays import Flags, Ints, flags, latest, mix, pick
+from ridgeline.arrays import Flags, Ints, flags, latest, mix, nearest, pick
 from ridgeline.cost import lookup
 from ridgeline.cost.calls import BACKWARD_SCOPE
 from ridgeline.cost.forwarding import MODE, REUSED, STOPPED
@@ -21,6 +21,7 @@ from ridgeline.traces.table import Signature
 from ridgeline.traces.tree import Tree
 
 SCRIPT = re.compile(r"\w+|<\w+ op>")  # the scope of a function in TorchScript
+DETACH = "aten::detach"
 NEIGHBOURS = 12
 TICK_US = 1e-3
 KERNEL_DTYPE = re.compile(r"\b(BFloat16|Half|float|double|long|int)\b|OpaqueType<(\d)u>")
@@ -54,7 +55,8 @@ class Rebuilder:
         # An autograd function's scope looks like a scripted one's, but has a sequence number.
         scripted = flags(SCRIPT.fullmatch(s.name) and Arguments(s.fields) for s in self._signatures)
         self._in_script = pick(scripted[host.kind] & (host.link < 0), tree.parent, False)
-        self.marks = mix(host.kind, host.link >= 0, self._in_script)
+        self._in_mode = _recomputed_in_a_mode(tree)
+        self.marks = mix(host.kind, host.link >= 0, self._in_script, self._in_mode)
         np.add.at(self.marks, launchers, mix(jobs))
         # An op's output is likely to be among the operands of the next few events.
         self._asking = np.flatnonzero(self._looks_ahead[host.kind])
@@ -79,8 +81,8 @@ class Rebuilder:
             caller.children.append(op)
         for event in events[self._looks_ahead[host.kind[events]]].tolist():
             self._complete(ops[event], event)
-        for op in ops.values():
-            if phase == "backward" and (mark := _checkpoint_mark(op)):
+        for event, op in ops.items():
+            if phase == "backward" and (mark := _checkpoint_mark(op, in_mode=self._in_mode[event])):
                 op.children.append(Op(mark, 0.0, 0.0))
             elif phase == "optimizer" and "addcmul" in op.name:
                 _share_factors(op)
@@ -125,15 +127,26 @@ class Rebuilder:
         return dict(found)
 
 
-def _checkpoint_mark(op: Op) -> str | None:
+def _recomputed_in_a_mode(tree: Tree) -> Flags:
+    """Before torch 2.10 a mode has no event. It shows in the next tensor that the node saves, by detaching it again."""
+    saves = np.flatnonzero(tree.named("detach".__eq__))
+    next_save = np.append(saves, -1)[saves.searchsorted(np.arange(len(tree.host)))]
+    node = nearest(tree.parent, tree.named(lambda name: name.startswith(BACKWARD_SCOPE)))
+    return np.isin(next_save, tree.parent[tree.named(DETACH.__eq__)]) & (pick(node, next_save, -2) == node)
+
+
+def _checkpoint_mark(op: Op, *, in_mode: bool) -> str | None:
     """An op that activation checkpointing skipped only saved its inputs, or was answered by a mode."""
     if not op.sequence:  # it recomputes with gradients on
         return None
-    modes = (child for child in op.children if child.name == MODE)
-    if op.name != "aten::detach" and any({below.name for below in mode.children} <= {"aten::detach"} for mode in modes):
+    modes = [op] if in_mode else [child for child in op.children if child.name == MODE]
+    if op.name != DETACH and any(map(_only_saves, modes)):
         return REUSED
-    only_saves = all(child.name == "aten::detach" for child in op.children) and not op.kernels
-    return STOPPED if only_saves and (op.children or op.name in NEVER_BARE) else None
+    return STOPPED if _only_saves(op) and (op.children or op.name in NEVER_BARE) else None
+
+
+def _only_saves(op: Op) -> bool:
+    return all(child.name == DETACH for child in op.children) and not op.kernels
 
 
 def _share_factors(op: Op) -> None:

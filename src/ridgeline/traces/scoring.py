@@ -1,5 +1,6 @@
 """Adds up a trace's calls, which repeat step after step, and gives each kind its floor."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import numpy as np
 from ridgeline.arrays import Ints, Runs, flags, mix, pick
 from ridgeline.cost.calls import FUSABLE, Call
 from ridgeline.cost.floors import Floor, call_floor
+from ridgeline.cost.registry import qualified
 from ridgeline.cost.residency import Traffic, persistent_bytes
 from ridgeline.cost.rows import LayerKey, Scored, layer_key
 from ridgeline.cost.traffic import FREE
@@ -18,9 +20,39 @@ from ridgeline.traces.places import PHASES
 from ridgeline.traces.timeline import US, Steps, entry_steps
 
 MAX_CHAIN_CALLS = 64
+REPEATS_AN_OPERAND = qualified("mul mul_ addcmul addcmul_ dot vdot cat stack")  # as in x * x, or rotary's two halves
+ON_SINGLE_TENSORS = re.compile(r"aten::(?!_foreach|_fused)")
 
 
-def score(ledger: Ledger, steps: Steps, hardware: Hardware | None) -> tuple[list[Scored], dict[LayerKey, Samples]]:
+def floors_of(ledger: Ledger, steps: Steps, hardware: Hardware | None) -> tuple[list[Floor | None], set[str]]:
+    """Each kind of call's floor, and the ops whose floors count fewer bytes than their rows do."""
+    entries, persistent = ledger.entries, np.array([persistent_bytes(call) for call in ledger.calls], float)
+    working_set = float(persistent[entries.kind].sum()) / max(1, len(steps.names))
+    fastest_s = np.full(len(ledger.calls), np.inf)
+    np.minimum.at(fastest_s, entries.kind, np.where(entries.time > 0, entries.time * US, np.inf))
+
+    def floor_of(call: Call, nbytes: int) -> Floor | None:
+        traffic = Traffic.of(call.name, call.family, nbytes, min(nbytes, persistent_bytes(call)), working_set)
+        return hardware and call_floor(call, traffic.accesses(), hardware)
+
+    floors, doubted = [floor_of(call, (call.cost or FREE).bytes) for call in ledger.calls], set()
+    for kind, (call, floor) in enumerate(zip(ledger.calls, floors, strict=True)):
+        if least := _fewer_bytes(call, too_fast=floor is not None and fastest_s[kind] < floor.memory_s):
+            floors[kind] = floor_of(call, least)
+            doubted.add(call.name.removeprefix("aten::"))
+    return floors, doubted
+
+
+def _fewer_bytes(call: Call, *, too_fast: bool) -> int | None:
+    """A trace has no addresses, so operands that look alike may be one. An old one's may each be a broadcast."""
+    is_likely = call.name in REPEATS_AN_OPERAND and call.phase != "backward"  # there, one factor is a gradient
+    if not (call.cost and (is_likely or (too_fast and ON_SINGLE_TENSORS.match(call.name)))):
+        return None
+    reads = {t for t in call.cost.reads if t.strides or not too_fast}
+    return least if (least := sum(t.nbytes for t in (*reads, *call.cost.writes))) < call.cost.bytes else None
+
+
+def score(ledger: Ledger, steps: Steps, floors: Sequence[Floor | None]) -> tuple[list[Scored], dict[LayerKey, Samples]]:
     """Elementwise calls stay in order behind the call that they follow, so that findings can see their chains."""
     entries, places = ledger.entries, ledger.places
     module, phase = pick(places.module, entries.event, -1), pick(places.phase, entries.event, 0)
@@ -39,19 +71,11 @@ def score(ledger: Ledger, steps: Steps, hardware: Hardware | None) -> tuple[list
     for kind, at, stage in dict.fromkeys(identities):
         call = replace(ledger.calls[kind], module=places.modules[at] if at >= 0 else None, phase=PHASES[stage])
         placed[kind, at, stage] = call, layer_key(call)
-    persistent = np.array([persistent_bytes(call) for call in ledger.calls], float)
-    working_set = float(persistent[entries.kind].sum()) / max(1, len(steps.names))
-    floors = [_floor(call, working_set, hardware) for call in ledger.calls]
     scored = [
         Scored(*placed[identity], floors[identity[0]], time * US, count)
         for identity, count, time in zip(identities, counts.tolist(), times.tolist(), strict=True)
     ]
     return scored, _samples(ledger, steps, scored, runs.slot)
-
-
-def _floor(call: Call, working_set: float, hardware: Hardware | None) -> Floor | None:
-    traffic = Traffic.of(call.name, call.family, (call.cost or FREE).bytes, persistent_bytes(call), working_set)
-    return hardware and call_floor(call, traffic.accesses(), hardware)
 
 
 def _samples(ledger: Ledger, steps: Steps, scored: Sequence[Scored], slot: Ints) -> dict[LayerKey, Samples]:

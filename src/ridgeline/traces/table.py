@@ -17,6 +17,7 @@ from ridgeline.traces.reader import Reader
 from ridgeline.traces.schema import Args, Event, Header
 
 MODULE = "nn.Module: "
+CUSTOM_OP_SHORTCUT = "<built-in function _peek_should_skip_torch_function>"  # all that torch 2.14 shows of such a call
 KERNEL, COPY, FILL = "kernel", "copy", "fill"
 # Each category under all the names that it has had.
 CATEGORIES = {
@@ -177,7 +178,8 @@ def tabulate(reader: Reader) -> Table:
         for event in lists["other"]:
             if (args := event.args).allocated > peaks[args.device_type != 0]:
                 peaks[args.device_type != 0] = args.allocated
-        ops = [e for e in lists["host"] if e.ph == "X"] + [e for e in lists["python"] if e.name.startswith(MODULE)]
+        ops = [e for e in lists["host"] if e.ph == "X"]
+        ops += [e for e in lists["python"] if e.name.startswith((MODULE, CUSTOM_OP_SHORTCUT))]
         ops += [e for e in lists["other"] if e.pid == "CPU functions" and e.ph == "X"]
         host.add(ops, map(_signature, ops), [threads[e.pid, e.tid] for e in ops], host=True)
         calls = [e for e in lists["api"] if not _is_query(e.name)]
