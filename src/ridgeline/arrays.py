@@ -39,6 +39,13 @@ def totals(groups: Ints, values: Floats, count: int) -> Floats:
     return np.bincount(groups, values, count).astype(float, copy=False)
 
 
+def minima(groups: Ints, values: Floats, count: int) -> Floats:
+    """Infinite for a group with no values."""
+    least = np.full(count, np.inf)
+    np.minimum.at(least, groups, values)
+    return least
+
+
 def squared_distances(a: Floats, b: Floats) -> Floats:
     """From each row of `a` to each row of `b`. An axis at a time, so that equal distances stay equal."""
     total, gaps = np.zeros((len(a), len(b))), np.empty((len(a), len(b)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ridgeline.arrays import Cover, Floats, Ints, flags
+from ridgeline.arrays import Cover, Floats, Ints, flags, minima
 from ridgeline.records import BETWEEN_OPS
 from ridgeline.records.profile import WAITING_FAMILIES
 from ridgeline.records.samples import STALL
@@ -47,18 +47,13 @@ def _crowding(kind: Ints, step: Ints, time: Floats) -> float:
         groups, repeat = (kind * (step.max() + 1) + step)[order], np.empty(len(kind), int)
         repeat[order] = np.arange(len(kind)) - np.searchsorted(groups, groups)
         place = np.unique(kind * (repeat.max() + 1) + repeat, return_inverse=True)[1]
-    best = _least(place, time)
+    best = minima(place, time, place.max() + 1)[place]
     by_step = np.lexsort((time / best, step))
     first, last = (np.searchsorted(step[by_step], step, side=side) for side in ("left", "right"))
     usual = best * (time / best)[by_step][(first + last - 1) // 2]  # at the pace of its step's median call
     struck = time > np.maximum(STALL * usual, usual + TIME_SLICE_US)
-    return float(time.sum() / _least(kind, time).sum()) if (time - usual)[struck].sum() > OFTEN * time.sum() else 1.0
-
-
-def _least(group: Ints, time: Floats) -> Floats:
-    least = np.full(group.max() + 1, np.inf)
-    np.minimum.at(least, group, time)
-    return np.asarray(least[group])
+    needed = minima(kind, time, kind.max() + 1)[kind].sum()
+    return float(time.sum() / needed) if (time - usual)[struck].sum() > OFTEN * time.sum() else 1.0
 
 
 def _variance(kind: Ints, time: Floats, lone_noise: float) -> float:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ridgeline.arrays import Ints, Runs, flags, mix, pick
+from ridgeline.arrays import Ints, Runs, flags, minima, mix, pick
 from ridgeline.cost.calls import FUSABLE, Call
 from ridgeline.cost.floors import Floor, call_floor
 from ridgeline.cost.registry import qualified
@@ -28,8 +28,7 @@ def floors_of(ledger: Ledger, steps: Steps, hardware: Hardware | None) -> tuple[
     """Each kind of call's floor, and the ops whose floors count fewer bytes than their rows do."""
     entries, persistent = ledger.entries, np.array([persistent_bytes(call) for call in ledger.calls], float)
     working_set = float(persistent[entries.kind].sum()) / max(1, len(steps.names))
-    fastest_s = np.full(len(ledger.calls), np.inf)
-    np.minimum.at(fastest_s, entries.kind, np.where(entries.time > 0, entries.time * US, np.inf))
+    fastest_s = minima(entries.kind, np.where(entries.time > 0, entries.time * US, np.inf), len(ledger.calls))
 
     def floor_of(call: Call, nbytes: int) -> Floor | None:
         traffic = Traffic.of(call.name, call.family, nbytes, min(nbytes, persistent_bytes(call)), working_set)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ridgeline.arrays import Cover, Floats, Ints, pick
+from ridgeline.arrays import Cover, Floats, Ints, minima, pick
 from ridgeline.cost.floors import bus_factor
 from ridgeline.records import Collective, Split, Timeline
 from ridgeline.traces import collectives, idle
@@ -48,8 +48,7 @@ def device_steps(steps: Steps, spans: Spans) -> Steps:
     step = steps.holding(spans.issued)
     own = step >= 0
     main = own & (spans.stream == np.bincount(spans.stream[own], minlength=1).argmax())
-    end, first = steps.end.copy(), np.full(len(steps.names) + 1, np.inf)
-    np.minimum.at(first, step[main], spans.start[main])
+    end, first = steps.end.copy(), minima(step[main], spans.start[main], len(steps.names) + 1)
     next_begins = np.minimum.accumulate(first[::-1])[::-1][step + 1]
     np.maximum.at(end, step[own], np.where(main, spans.end, np.minimum(spans.end, next_begins))[own])
     end = np.maximum.accumulate(end)
@@ -87,8 +86,7 @@ def _collectives(ledger: Ledger, spans: Spans) -> list[Collective]:
     group = np.array([alike[each[:3]] for each in ledger.exchanges], int)[spans.exchange[talks]]
     times_s = (spans.end - spans.start)[talks] * US
     calls, totals_s = np.bincount(group, minlength=len(alike)), np.bincount(group, times_s, len(alike))
-    best_s = np.full(len(alike), np.inf)
-    np.minimum.at(best_s, group, np.where(times_s > 0, times_s, np.inf))
+    best_s = minima(group, np.where(times_s > 0, times_s, np.inf), len(alike))
     found = []
     for (op, nbytes, ranks), count, time_s, least_s in zip(
         alike, calls.tolist(), totals_s.tolist(), best_s.tolist(), strict=True

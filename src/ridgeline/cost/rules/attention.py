@@ -87,10 +87,6 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Arg, causal: Arg, *, lower_
     return over_pairs(q, (k, v, mask), out, leading(out, 2) * each, kv_heads=kv_heads, queries=queries, keys=keys)
 
 
-def attention_backward(q: Tensor, k: Tensor, v: Tensor, mask: Arg, causal: Arg) -> Cost:
-    return backward_of(attention(q, k, v, mask, causal), (q, k, v))
-
-
 def _formula(mask_at: int | None, causal_at: int, *, backward: bool) -> Callable[..., Cost]:
     """FlashAttention on a GPU, the one backend that takes no mask, aligns a causal one bottom right."""
 
@@ -125,7 +121,7 @@ for name, mask_at, causal_at in (
 @builtin("attention", MATH_BACKWARD)
 def math_backward(q: Tensor, k: Tensor, v: Tensor, mask: Arg, dropout: Arg, causal: Arg) -> Cost:
     """Takes the forward call's arguments."""
-    return attention_backward(q, k, v, mask, causal)
+    return backward_of(attention(q, k, v, mask, causal), (q, k, v))
 
 
 @builtin("attention", "_native_multi_head_attention", last_resort=True)

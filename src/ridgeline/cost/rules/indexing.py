@@ -46,13 +46,9 @@ def index_select(x: Tensor, dim: int, indices: Tensor) -> Cost:
     return _gather(x, indices, _in_slices(x, dim, indices))
 
 
-@builtin("gather", "gather")
-def gather(x: Tensor, dim: int, indices: Tensor) -> Cost:
-    return _gather(x, indices, indices.numel())
-
-
-@builtin("gather", "take")
-def take(x: Tensor, indices: Tensor) -> Cost:
+@builtin("gather", "gather take")
+def gather(*, op: Op) -> Cost:
+    x, indices = op.tensors()[:2]
     return _gather(x, indices, indices.numel())
 
 

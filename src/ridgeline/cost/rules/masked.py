@@ -81,35 +81,23 @@ def _flash(q: Tensor, k: Tensor, v: Tensor, cu_q: Arg, cu_k: Arg, max_q: Arg, ma
     )
 
 
-def _flash_backward(*args: Tensor) -> Cost:
-    return tokens_first(*args[1:4], offsets=args[6:8], longest=args[8:10], causal=args[11], window=args[15:17])
-
-
-def _efficient(operands: Sequence[Tensor], bounds: Sequence[Arg], mask: Arg, window: Arg, used: Arg = None) -> Cost:
+def _efficient(q: Tensor, k: Tensor, v: Tensor, bias: Arg, *rest: Arg) -> Cost:
     """Its masks are 0 for none, 1 for causal from the top left, and 2 for causal from the bottom right."""
-    q, k, v, bias = operands
+    _, mask, _, _, used, window = rest[4:10]
     left = window - 1 if type(window) is int and window else None
     causal = None if mask is None else mask != 0
     return tokens_first(
         q,
         k,
         v,
-        offsets=bounds[:2],
-        longest=bounds[2:],
+        offsets=rest[:2],
+        longest=rest[2:4],
         causal=causal,
         window=(left,),
         lower_right=mask != 1,
         used_keys=used,
         bias=bias,
     )
-
-
-def _efficient_forward(*args: Tensor) -> Cost:
-    return _efficient(args[:4], args[4:8], args[9], args[13], args[12])
-
-
-def _efficient_backward(*args: Tensor) -> Cost:
-    return _efficient(args[1:5], args[6:10], args[14], args[18])
 
 
 def _cudnn(*args: Tensor) -> Cost:
@@ -120,24 +108,12 @@ def _cudnn(*args: Tensor) -> Cost:
     )
 
 
-def _cudnn_backward(*args: Tensor) -> Cost:
-    return _cudnn(*args[1:4], args[8], *args[9:13], args[13], args[13], args[14])
-
-
 def _varlen(q: Tensor, k: Tensor, v: Tensor, *rest: Arg) -> Cost:
     _, _, _, _, causal, _, window, _, used, pages = (*rest, *[None] * 10)[:10]
     sides = window if isinstance(window, list) else ()
     return tokens_first(
         q, k, v, offsets=rest[:2], longest=rest[2:4], causal=causal, window=sides, used_keys=used, paged=pages
     )
-
-
-def _varlen_out(out: Tensor, *args: Tensor) -> Cost:
-    return _varlen(*args)
-
-
-def _varlen_backward(*args: Tensor) -> Cost:
-    return _varlen(*args[1:4], *args[6:11], args[12], args[13])
 
 
 def _dao(q: Tensor, k: Tensor, v: Tensor, dropout: Arg, scale: Arg, causal: Arg, left: Arg, right: Arg = None) -> Cost:
@@ -147,10 +123,6 @@ def _dao(q: Tensor, k: Tensor, v: Tensor, dropout: Arg, scale: Arg, causal: Arg,
     return tokens_first(q, k, v, causal=causal, window=(left, right))
 
 
-def _dao_backward(*args: Tensor) -> Cost:
-    return _dao(*args[1:4], *args[9:14])
-
-
 def _dao_varlen(q: Tensor, k: Tensor, v: Tensor, *rest: Arg) -> Cost:
     pages, _, used = (*rest[12:], None, None, None)[:3]
     return tokens_first(
@@ -158,30 +130,31 @@ def _dao_varlen(q: Tensor, k: Tensor, v: Tensor, *rest: Arg) -> Cost:
     )
 
 
-def _dao_varlen_backward(*args: Tensor) -> Cost:
-    return _dao_varlen(*args[1:4], *args[9:18])
+def _going_back(forward: Callable[..., Cost], *positions: int | None) -> Callable[..., Cost]:
+    """Each takes the output's gradient, and then q, k and v. The forward op's other arguments are at `positions`."""
 
+    def formula(*args: Tensor) -> Cost:
+        rest = (None if at is None or at >= len(args) else args[at] for at in positions)
+        return backward_of(forward(*args[1:4], *rest), args[1:4], args[0])
 
-def _going_back(forward: Callable[..., Cost]) -> Callable[..., Cost]:
-    """Each of these takes the output's gradient, and then q, k and v."""
-    return lambda *args: backward_of(forward(*args), args[1:4], args[0])
+    return formula
 
 
 # The ops that may take offsets, which a live capture looks at.
 PACKED: dict[str, Callable[..., Cost]] = {
     "aten::_flash_attention_forward": _flash,
-    "aten::_flash_attention_backward": _going_back(_flash_backward),
-    "aten::_efficient_attention_forward": _efficient_forward,
-    "aten::_efficient_attention_backward": _going_back(_efficient_backward),
+    "aten::_flash_attention_backward": _going_back(_flash, 6, 7, 8, 9, 10, 11, None, None, 15, 16),
+    "aten::_efficient_attention_forward": _efficient,
+    "aten::_efficient_attention_backward": _going_back(_efficient, 4, 6, 7, 8, 9, None, 14, None, None, None, 18),
     "aten::_cudnn_attention_forward": _cudnn,
-    "aten::_cudnn_attention_backward": _going_back(_cudnn_backward),
+    "aten::_cudnn_attention_backward": _going_back(_cudnn, 8, 9, 10, 11, 12, None, None, 14),
     "torch_attn::_varlen_attn": _varlen,
-    "torch_attn::_varlen_attn_out": _varlen_out,
-    "torch_attn::_varlen_attn_backward": _going_back(_varlen_backward),
+    "torch_attn::_varlen_attn_out": lambda out, *args: _varlen(*args),
+    "torch_attn::_varlen_attn_backward": _going_back(_varlen, 6, 7, 8, 9, 10, 12, 13),
     "flash_attn::_flash_attn_varlen_forward": _dao_varlen,
-    "flash_attn::_flash_attn_varlen_backward": _going_back(_dao_varlen_backward),
+    "flash_attn::_flash_attn_varlen_backward": _going_back(_dao_varlen, *range(9, 18)),
 }
 for name, formula in PACKED.items():
     builtin("attention", name)(formula)
 builtin("attention", "flash_attn::_flash_attn_forward")(_dao)
-builtin("attention", "flash_attn::_flash_attn_backward")(_going_back(_dao_backward))
+builtin("attention", "flash_attn::_flash_attn_backward")(_going_back(_dao, *range(9, 14)))

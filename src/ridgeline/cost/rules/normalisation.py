@@ -1,7 +1,7 @@
 """Softmax, normalisation layers and losses."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ridgeline.cost.registry import builtin
 from ridgeline.cost.rules.attention import SOFTMAX_FLOPS
@@ -11,26 +11,31 @@ from ridgeline.records import Arg, Op, Tensor
 NORM_FLOPS = 7  # an element: mean 1, variance 2, normalise 2, scale and shift 2
 RMS_FLOPS = 4
 UNREDUCED = 0  # how a loss's `reduction="none"` is recorded
+# Ops whose output is shaped like one of their operands.
+# (family, leading arguments that it reads, which of them that is, FLOPs an element) -> ops.
+ONE_PASS = {
+    ("softmax", 2, 0, SOFTMAX_FLOPS): "_softmax _log_softmax _safe_softmax _masked_softmax",
+    ("softmax", 2, 1, 4): "_softmax_backward_data _log_softmax_backward_data _masked_softmax_backward",
+    ("norm", 3, 0, RMS_FLOPS): "rms_norm _fused_rms_norm",
+    ("norm", 2, 0, 3): "_weight_norm_interface renorm renorm_",
+    ("norm", 2, 1, 6): "_weight_norm_interface_backward",
+    ("pointwise", 3, 1, 3): "mse_loss_backward smooth_l1_loss_backward huber_loss_backward soft_margin_loss_backward "
+    "binary_cross_entropy_backward",
+    ("pointwise", 2, 1, 4): "glu_backward",
+}
 
 
-@builtin("softmax", "_softmax _log_softmax _safe_softmax _masked_softmax")
-def softmax(x: Tensor, mask: Arg = None) -> Cost:
-    return moves((x, mask), (x.like(),), flops=SOFTMAX_FLOPS * x.numel())
+def _one_pass(operands: int, like: int, flops: int) -> Callable[..., Cost]:
+    return lambda *args: moves(args[:operands], (args[like].like(),), flops=flops * args[like].numel())
 
 
-@builtin("softmax", "_softmax_backward_data _log_softmax_backward_data _masked_softmax_backward")
-def softmax_backward(grad: Tensor, output: Tensor) -> Cost:
-    return moves((grad, output), (output.like(),), flops=4 * output.numel())
+for (family, *counts), names in ONE_PASS.items():
+    builtin(family, names)(_one_pass(*counts))
 
 
 @builtin("norm", "layer_norm native_layer_norm group_norm native_group_norm instance_norm")
 def norm(x: Tensor, *, op: Op) -> Cost:
     return moves((x, *op.tensors()[1:]), (x.like(),), flops=NORM_FLOPS * x.numel())
-
-
-@builtin("norm", "rms_norm _fused_rms_norm")
-def rms_norm(x: Tensor, shape: Arg, weight: Arg) -> Cost:
-    return moves((x, weight), (x.like(),), flops=RMS_FLOPS * x.numel())
 
 
 @builtin(
@@ -56,16 +61,6 @@ def norm_backward(grad: Tensor, x: Tensor, *rest: Arg) -> Cost:
     statistics = [t for t in rest if isinstance(t, Tensor) and t.is_float]
     for_input = wanted[0] is not False
     return moves((grad, x, *statistics), (x.like(),) if for_input else (), flops=2 * NORM_FLOPS * x.numel())
-
-
-@builtin("norm", "_weight_norm_interface")
-def weight_norm(direction: Tensor, magnitude: Tensor) -> Cost:
-    return moves((direction, magnitude), (direction.like(),), flops=3 * direction.numel())
-
-
-@builtin("norm", "_weight_norm_interface_backward")
-def weight_norm_backward(grad: Tensor, direction: Tensor) -> Cost:
-    return moves((grad, direction), (direction.like(),), flops=6 * direction.numel())
 
 
 @builtin("pointwise", "_transform_bias_rescale_qkv")
@@ -104,17 +99,3 @@ def elementwise_loss(x: Tensor, target: Tensor, *rest: Arg) -> Cost:
 def margin_loss(scores: Tensor, target: Tensor, *rest: Arg) -> Cost:
     out = scores.like(scores.shape[:-1] if rest[-1] == UNREDUCED else ())
     return moves((scores, target, *rest), (out,), flops=3 * scores.numel(), dtype=scores.dtype)
-
-
-@builtin("norm", "renorm renorm_")
-def renorm(x: Tensor) -> Cost:
-    return moves((x,), (x.like(),), flops=3 * x.numel())
-
-
-@builtin(
-    "pointwise",
-    "mse_loss_backward smooth_l1_loss_backward huber_loss_backward soft_margin_loss_backward "
-    "binary_cross_entropy_backward",
-)
-def elementwise_loss_backward(grad: Tensor, x: Tensor, target: Tensor) -> Cost:
-    return moves((grad, x, target), (x.like(),), flops=3 * x.numel())

@@ -124,11 +124,6 @@ def glu(x: Tensor) -> Cost:
     return moves((x,), (x.like((x.numel() // 2,)),), flops=2 * x.numel())
 
 
-@builtin("pointwise", "glu_backward")
-def glu_backward(grad: Tensor, x: Tensor) -> Cost:
-    return moves((grad, x), (x.like(),), flops=4 * x.numel())
-
-
 @builtin("pointwise", "_prelu_kernel_backward")
 def prelu_backward(grad: Tensor, x: Tensor, weight: Tensor) -> Cost:
     return moves((grad, x, weight), (x.like(), x.like()), flops=3 * x.numel())

@@ -46,7 +46,7 @@ def self_attention(qkv: Tensor, scale: Arg, log_sums: Tensor, out: Tensor) -> Co
 
 @builtin("attention", "ridgeline::self_attention_backward")
 def self_attention_backward(dout: Tensor, qkv: Tensor, out: Tensor, log_sums: Tensor, scale: Arg, dqkv: Tensor) -> Cost:
-    cost = attention.attention_backward(*_heads(log_sums, out), None, True)
+    cost = attention.math_backward(*_heads(log_sums, out), mask=None, dropout=0, causal=True)
     return same_arithmetic(cost, (dout, qkv, out, log_sums), (dqkv,))
 
 
