@@ -204,6 +204,11 @@ def modules(profile):
     return sorted(sorted(ran.items(), key=str) for ran in found.values())
 
 
+def recomputed(profile):
+    ops = ("aten::gelu", "aten::relu", "aten::add")
+    return {key: found for key, found in figures(profile).items() if key[0] in ops and key[1] == "backward"}
+
+
 def assert_lined_up(old, new):
     changes = compare(old, new, 0.05, ("old", "new")).rows
     assert len(changes) > 2
@@ -225,6 +230,10 @@ def test_rows_pair(name, tmp_path):
     if is_left_out:
         assert trace.matmul_flops == live.matmul_flops
         pytest.skip("torch 2.14 leaves a custom_op out of the traces that it exports, and shows only its parts")
+    if "selective" in name and not has_torch("2.10"):
+        assert trace.matmul_flops == live.matmul_flops
+        assert recomputed(trace) == recomputed(live)
+        pytest.skip("before torch 2.10, a trace shows the parts of an op that ran under a dispatch mode")
     assert figures(trace) == figures(live)
     assert name == "TorchScript" or modules(trace) == modules(live)
     assert_lined_up(live, trace)

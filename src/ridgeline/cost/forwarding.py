@@ -9,6 +9,7 @@ from ridgeline.records import Arg, Op, Tensor
 
 MODE, SUBCLASS = PYTHON_DISPATCH = ("PythonDispatchMode", "PythonSubclass")
 PRIMAL, SETS_TANGENT, ZERO = "aten::_fw_primal", "aten::_has_same_storage_numel", "aten::_efficientzerotensor"
+SKIPS_ZEROS = ("aten::add", "aten::sub", "aten::mul", "aten::div")
 # Activation checkpointing ends its second forward pass as the last tensor is saved, and reuses results that it kept.
 STOPPED, REUSED = "ridgeline.stopped", "ridgeline.reused"
 ADDS_BATCH, REMOVES_BATCH = "aten::_add_batch_dim", "aten::_remove_batch_dim"
@@ -44,9 +45,9 @@ def is_skipped(op: Op, family: str) -> bool:
 
 
 def shortcut_for_zeros(op: Op) -> Op | None:
-    """Arithmetic on a tangent of lazy zeros works out its shape on meta tensors. Its last part makes the result."""
-    names = [child.name for child in op.children]
-    if names[:2] != ["aten::to"] * 2 or not any(name.startswith("prims::") for name in names):
+    """Arithmetic on a tangent of lazy zeros works out its shape on meta tensors. This part makes the result."""
+    moves_to_meta = op.name in SKIPS_ZEROS and [child.name for child in op.children[:2]] == ["aten::to"] * 2
+    if not moves_to_meta or tangent_start(op) is not None:
         return None
     return next((child for child in op.children if child.name in (ZERO, "aten::_to_copy")), None)
 
