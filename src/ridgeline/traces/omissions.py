@@ -72,7 +72,7 @@ def notes(ledger: Ledger, scored: Sequence[Scored], doubted: set[str], *, has_st
     if doubted:
         yield (
             f"The trace doesn't show whether the operands of {units.listing(sorted(doubted))} share memory, as in "
-            "x * x. Their bytes count each operand, and their floors only the least that they could have read."
+            "x * x. Their bytes count each operand, and a floor only the least that they could have read."
         )
     if any(signature.name == CUSTOM_OP_SHORTCUT for signature in table.signatures):
         yield (

@@ -32,7 +32,7 @@ def floors_of(ledger: Ledger, steps: Steps, hardware: Hardware | None) -> tuple[
 
     def floor_of(call: Call, nbytes: int) -> Floor | None:
         traffic = Traffic.of(call.name, call.family, nbytes, min(nbytes, persistent_bytes(call)), working_set)
-        return hardware and call_floor(call, traffic.accesses(), hardware)
+        return call_floor(call, traffic.accesses(), hardware) if hardware else None
 
     floors, doubted = [floor_of(call, (call.cost or FREE).bytes) for call in ledger.calls], set()
     for kind, (call, floor) in enumerate(zip(ledger.calls, floors, strict=True)):
