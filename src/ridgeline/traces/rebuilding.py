@@ -132,7 +132,7 @@ def _recomputed_in_a_mode(tree: Tree) -> Flags:
     saves = np.flatnonzero(tree.named("detach".__eq__))
     next_save = np.append(saves, -1)[saves.searchsorted(np.arange(len(tree.host)))]
     node = nearest(tree.parent, tree.named(lambda name: name.startswith(BACKWARD_SCOPE)))
-    return np.isin(next_save, tree.parent[tree.named(DETACH.__eq__)]) & np.equal(pick(node, next_save, -2), node)
+    return np.isin(np.where(pick(node, next_save, -2) == node, next_save, -2), tree.parent[tree.named(DETACH.__eq__)])
 
 
 def _checkpoint_mark(op: Op, *, in_mode: bool) -> str | None:
