@@ -22,7 +22,8 @@ VIEW = """
 import os, signal, sys, threading
 print(sys.argv, __name__, os.path.abspath(__file__), sys.path[:2], __spec__ and __spec__.name, sorted(globals()))
 print(sys.stdin.read(), signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGPIPE), len(threading.enumerate()))
-print(sorted(os.environ.items()), {"torch", "numpy", "rich"} & {*sys.modules}, sys.modules["__main__"].__dict__ is globals())
+print(sorted(os.environ.items()), {"torch", "numpy", "rich"} & {*sys.modules})
+print(sys.modules["__main__"].__dict__ is globals(), sys.orig_argv)
 sys.exit(7)
 """
 

@@ -14,7 +14,7 @@ MAX_LINES, MAX_WIDTH = 300, 200
 MASK = "…"
 # An absolute path, an address, and anything shaped like a key.
 PRIVATE = re.compile(
-    r"""(?<![\w.)\]}/])(?:~?/|[A-Za-z]:[\\/])[\w.{$-]+[/\\][^\s"']*|(?<=["'])~?/\w[^"']*|\w+://[^\s"']+"""
+    r"""(?<![\w.)\]}/])(?:~?/|[A-Za-z]:[\\/])[\w.{$-]+[/\\][^\s"']+|(?<=["'])~?/\w[^"']*|\w+://[^\s"']+"""
     r"""|\b(?:hf_|sk-|ghp_|AKIA)[A-Za-z0-9-]{16,}|\b(?=[A-Za-z]*\d)[A-Za-z0-9]{32,}"""
 )
 SECRET = re.compile(

@@ -79,8 +79,8 @@ class _Script:
             vars(builtins).setdefault(naming.MARK, lambda: None)
         sys.orig_argv[-3:] = [*["-m"] * options.is_module, options.target, *options.arguments]
         sys.argv = ["-m" if options.is_module else options.target, *options.arguments]
-        sys.modules["__main__"], vars(main)["__builtins__"] = main, builtins
-        sys.modules["__mp_main__"] = main  # multiprocessing's name for it, which our own import has set
+        vars(main).update(__builtins__=builtins, __annotations__={})
+        sys.modules["__main__"] = sys.modules["__mp_main__"] = main  # our import of multiprocessing made that alias
         path = os.path.join(Path.cwd(), options.target)  # noqa: PTH118  # Python keeps any "./" in it
         if not options.is_module and pkgutil.get_importer(path):  # a folder or an archive
             sys.path.insert(0, path)
