@@ -28,7 +28,7 @@ def column(page, position):
 def test_it_draws_offline_and_fits_the_window(open_page, report, profile, width, scheme):
     page = open_page(report, width, scheme)
     assert page.inner_text(".verdict") == profile.verdict
-    assert page.locator(".chart svg").count() == 2
+    assert page.locator(".chart svg").count() == page.locator(".flame-bars:has(button)").count() == 1
     assert all(level in page.text_content("#chart-roofline") for level in profile.hardware.levels())
     assert page.evaluate("document.documentElement.scrollWidth") == width
 

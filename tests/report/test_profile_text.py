@@ -82,7 +82,7 @@ def test_generation_shows_its_prefill():
     text = flat(rendered(script_profiles.generating(), 80))
     assert "100 ms a decode step against" in text and "800 ms a prefill against" in text
     assert "Prefill took 25% of the time in generate(), and decode 75%." in text
-    assert "as long as 8.00 decode steps" in text and "The prompt is long" in text
+    assert "as long as 8.0 decode steps" in text and "The prompt is long" in text
 
 
 def test_a_run_with_times_only():

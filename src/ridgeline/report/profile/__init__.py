@@ -6,7 +6,7 @@ from rich.console import ConsoleOptions, RenderResult
 
 from ridgeline.records import Profile
 from ridgeline.report import lessons, writing
-from ridgeline.report.profile import charts, text, timeline
+from ridgeline.report.profile import charts, flame, listing, memory, memory_chart, source, text, timeline
 from ridgeline.report.profile.screen import render
 from ridgeline.report.views import PAGE_OR_JSON, Formats, Page, View
 
@@ -20,9 +20,20 @@ class ProfileView(View):
         return render(self.record, self.top, screen.max_width, screen.ascii_only)
 
     def page(self) -> Page:
-        drawers = {"roofline": charts.roofline, "modules": charts.time_by_module, "timeline": charts.time_by_step}
-        context = {"p": self.record, "text": text, "timeline": timeline, "lessons": lessons}
-        return Page("profile/page.html", {name: draw(self.record) for name, draw in drawers.items()}, context)
+        profile = self.record
+        drawers = {"roofline": charts.roofline, "timeline": charts.time_by_step, "memory": memory_chart.curve}
+        helpers = {
+            "text": text,
+            "timeline": timeline,
+            "lessons": lessons,
+            "source": source,
+            "memory": memory,
+            "flame": flame,
+            "listing": listing,
+        }
+        return Page(
+            "profile/page.html", {name: draw(profile) for name, draw in drawers.items()}, {"p": profile, **helpers}
+        )
 
     def save(self, path: str) -> None:
         writing.replace(self, Path(path))

@@ -1,4 +1,4 @@
-"""A profile's roofline and its time by module and by step."""
+"""A profile's roofline and its time by step."""
 
 import math
 from collections.abc import Sequence
@@ -6,17 +6,15 @@ from typing import Any, NamedTuple
 
 from ridgeline import units
 from ridgeline.cost.floors import peak_flops
-from ridgeline.cost.rows import INDEX, fold
 from ridgeline.grouping import grouped
-from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Hardware, Profile, Row
+from ridgeline.records import Hardware, Profile, Row
 from ridgeline.report.charts import Spec, by_decades, chart, colour_by, field, layer, mark, when
 from ridgeline.report.colours import BLUE, GREY, ORANGE, PURPLE, ROOF
 from ridgeline.report.profile import text, timeline
 
 BOUND_COLOURS = {"compute": BLUE, "memory": ORANGE, "overhead": PURPLE}
-PART_COLOURS = {"floor": BLUE, "recoverable": ORANGE, "collectives": PURPLE, "uncosted": GREY}
 SPLIT_COLOURS = dict(zip(timeline.PARTS.values(), (BLUE, PURPLE, ORANGE, GREY), strict=True))
-MAX_POINTS, MAX_MODULES, MAX_STEPS = 400, 14, 20
+MAX_POINTS, MAX_STEPS = 400, 20
 
 
 def _point(position: int, row: Row) -> dict[str, Any]:
@@ -104,36 +102,6 @@ def roofline(profile: Profile) -> Spec | None:
         ),
         height=430,
     )
-
-
-def _place(row: Row) -> str:
-    if row.module:
-        return INDEX.sub("*", row.module)
-    return row.op if row.op == BETWEEN_OPS else "(collectives)" if row.family == COLLECTIVE else "(no module)"
-
-
-def _by_module(profile: Profile) -> list[tuple[str, list[Row]]]:
-    if profile.has_modules:
-        groups = grouped(profile.rows, _place)
-        named = [(fold(row.module for row in rows) or place, rows) for place, rows in groups.items()]
-    else:  # plain functions: the op is all there is to go by
-        named = list(grouped(profile.rows, lambda row: row.label).items())
-    named.sort(key=lambda pair: sum(row.time_s for row in pair[1]), reverse=True)
-    total_s = sum(row.time_s for row in profile.rows)
-    visible = sum(sum(row.time_s for row in rows) > 0.003 * total_s for _, rows in named[:MAX_MODULES])
-    rest = named[visible:]
-    if len(rest) > 1:
-        named[visible:] = [(f"({len(rest)} others)", [row for _, rows in rest for row in rows])]
-    return named
-
-
-def time_by_module(profile: Profile) -> Spec | None:
-    """A bar for each module: its floor, then what lies above it."""
-    stacks = []
-    for name, rows in _by_module(profile):
-        time_s = sum(row.time_s for row in rows)
-        stacks.append(Stack(name, units.seconds(time_s), text.parts(rows)))
-    return stacked_bars(stacks, PART_COLOURS, "Time in the trace" if profile.timelines else "Time a step")
 
 
 def time_by_step(profile: Profile) -> Spec | None:

@@ -44,10 +44,14 @@ def held(profile: Profile) -> list[Held]:
     return sorted(found, key=lambda each: each.bytes, reverse=True)
 
 
-def peak_phase(profile: Profile) -> str:
+def _peak_phase(profile: Profile) -> str:
     """Such as "in the backward phase", or nothing where there is no curve."""
     peak = max(profile.memory_curve or (), key=lambda point: sum(point.bytes.values()), default=None)
     return f"in the {peak.phase} phase" if peak and peak.phase != "other" else ""
+
+
+def peak(profile: Profile) -> str:
+    return ", ".join(filter(None, (f"{units.size(total_bytes(profile))} of tensors at the peak", _peak_phase(profile))))
 
 
 def growth(profile: Profile) -> str:
@@ -58,8 +62,7 @@ def growth(profile: Profile) -> str:
 def render(profile: Profile, most: int) -> Iterator[RenderableType]:
     if not (kinds := by_kind(profile)):
         return
-    peak = ", ".join(filter(None, (f"{units.size(total_bytes(profile))} of tensors at the peak", peak_phase(profile))))
-    yield terminal.heading("Memory", peak)
+    yield terminal.heading("Memory", peak(profile))
     sizes = ", ".join(f"{part.name} {units.size(part.amount)}" for part in sorted(kinds, key=lambda p: -p.amount))
     yield Text(f"{sizes[0].upper()}{sizes[1:]}. {growth(profile)}".rstrip())
     grid = terminal.figures_and_words()

@@ -14,7 +14,7 @@ from ridgeline.report.text import ceilings, plain
 
 # A phase has a pattern as well as a colour, so the bar still reads in a log file. The second is for ASCII.
 PHASE_MARKS = {
-    "data": ("yellow", "▒", "%"),
+    "data": ("red", "▒", "%"),
     "forward": ("blue", "█", "#"),
     "backward": ("magenta", "▓", "="),
     "optimizer": ("green", "▚", "+"),
@@ -27,8 +27,11 @@ MIN_FINDINGS_IN_FULL, PREFILL_FINDINGS_IN_FULL = 3, 1
 def render(profile: Profile, top: int, width: int, plain_ascii: bool) -> Iterator[RenderableType]:
     yield terminal.title(profile.name, text.subtitle(profile))
     yield Text(profile.verdict, "bold")
-    if rates := text.rates(profile):
-        yield _flowed([Text.assemble((rate, "bold"), f" {name}") for name, rate in rates.items()], width)
+    quoted = [f"{rate} {name}/s" for name, rate in text.rates(profile)]
+    if mfu := text.mfu(profile):
+        quoted.append(f"{mfu} model FLOP utilisation")
+    if quoted:
+        yield _flowed([Text(figure) for figure in quoted], width)
     if said := text.generation(profile):
         yield Text(said)
     yield _facts(profile)

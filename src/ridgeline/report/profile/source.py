@@ -10,7 +10,7 @@ from rich.text import Text
 from ridgeline import units
 from ridgeline.grouping import grouped
 from ridgeline.records import Profile
-from ridgeline.records.source import Activity, Task
+from ridgeline.records.source import Activity, Line, Task
 from ridgeline.report import terminal
 from ridgeline.report.profile import op_table, text
 from ridgeline.report.text import plain
@@ -51,7 +51,11 @@ def chores(profile: Profile) -> list[Chore]:
     return sorted(found, key=lambda chore: chore.time_s, reverse=True)
 
 
-def part(time_s: float) -> str:
+def longest(profile: Profile, most: int) -> list[Line]:
+    return [line for line in (profile.lines or ())[:most] if line.time_s >= WORTH_A_LINE * profile.wall_s]
+
+
+def _part(time_s: float) -> str:
     """Blank for none, so that the eye finds the lines that have some."""
     return units.seconds(time_s) if time_s else ""
 
@@ -66,8 +70,7 @@ def located(profile: Profile, file: str | None, line: int | None, room: int) -> 
 
 def render_lines(profile: Profile, most: int, width: int) -> Iterator[RenderableType]:
     lines = profile.lines or []
-    shown = [line for line in lines[:most] if line.time_s >= WORTH_A_LINE * profile.wall_s]
-    if not shown:
+    if not (shown := longest(profile, most)):
         return
     has_backward = any(line.backward_s for line in shown)
     headers = ["time", "floor", *["backward"] * has_backward, "Python"]
@@ -78,8 +81,8 @@ def render_lines(profile: Profile, most: int, width: int) -> Iterator[Renderable
         table.add_row(
             Text(units.seconds(line.time_s), "bold"),
             units.seconds(line.floor_s),
-            *[part(line.backward_s)] * has_backward,
-            part(line.python_s),
+            *[_part(line.backward_s)] * has_backward,
+            _part(line.python_s),
             located(profile, line.file, line.line, max(12, width - FIGURE_WIDTH * len(headers) - 1)),
         )
     yield table

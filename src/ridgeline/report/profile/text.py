@@ -60,13 +60,19 @@ def what_a_step_is(run: ScriptRun) -> str:
     return f"Each step is marked by {run.step}."
 
 
-def rates(profile: Profile) -> dict[str, str]:
-    """The figures that people quote, by their names."""
-    if not (speed := profile.throughput):
-        return {}
-    counted = {"steps/s": speed.steps_per_s, "samples/s": speed.samples_per_s, "tokens/s": speed.tokens_per_s}
-    found = {} if is_one_step(profile) else {name: units.token_rate(rate) for name, rate in counted.items() if rate}
-    return found | ({"model FLOP utilisation": units.percent(speed.mfu)} if speed.mfu else {})
+def rates(profile: Profile) -> list[tuple[str, str]]:
+    """Steps, samples and tokens a second, as far as they are known."""
+    if not (speed := profile.throughput) or is_one_step(profile):
+        return []
+    counted = {"steps": speed.steps_per_s, "samples": speed.samples_per_s, "tokens": speed.tokens_per_s}
+    return [(name, units.token_rate(rate)) for name, rate in counted.items() if rate]
+
+
+def mfu(profile: Profile) -> str | None:
+    """With a decimal where it is small, as it is in decode."""
+    if not (share := profile.throughput and profile.throughput.mfu):
+        return None
+    return "<0.1%" if share < 0.001 else f"{share:.1%}" if share < 0.1 else units.percent(share)
 
 
 def phase_shares(profile: Profile) -> list[Share]:
@@ -111,7 +117,7 @@ def generation(profile: Profile) -> str:
             f"Prefill took {units.percent(share)} of the time in generate(), and decode {units.percent(1 - share)}."
         )
     if profile.prefill and profile.wall_s:
-        steps = units.figure(profile.prefill.wall_s / profile.wall_s)
+        steps = f"{profile.prefill.wall_s / profile.wall_s:,.1f}"
         said.append(f"One prefill takes {units.seconds(profile.prefill.wall_s)}, as long as {steps} decode steps.")
     return " ".join(said)
 
