@@ -1,4 +1,5 @@
 import pytest
+import script_profiles
 from msgspec.structs import replace
 from support import FIXTURES
 
@@ -42,7 +43,7 @@ def test_a_slow_layer_shows_once_the_layers_are_apart():
     )
     folded, apart = ({node["title"]: node["grade"] for node in nodes(found[kind])} for kind in ("folded", "apart"))
     assert (folded["h.*.fc"], folded[f"{BETWEEN_OPS} in h.*"], folded[BETWEEN_OPS]) == ("far", "idle", "idle")
-    assert (apart["h.0.fc"], apart["h.1.fc"]) == ("near", "farthest")
+    assert (apart["h.0.fc"], apart["h.1.fc"]) == ("near", "farther")
 
 
 def test_unlike_numbered_layers_are_not_folded():
@@ -55,6 +56,16 @@ def test_time_with_no_floor_is_not_called_slow():
     root = trees(row("lib::op", "a", None, {"a": (1, 1)}), row("aten::mm", "b", 2.9, {"b": (1, 3)}))["folded"]
     assert [(node["name"], node["grade"]) for node in root["children"]] == [("b", "near"), ("a", "unknown")]
     assert root["grade"] == "near" and "1.00 s has no floor" in root["figures"]
+
+
+def test_time_between_ops_that_has_no_module_divides_by_task():
+    profile = replace(script_profiles.training(), rows=[row(BETWEEN_OPS, None, 0, {None: (1, 0.025)})])
+    [between] = flame.trees(profile)["folded"]["children"]
+    assert [(node["title"], node["time_s"], node["grade"]) for node in between["children"]] == [
+        ("loading data, most at train.py:10", pytest.approx(0.02), "idle"),
+        ("Python in wandb", pytest.approx(0.004), "idle"),
+        ("dispatching ops, most at train.py:40", pytest.approx(0.001), "idle"),
+    ]
 
 
 def test_no_path_is_too_deep():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ridgeline import units
 from ridgeline.grouping import grouped
 from ridgeline.records import BETWEEN_OPS, Profile, Row
+from ridgeline.report.profile import source, text
 from ridgeline.report.text import plain
 
 MAX_DEPTH = 24
@@ -15,7 +16,8 @@ GRADES = {
     "near": (1.5, "under 1.5x the floor"),
     "fair": (3, "1.5 to 3x"),
     "far": (10, "3 to 10x"),
-    "farthest": (float("inf"), "over 10x"),
+    "farther": (30, "10 to 30x"),
+    "farthest": (float("inf"), "over 30x"),
 }
 LEGEND = {grade: words for grade, (_, words) in GRADES.items()} | {"idle": "no op running", "unknown": "no floor known"}
 
@@ -105,6 +107,24 @@ def _module(pieces: Sequence[Piece], depth: int, total_s: float) -> dict[str, ob
     return node | {"children": _children(pieces, end, total_s)}
 
 
+def _chores(profile: Profile, between: Piece, total_s: float) -> Iterator[dict[str, object]]:
+    chores = source.chores(profile)
+    for chore in (chore for chore in chores if chore.time_s):
+        piece = between._replace(time_s=between.time_s * chore.time_s / sum(each.time_s for each in chores))
+        title = chore.name + (f", most at {text.place(chore.file, chore.line)}" if chore.file else "")
+        yield _leaf(chore.name, (), [piece], total_s) | {"title": title}
+
+
+def _top_level(profile: Profile, pieces: Sequence[Piece], total_s: float) -> list[dict[str, object]]:
+    """Where the time between ops isn't divided among modules, it is divided by what Python was doing."""
+    nodes = _children(pieces, 0, total_s)
+    between = [piece for piece in pieces if piece.row.op == BETWEEN_OPS]
+    if len(between) != 1 or not profile.activities:
+        return nodes
+    divided = {"children": list(_chores(profile, between[0], total_s))}
+    return [node | divided if node["title"] == BETWEEN_OPS else node for node in nodes]
+
+
 def trees(profile: Profile) -> dict[str, dict[str, object]]:
     """The "folded" tree, and where that differs, the one with every layer "apart". Empty if no op took any time."""
     pieces = list(_pieces(profile))
@@ -114,4 +134,4 @@ def trees(profile: Profile) -> dict[str, dict[str, object]]:
     has_repeats = any(one.path != other.path for one, other in zip(folded, pieces, strict=True))
     root = {"name": "all", "title": "All", **_figures(pieces, total_s)}
     kinds = {"folded": folded} | ({"apart": pieces} if has_repeats else {})
-    return {kind: root | {"children": _children(each, 0, total_s)} for kind, each in kinds.items()}
+    return {kind: root | {"children": _top_level(profile, each, total_s)} for kind, each in kinds.items()}

@@ -12,6 +12,7 @@ from ridgeline import units
 from ridgeline.grouping import grouped
 from ridgeline.records import Finding, Profile
 from ridgeline.records.source import Line
+from ridgeline.report.profile.source import floor
 from ridgeline.report.text import plain
 
 MAX_UNREAD_LINES = 100  # listed for their time alone, where the profile has no source
@@ -58,7 +59,7 @@ def tokens(code: str) -> list[tuple[str, str]]:
 def _figures(timed: Line | None, held_bytes: int) -> dict[str, str]:
     found = {"At peak": units.size(held_bytes)} if held_bytes else {}
     if timed:
-        found |= {"Time": units.seconds(timed.time_s), "Floor": units.seconds(timed.floor_s)}
+        found |= {"Time": units.seconds(timed.time_s), "Floor": floor(timed)}
         parts_s = {"Backward": timed.backward_s, "Python": timed.python_s}
         found |= {column: units.seconds(time_s) for column, time_s in parts_s.items() if time_s}
     return found

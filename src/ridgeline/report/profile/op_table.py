@@ -40,7 +40,7 @@ def _table(rows: Sequence[Row], width: int) -> Table:
     for header in ("calls", "time", "floor", "recoverable"):
         table.add_column(header, justify="right", no_wrap=True)
     table.add_column("bound", no_wrap=True)
-    room = max(12, (width - 54) // (2 if wide else 1) - 3)
+    room = max(12, (width - 54) // 2 - 3 if wide else width - 52)
     for row in rows:
         op = Text.assemble(plain(row.label), " ", (row.shape_text, "dim"))
         module = Text(tail(plain(row.module or ""), room), "cyan")

@@ -40,7 +40,10 @@ def render(profile: Profile, top: int, width: int, plain_ascii: bool) -> Iterato
         yield from timeline.render(profile)
     if profile.findings:
         yield terminal.heading("Findings", "by what is at stake")
-        yield from _findings(profile, max(MIN_FINDINGS_IN_FULL, top // 3), width)
+        in_full = max(MIN_FINDINGS_IN_FULL, top // 3)
+        yield _findings(profile, in_full, width)
+        if any(finding.at_stake_bytes is None for finding in profile.findings[in_full:]):
+            yield Text("A larger --top, or the HTML report, gives every finding in full.", "dim")
         if lessons.suggest_fixes(profile.findings):
             yield Text(text.UNTRIED, "dim")
     yield from source.render_lines(profile, (top + 1) // 2, width)
@@ -104,20 +107,18 @@ def _phases(profile: Profile, width: int, plain_ascii: bool) -> Iterator[Rendera
     yield _flowed(key, width)
 
 
-def _findings(profile: Profile, in_full: int, width: int) -> Iterator[RenderableType]:
+def _findings(profile: Profile, in_full: int, width: int) -> RenderableType:
     """Those past the first few get only their titles. One about memory has no rank among times, so it is never cut."""
-    grid, cut = terminal.figures_and_words(), 0
+    grid = terminal.figures_and_words()
     for position, finding in enumerate(profile.findings):
         if position < in_full or finding.at_stake_bytes is not None:
             body = _in_full(profile, finding, max(12, width - source.FIGURE_WIDTH))
         else:
-            body, cut = Text(plain(finding.title)), cut + 1
+            body = Text(plain(finding.title))
             if (place := text.place(finding.file, finding.line)) not in body.plain:
                 body.append(f"  {place}", "cyan")
         grid.add_row(text.stake(finding), body)
-    yield grid
-    if cut:
-        yield Text("A larger --top, or the HTML report, gives every finding in full.", "dim")
+    return grid
 
 
 def _in_full(profile: Profile, finding: Finding, room: int) -> Text:
@@ -133,6 +134,7 @@ def _in_full(profile: Profile, finding: Finding, room: int) -> Text:
 def _prefill(prefill: Profile, top: int, width: int) -> Iterator[RenderableType]:
     yield terminal.heading("Prefill", "the prompt's pass")
     yield Text(prefill.verdict_on("a prefill"), "bold")
-    yield from _findings(prefill, max(PREFILL_FINDINGS_IN_FULL, top // 8), width)
+    yield _findings(prefill, max(PREFILL_FINDINGS_IN_FULL, top // 8), width)
     if top and prefill.rows:
+        yield Text()
         yield from op_table.render(prefill, (top + 3) // 4, width)

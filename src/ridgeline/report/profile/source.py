@@ -55,6 +55,10 @@ def longest(profile: Profile, most: int) -> list[Line]:
     return [line for line in (profile.lines or ())[:most] if line.time_s >= WORTH_A_LINE * profile.wall_s]
 
 
+def floor(line: Line) -> str:
+    return "<1 µs" if line.floor_s and line.floor_s < 1e-6 else units.seconds(line.floor_s)
+
+
 def _part(time_s: float) -> str:
     """Blank for none, so that the eye finds the lines that have some."""
     return units.seconds(time_s) if time_s else ""
@@ -74,13 +78,15 @@ def render_lines(profile: Profile, most: int, width: int) -> Iterator[Renderable
         return
     has_backward = any(line.backward_s for line in shown)
     headers = ["time", "floor", *["backward"] * has_backward, "Python"]
-    yield terminal.heading("Your lines", "backward and Python are parts of the time" if has_backward else "")
+    yield terminal.heading(
+        "Your lines", ("backward and Python are parts" if has_backward else "Python is part") + " of the time"
+    )
     table = terminal.table(right=headers)
     table.add_column("line", no_wrap=True)
     for line in shown:
         table.add_row(
             Text(units.seconds(line.time_s), "bold"),
-            units.seconds(line.floor_s),
+            floor(line),
             *[_part(line.backward_s)] * has_backward,
             _part(line.python_s),
             located(profile, line.file, line.line, max(12, width - FIGURE_WIDTH * len(headers) - 1)),
