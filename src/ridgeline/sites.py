@@ -22,10 +22,13 @@ PHASES: dict[StepPhase, re.Pattern[str]] = {
     "other": re.compile(r":\w*closure$"),  # an optimizer that is given one runs the whole step
 }
 LOGGERS = "logging|loguru|rich|tqdm|wandb|tensorboard|tensorboardX|mlflow|comet_ml|neptune|aim|clearml|trackio"
+# A function named like log_metrics or write_logs, but not like log_softmax.
+LOGARITHMS = "soft|prob|sig|lik|sum|det|abs|norm|mel|spec|var|std|dens|[pq]$"
+LOGS = rf"^(?!torch/).*:(?:_?log(?:_(?!{LOGARITHMS})\w+)?|\w+_log(?:s|ging)?)$"
 TASKS: dict[Task, re.Pattern[str]] = {
     "checkpointing": re.compile(r"^torch/serialization\.py:save$|:_?save_(checkpoint|pretrained|file)$"),
-    "logging": re.compile(rf"^({LOGGERS})/|/(tensorboard|loggers|progress|logger_connector)/|_tensor_str|:_?log(_|$)"),
-    "tokenising": re.compile(r"tokeni[sz]|^(tiktoken|sentencepiece)/"),
+    "logging": re.compile(rf"^({LOGGERS})/|/(tensorboard|loggers|progress|logger_connector)/|_tensor_str|{LOGS}"),
+    "tokenising": re.compile(r"^(?!tokenize\.py).*tokeni[sz]|^(tiktoken|sentencepiece)/"),
     "loader": PHASES["data"],
 }
 # Native functions leave no frame, so these match the text of the user's line.
@@ -56,7 +59,9 @@ def _task(stack: Sequence[Frame], labels: Sequence[str], phase: StepPhase) -> Ta
     # A progress bar that wraps the loader stands above it, and isn't what takes the time.
     first = max((at for at, label in enumerate(labels) if LOADING.search(label)), default=0)
     found = (task for task, sign in TASKS.items() if any(map(sign.search, labels[first:])))
+    # In print(model(x)), the model's time isn't the print's.
     text = next((frame.text for frame in reversed(stack) if not frame.library), "")
+    text = text if phase == "other" or (stack and not stack[-1].library) else ""
     task = next(found, None) or next((task for task, sign in CALLS.items() if sign.search(text)), None)
     return "loader" if phase == "data" and task != "tokenising" else task
 

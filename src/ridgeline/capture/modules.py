@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import nn
@@ -23,18 +24,25 @@ MARKER = "ridgeline.module#"
 
 
 class ModuleMarks:
-    def __init__(self, known: Iterable[nn.Module] = ()) -> None:
+    """With `frees_models`, it keeps none alive that has parameters. One that has gone by the end has no name."""
+
+    def __init__(self, known: Iterable[nn.Module] = (), *, frees_models: bool = False) -> None:
+        self._frees_models = frees_models
+        self._kept: list[nn.Module] = []
         self._known = list(known)
-        self._seen: dict[int, nn.Module] = {}
+        self._seen = WeakValueDictionary[int, nn.Module]()
         self._open: dict[int, list[Mark]] = {}  # by thread
         self.outermost: dict[int, tuple[nn.Module, bool]] = {}  # and whether gradients were being recorded
         self._removals: list[Callable[[], None]] = []
 
     @never_compiled
     def _enter(self, module: nn.Module) -> None:
-        self._seen[id(module)] = module
+        if id(module) not in self._seen:
+            self._seen[id(module)] = module
+            if not self._frees_models or next(module.parameters(), None) is None:
+                self._kept.append(module)
         mark = Mark(f"{MARKER}{id(module)}")
-        if not (marks := self._open.setdefault(threading.get_ident(), [])):
+        if not (marks := self._open.setdefault(threading.get_ident(), [])) and not self._frees_models:
             self.outermost[id(module)] = module, torch.is_grad_enabled()
         marks.append(mark)
         mark.__enter__()

@@ -63,7 +63,7 @@ class Capture:
 
     It sees this thread, and those that torch starts for it, such as autograd's. With `all_threads` it sees the others
     too, but torch then records no allocations. A `tracer` runs meanwhile, and lends it its clock.
-    One that goes on `after` another names modules as that one does.
+    Sessions that share their `marks` name modules alike.
     """
 
     def __init__(
@@ -74,11 +74,11 @@ class Capture:
         cuda: bool | None = None,
         all_threads: bool = False,
         tracer: Tracer | None = None,
-        after: "Capture | None" = None,
+        marks: ModuleMarks | None = None,
     ) -> None:
         self._tracer = tracer
         self._anchors_s: list[float] = []
-        self._marks: ModuleMarks = after._marks if after else ModuleMarks(known)
+        self._marks = marks or ModuleMarks(known)
         self._hints = Hints()
         self._detailed = detailed
         self._cuda = torch.cuda.is_initialized() if cuda is None else cuda

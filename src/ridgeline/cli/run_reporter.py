@@ -107,7 +107,7 @@ class Reporter:
 
     def _say_why_not(self, notes: list[str], ending: Ending, uses_torch: bool) -> None:
         why = TOO_SOON if ending == "killed" else NO_OPS if uses_torch else NO_TORCH
-        if ending in ("failed", "interrupted") and not notes:
+        if uses_torch and ending in ("failed", "interrupted"):
             why = "{} ended before it ran any torch op, so there is nothing to report."
         self._say_all(notes or [why.format(self._name)])
 

@@ -71,6 +71,7 @@ class Script(NamedTuple):
     save_site: Site | None = None
     graded_site: Site | None = None  # a call of the model that records gradients which nothing uses
     workers: int | None = None  # of the DataLoader, if it has any
+    samples: int | None = None  # in a step
 
 
 @dataclass

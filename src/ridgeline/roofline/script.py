@@ -48,10 +48,17 @@ class Seen:
     hardware: Hardware | None = None  # once it has been measured
 
 
-def _ordinary(steps: Sequence[S], is_prefill: bool) -> list[S]:
+def _ordinary(steps: Sequence[S], seen: Seen, is_prefill: bool) -> list[S]:
+    """An epoch's last batch may be smaller than the others."""
+    sizes = Counter(each.step.samples for kind in (seen.traced, seen.plain) for each in kind)
+    usual = next((size for size, count in sizes.items() if count > sizes.total() / 2), None)
+
+    def oddity(each: S) -> tuple[bool, int]:
+        return usual is not None and each.step.samples != usual, each.step.oddity
+
     alike = [each for each in steps if each.step.is_prefill == is_prefill]
-    least = min((each.step.oddity for each in alike), default=0)
-    return [each for each in alike if each.step.oddity == least]
+    least = min(map(oddity, alike), default=None)
+    return [each for each in alike if oddity(each) == least]
 
 
 def _steady(steps: Sequence[PlainStep]) -> list[PlainStep]:
@@ -132,7 +139,7 @@ def _hardware(traced: TracedStep, totals: Totals) -> Hardware:
 def _of_steps(
     name: str, seen: Seen, totals: Totals, roofs: Hardware | None, notes: Sequence[str], *, is_prefill: bool
 ) -> Profile | None:
-    traced, plain = _ordinary(seen.traced, is_prefill), _steady(_ordinary(seen.plain, is_prefill))
+    traced, plain = _ordinary(seen.traced, seen, is_prefill), _steady(_ordinary(seen.plain, seen, is_prefill))
     traced = [each for each in traced if not each.is_first] or traced
     if is_prefill and traced:  # prompts differ in length
         traced = traced[-1:]
@@ -169,6 +176,7 @@ def _of_steps(
 
     run = totals.run if seen.kind != "script" else _as_one_step(totals.run, wall_s)
     script = Script(run, *totals[1:5], workers=max((each.workers for each in workers), default=None))
+    script = script._replace(samples=timed[-1].step.samples)
     on_gpu = bool(traced) and traced[-1].devices[0].startswith("cuda")
     profile = assemble(
         name,

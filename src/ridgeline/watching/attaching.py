@@ -32,7 +32,8 @@ def attach(window: Window, imports: Imports, locator: Locator, reporter: socket.
             fork.enter_context(window.forking())
 
     imports.after("safetensors.torch", hook_safetensors)
-    loops.in_workers(partial(workers.work, reporter, locator.roots, locator.package))
+    sampled = partial(workers.work, reporter, locator.roots, locator.package)
+    loops.in_workers(lambda: sampled if window.is_open and window.is_listening else loops.worker_loop)
     loops.around_profilers(window.give_way, window.way_is_free)
     profiler.asked_to_stop.append(window.give_way)  # by a script that calls Ridgeline itself
     os.register_at_fork(before=before_fork, after_in_parent=fork.close, after_in_child=window.forked)

@@ -11,6 +11,7 @@ from torch import nn
 
 from ridgeline.capture.internals.module_tables import ORIGINAL
 from ridgeline.watching.leads import Beat
+from ridgeline.watching.ledger import Batch
 
 MAIN_INPUTS = ("input", "pixel", "decoder_input")
 NEAR = 12  # frames between generate() and the model
@@ -20,6 +21,7 @@ PASSES = "__ridgeline_passes__"
 class Model(NamedTuple):
     beat: Beat
     weights: object  # the same for a model and its wrappers; None if it has none
+    is_batch_first: bool
 
 
 class Models:
@@ -34,7 +36,8 @@ class Models:
         size, name = sum(t.numel() for t in sized), type(getattr(module, ORIGINAL, module)).__name__
         # A loss may be made afresh for every step.
         beat = Beat("module", key if tensors else type(module), name, size or len(tensors))
-        model = Model(beat, (id(tensors[0]), len(tensors)) if tensors else None)
+        is_batch_first = all(vars(each).get("batch_first", True) for each in module.modules())
+        model = Model(beat, (id(tensors[0]), len(tensors)) if tensors else None, is_batch_first)
         self._known[key] = weakref.ref(module, lambda _: self._known.pop(key, None)), model
         return model
 
@@ -50,13 +53,14 @@ def _tensors(value: Any, depth: int = 3) -> Iterator[torch.Tensor]:
             yield from _tensors(item, depth - 1)
 
 
-def batch_of(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[int, int | None] | None:
+def batch_of(model: Model, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Batch | None:
     """Samples, and tokens if the input is a matrix of integers. A vector of floats is one sample."""
     first = next((t for t in _tensors((args, kwargs)) if t.ndim and not t.is_nested), None)
-    if first is None or (args and isinstance(args[0], list)):  # a list may be samples, or inputs
+    if first is None or not model.weights or (args and isinstance(args[0], list)):  # a list may be samples, or inputs
         return None
     is_text = first.ndim == 2 and first.dtype in (torch.int64, torch.int32)
-    return 1 if first.ndim == 1 and first.is_floating_point() else len(first), first.numel() if is_text else None
+    samples = 1 if first.ndim == 1 and first.is_floating_point() else len(first) if model.is_batch_first else None
+    return Batch(samples, first.numel() if is_text else None, model.beat.size, torch.is_grad_enabled())
 
 
 def generation(key: object, now_s: float) -> tuple[bool, float] | None:

@@ -85,11 +85,10 @@ class Hooks:
             window.look_away()
         elif window.is_open or not window.is_training:
             window.prepare()
-            batch = calls.batch_of(args, kwargs) if window.is_open else None
-            is_text = bool(batch and batch[1]) or "past_key_values" in kwargs or window.is_decoding
-            if batch and model.weights and not is_evaluation and (has_grad or not window.is_training):
-                samples, tokens = self._ledger.turn.batches.get(model.beat.key, (0, 0))
-                self._ledger.turn.batches[model.beat.key] = samples + batch[0], batch[1] and (tokens or 0) + batch[1]
+            batch = calls.batch_of(model, args, kwargs) if window.is_open and not is_evaluation else None
+            is_text = bool(batch and batch.tokens) or "past_key_values" in kwargs or window.is_decoding
+            if batch:
+                self._ledger.turn.fed(model.beat.key, batch)
         self._in_module = True
         return model, is_training, has_grad, is_evaluation, is_text, perf_counter()
 

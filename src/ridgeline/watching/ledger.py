@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ridgeline.records import Site
 from ridgeline.records.script import Ending, ScriptRun
@@ -10,7 +11,15 @@ from ridgeline.watching.leads import Beat
 from ridgeline.watching.messages import Span, Step
 
 MORE = 1.5  # times the usual number of calls, as in a step that a GradScaler made wait for the next
+MINOR = 0.1  # of the largest module's size: such a one's input may be no batch
 HAS_ASIDE, UNUSUAL, DISTURBED = 1, 2, 4
+
+
+class Batch(NamedTuple):
+    samples: int | None
+    tokens: int | None
+    size: int  # of the module that got it
+    has_grad: bool
 
 
 def total_s(spans: Iterable[Span]) -> float:
@@ -30,7 +39,7 @@ class Turn:
     saves: list[Span] = field(default_factory=list)
     compiles: list[Span] = field(default_factory=list)
     pauses: list[Span] = field(default_factory=list)  # our own
-    batches: dict[object, tuple[int, int | None]] = field(default_factory=dict)  # samples and tokens, by module
+    batches: dict[object, Batch] = field(default_factory=dict)  # by module, and whether it recorded gradients
     prompt_s: float | None = None  # when generate() began its first pass, if this turn ends with that one
     oddity: int = 0
 
@@ -43,9 +52,17 @@ class Turn:
                 spans.append((start_s, end_s))
         return spans
 
+    def fed(self, key: object, batch: Batch) -> None:
+        if before := self.batches.get((key, batch.has_grad)):
+            samples, tokens = (a and b and a + b for a, b in zip(before[:2], batch[:2], strict=True))
+            batch = batch._replace(samples=samples, tokens=tokens)
+        self.batches[key, batch.has_grad] = batch
+
     def step(self, *, is_prefill: bool = False) -> Step:
+        batches = [each for each in self.batches.values() if each.has_grad] or [*self.batches.values()]
+        main = [each for each in batches if each.size >= MINOR * max(other.size for other in batches)]
         # A GAN's discriminator sees real and fake batches, and its generator only one.
-        samples, tokens = min(self.batches.values(), key=lambda batch: batch[0], default=(None, None))
+        samples, tokens, *_ = min(main, key=lambda each: each.samples or 0, default=(None, None))
         time_s = self.end_s - self.start_s - total_s(self.apart())
         return Step((self.start_s, self.end_s), time_s, self.oddity, samples, tokens, is_prefill)
 

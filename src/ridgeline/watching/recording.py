@@ -10,6 +10,7 @@ import torch
 from ridgeline.capture import threads
 from ridgeline.capture.events import in_bulk
 from ridgeline.capture.internals.dispatcher import record_ops
+from ridgeline.capture.modules import ModuleMarks
 from ridgeline.capture.overhead import measure_overhead
 from ridgeline.capture.profiler import STEP, Capture
 from ridgeline.capture.runner import calls_of, drain
@@ -32,6 +33,7 @@ class Recording:
         self._locator, self._on_full = locator, on_full
         self._tracer = Tracer(self._stop_if_safe, MAX_STACKS, skips=locator.is_library)
         self._captures: list[Capture] = []
+        self._marks = ModuleMarks(frees_models=True)
         self._session: ExitStack | None = None
         self._on_gpu = False
         self._looks_away = 0
@@ -51,7 +53,7 @@ class Recording:
     def start(self) -> None:
         drain()
         self._on_gpu = torch.cuda.is_initialized()
-        capture = Capture(tracer=self._tracer, after=self._captures[-1] if self._captures else None)
+        capture = Capture(tracer=self._tracer, marks=self._marks)
         with ExitStack() as session:
             session.enter_context(capture.running())
             session.enter_context(capture.step())

@@ -276,7 +276,9 @@ class Window:
             raise Stopped(0)
 
     def _send_notes(self) -> None:
+        skipped = f"The script took {self.ledger.steps:,} steps, and --skip let them all pass."
         notes = {TOO_LONG: self._overflows >= 2, ELSEWHERE: self.ran_elsewhere}
+        notes[skipped] = self._stage == "skipping" or 0 < self.ledger.steps <= self.options.skip
         self._channel.send(Note(text) for text, applies in notes.items() if applies)
 
     def _send_totals(self, ending: Ending, lead: Beat | None = None, now_s: float | None = None) -> None:

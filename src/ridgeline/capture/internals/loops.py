@@ -33,9 +33,16 @@ def around_optimizers(decorate: Decorator) -> None:
     torch.optim.Optimizer.profile_hook_step = staticmethod(lambda step: decorate(original(step)))  # type: ignore[method-assign, assignment]
 
 
-def in_workers(loop: Callable[..., None]) -> None:
-    """Replaces what a DataLoader's worker process runs, which is `worker_loop`."""
-    _workers._worker_loop = loop
+def in_workers(choose: Callable[[], Callable[..., None]]) -> None:
+    """Each time that a DataLoader starts its workers, they run what is chosen in place of `worker_loop`."""
+    loader = find("torch.utils.data.dataloader:_MultiProcessingDataLoaderIter")
+    start = loader.__init__
+
+    def started(*args: Any, **kwargs: Any) -> None:
+        with patch.object(_workers, "_worker_loop", choose()):
+            start(*args, **kwargs)
+
+    loader.__init__ = started
 
 
 def around_profilers(before: Callable[[], None], after: Callable[[], None]) -> None:

@@ -1,12 +1,14 @@
 """Findings about the user's own Python: what runs between ops, and loops that issue them one sample at a time."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import takewhile
 
 from ridgeline import units
-from ridgeline.cost.rows import Scored
+from ridgeline.cost.rows import Scored, main_site
 from ridgeline.grouping import grouped
 from ridgeline.records import BETWEEN_OPS, Frame, Site
+from ridgeline.records.source import StepPhase
 from ridgeline.roofline.evidence import LONG_GAP_S, MAX_OF_A_KIND, Evidence
 from ridgeline.roofline.findings.registry import Cause, kind
 
@@ -20,6 +22,17 @@ OFTEN = 0.1  # of a run's time on checkpoints
 def _python(evidence: Evidence, test: Callable[[Site], object]) -> dict[Site, float]:
     unexplained = ((site, time_s) for site, time_s in evidence.python.items() if site not in evidence.explained_sites)
     return {site: time_s for site, time_s in unexplained if test(site)}
+
+
+def _with_ops(evidence: Evidence, test: Callable[[Site], object], phase: StepPhase) -> dict[Site, float]:
+    """With the ops that those sites issue on a CPU, if they are in `phase` and no gradient flows through them."""
+    times_s = defaultdict(float, _python(evidence, test))
+    trained = {item.call.site for item in evidence.calls if item.call.phase == "backward"}
+    for item in () if evidence.times_kernels else evidence.calls:
+        site = item.call.site
+        if site and site.phase == phase and item.call.name != BETWEEN_OPS and site not in trained and test(site):
+            times_s[site] += item.time_s
+    return times_s
 
 
 def _by_line(times_s: Mapping[Site, float]) -> list[tuple[Site, float]]:
@@ -54,11 +67,7 @@ def tokenising(evidence: Evidence) -> Iterator[Cause]:
 
 @kind("data", chapter="latency")
 def data(evidence: Evidence) -> Iterator[Cause]:
-    times_s = Counter(_python(evidence, lambda site: site.phase == "data"))
-    if not evidence.times_kernels:
-        for item in evidence.calls:
-            if (site := item.call.site) and site.phase == "data" and item.call.name != BETWEEN_OPS:
-                times_s[site] += item.time_s  # type: ignore[assignment]
+    times_s = _with_ops(evidence, lambda site: site.phase == "data", "data")
     workers = evidence.script and evidence.script.workers
     advice = (
         f"The DataLoader's {units.plural(workers, 'worker')} can't keep up. Make that line cheaper, preprocess ahead, "
@@ -73,7 +82,7 @@ def data(evidence: Evidence) -> Iterator[Cause]:
 @kind("logging", chapter="latency")
 def logging(evidence: Evidence) -> Iterator[Cause]:
     advice = "Log every few hundred steps, and keep running totals as tensors in between."
-    times_s = _python(evidence, lambda site: site.task == "logging")
+    times_s = _with_ops(evidence, lambda site: site.task == "logging", "other")
     return _cause(evidence, times_s, "Logging takes {} of the time", "Printing and writing logs take", advice)
 
 
@@ -145,11 +154,23 @@ def _is_small(item: Scored) -> bool:
     )
 
 
+def _one_at_a_time(evidence: Evidence) -> dict[tuple[Frame, ...], int]:
+    """Where the step itself is a turn of such a loop, as in inference on one sample after another."""
+    if not (script := evidence.script) or script.run.kind != "module" or script.samples != 1:
+        return {}
+    frames = main_site(item for item in evidence.calls if item.call.module is not None).frames
+    outside = [*takewhile(lambda frame: frame.function != "forward", frames)]
+    return {loop: script.run.steps} if script.run.steps >= MANY_TURNS and (loop := _loop_of(outside, False)) else {}
+
+
 @kind("python-loop", chapter="threads")
 def python_loop(evidence: Evidence) -> Iterator[Cause]:
     if evidence.timelines:  # a trace holds many steps, and the loop over those repeats every op
         return
-    loops = grouped(_repeats(evidence.calls).items(), lambda pair: (*pair[0][:-1], pair[0][-1].file, pair[0][-1].loop))
+    repeats = _repeats(evidence.calls)
+    loops = grouped(
+        (repeats or _one_at_a_time(evidence)).items(), lambda pair: (*pair[0][:-1], pair[0][-1].file, pair[0][-1].loop)
+    )
     for alike in loops.values():
         loop, turns = max(alike, key=lambda pair: pair[1])
         items = [i for i in evidence.calls if i.call.name != BETWEEN_OPS and _is_within(i.call.site, loop)]
@@ -163,7 +184,9 @@ def python_loop(evidence: Evidence) -> Iterator[Cause]:
             for item in items:
                 inside[item.call.site.frames[len(loop) - 1]] += item.time_s  # type: ignore[assignment, union-attr]
             yield Cause(
-                title=f"A Python loop runs the same small ops {turns:,} times a step",
+                title=f"A Python loop runs the same small ops {turns:,} times a step"
+                if repeats
+                else "A Python loop gives the model one sample at a time",
                 detail=f"The loop at {loop[-1].file}:{loop[-1].loop} issues {units.plural(len(items), 'op')}, which "
                 f"take {units.seconds(time_s)} with the Python between them.",
                 advice="If its turns are samples, stack them and run each op once on the whole batch, or use "
