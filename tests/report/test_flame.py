@@ -52,6 +52,13 @@ def test_unlike_numbered_layers_are_not_folded():
     assert not found
 
 
+def test_one_small_op_in_common_makes_no_repeat():
+    shared = row("aten::t", "net.*", 0, {"net.0": (1, 0.1), "net.2": (1, 0.1)})
+    wide, narrow = (row("aten::mm", name, 1, {name: (1, 2)}) for name in ("net.0", "net.2"))
+    [net] = trees(shared, wide, narrow)["folded"]["children"]
+    assert [node["name"] for node in net["children"]] == ["net.0", "net.2"]
+
+
 def test_time_with_no_floor_is_not_called_slow():
     root = trees(row("lib::op", "a", None, {"a": (1, 1)}), row("aten::mm", "b", 2.9, {"b": (1, 3)}))["folded"]
     assert [(node["name"], node["grade"]) for node in root["children"]] == [("b", "near"), ("a", "unknown")]

@@ -78,6 +78,14 @@ def test_every_finding_is_named_and_a_larger_top_gives_all_in_full():
     assert (brief.count("Fix "), full.count("Fix ")) == (4, 8)
 
 
+@pytest.mark.parametrize("at_stake_bytes", [None, 0])
+def test_memory_of_unknown_size_is_not_shown_as_nothing(at_stake_bytes):
+    profile = script_profiles.training()
+    findings = [*profile.findings[:-1], replace(profile.findings[-1], at_stake_bytes=at_stake_bytes)]
+    text = flat(rendered(replace(profile, findings=findings), 80))
+    assert "? Memory grows train.py:12 losses.append(loss) What was seen." in text
+
+
 def test_generation_shows_its_prefill():
     text = flat(rendered(script_profiles.generating(), 80))
     assert "100 ms a decode step against" in text and "800 ms a prefill against" in text

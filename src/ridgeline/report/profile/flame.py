@@ -1,5 +1,6 @@
 """A profile's time as a tree of modules with ops at its leaves, which flame.js draws."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -50,10 +51,12 @@ def _pieces(profile: Profile) -> Iterator[Piece]:
 
 
 def _folded(pieces: Sequence[Piece]) -> list[Piece]:
-    """A layer is a repeat if any row folds it with others. A Sequential's unlike parts stay apart."""
-    repeats = {
-        piece.path[: depth + 1] for piece in pieces for depth, part in enumerate(_path(piece.row.module)) if part == "*"
-    }
+    """A layer is a repeat if most of its ops' time is in rows that fold it. A Sequential's unlike parts stay apart."""
+    leads_s = defaultdict[Path, float](float)  # of its folded time over the rest
+    for piece in pieces:
+        for depth, part in enumerate(_path(piece.row.module)):
+            leads_s[piece.path[: depth + 1]] += piece.time_s if part == "*" else -piece.time_s
+    repeats = {path for path, lead_s in leads_s.items() if lead_s > 0}
     return [
         piece._replace(
             path=tuple("*" if piece.path[: at + 1] in repeats else part for at, part in enumerate(piece.path))

@@ -36,16 +36,16 @@ def render(profile: Profile, top: int, width: int, plain_ascii: bool) -> Iterato
         yield Text(said)
     yield _facts(profile)
     yield from _phases(profile, width, plain_ascii)
-    if profile.timelines:
-        yield from timeline.render(profile)
     if profile.findings:
         yield terminal.heading("Findings", "by what is at stake")
         in_full = max(MIN_FINDINGS_IN_FULL, top // 3)
         yield _findings(profile, in_full, width)
-        if any(finding.at_stake_bytes is None for finding in profile.findings[in_full:]):
+        if not all(map(text.is_about_memory, profile.findings[in_full:])):
             yield Text("A larger --top, or the HTML report, gives every finding in full.", "dim")
         if lessons.suggest_fixes(profile.findings):
             yield Text(text.UNTRIED, "dim")
+    if profile.timelines:
+        yield from timeline.render(profile)
     yield from source.render_lines(profile, (top + 1) // 2, width)
     yield from source.render_chores(profile, (top + 2) // 3)
     yield from memory.render(profile, (top + 3) // 4)
@@ -108,10 +108,10 @@ def _phases(profile: Profile, width: int, plain_ascii: bool) -> Iterator[Rendera
 
 
 def _findings(profile: Profile, in_full: int, width: int) -> RenderableType:
-    """Those past the first few get only their titles. One about memory has no rank among times, so it is never cut."""
+    """Those past the first few get only their titles. One about memory can end a run, so it is never cut."""
     grid = terminal.figures_and_words()
     for position, finding in enumerate(profile.findings):
-        if position < in_full or finding.at_stake_bytes is not None:
+        if position < in_full or text.is_about_memory(finding):
             body = _in_full(profile, finding, max(12, width - source.FIGURE_WIDTH))
         else:
             body = Text(plain(finding.title))

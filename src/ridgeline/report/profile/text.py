@@ -136,9 +136,14 @@ def code(profile: Profile, file: str | None, line: int | None) -> str:
     return plain(profile.sources.get(file or "", {}).get(line or 0, "").strip())
 
 
+def is_about_memory(finding: Finding) -> bool:
+    """It may not know how much, and then it has neither figure."""
+    return finding.at_stake_bytes is not None or not finding.at_stake_s
+
+
 def stake(finding: Finding) -> str:
-    if finding.at_stake_bytes is not None:
-        return units.size(finding.at_stake_bytes)
+    if is_about_memory(finding):
+        return units.size(finding.at_stake_bytes or None)
     return units.seconds(finding.at_stake_s)
 
 
