@@ -9,8 +9,6 @@ previous op is still close. `accesses` works that out from the buffers' identiti
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from ridgeline.cost.calls import Call
 from ridgeline.records import OpGroup, Tensor
 from ridgeline.records.contractions import AttentionSize, MatmulSize
@@ -73,18 +71,36 @@ def traffic_of_step(groups: Sequence[OpGroup]) -> Iterator[Traffic]:
 
 
 class _Recency:
-    """The sizes of buffers in order of use, with a zero wherever one has since been used again."""
+    """Buffers in order of last use, with a Fenwick tree over their sizes for the sums."""
 
     def __init__(self, touches: int) -> None:
-        self._sizes, self._now = np.zeros(touches, np.int64), 0
-        self._last: dict[int, int] = {}  # storage -> position
+        self._tree = [0] * (touches + 1)
+        self._last: dict[int, tuple[int, int]] = {}  # storage -> (position, bytes)
+        self._now = self._total = 0
+
+    def _add(self, position: int, nbytes: int) -> None:
+        self._total += nbytes
+        while position < len(self._tree):
+            self._tree[position] += nbytes
+            position += position & -position
+
+    def _up_to(self, position: int) -> int:
+        nbytes = 0
+        while position:
+            nbytes += self._tree[position]
+            position &= position - 1
+        return nbytes
 
     def touch(self, storage: int, nbytes: int) -> int:
         """Returns the reuse distance."""
-        last = self._last.get(storage, self._now)
-        self._sizes[last], self._sizes[self._now] = 0, nbytes
-        self._last[storage], self._now = self._now, self._now + 1
-        return int(self._sizes[last : self._now].sum())
+        between = 0
+        if last := self._last.get(storage):
+            between = self._total - self._up_to(last[0])
+            self._add(last[0], -last[1])
+        self._now += 1
+        self._add(self._now, nbytes)
+        self._last[storage] = (self._now, nbytes)
+        return between + nbytes
 
 
 def accesses(calls: Sequence[Call]) -> list[list[Access]]:
