@@ -13,6 +13,7 @@ from ridgeline.capture import cupti, events
 from ridgeline.capture.profiler import Capture
 from ridgeline.cost import peak_memory
 from ridgeline.cost.calls import find_calls
+from ridgeline.cost.lifetimes import Lifetimes
 from ridgeline.hardware import choice
 from ridgeline.records import BETWEEN_OPS, Kernel, Op, Samples, Tensor
 from ridgeline.roofline import device
@@ -82,7 +83,7 @@ def test_large_ops_on_the_cpu_are_named():
 def test_peak_memory_leaves_out_the_hosts_tensors():
     on_host = X._replace(storage=2, device_type="cpu")
     calls = step(op("aten::copy_", args=(X._replace(storage=1, device_type="cuda"), on_host)))
-    assert peak_memory.peak_memory_bytes(calls, "cuda:0") == X.nbytes
+    assert peak_memory.peak_of(Lifetimes(calls, "cuda:0")).bytes == X.nbytes
 
 
 def event(name, start, end, *children, thread=1, tag=_EventType.TorchOp):

@@ -77,7 +77,7 @@ class ModuleMarks:
 
     def names(self) -> dict[str, str]:
         """Marker -> the module's path, as `named_modules` of the outermost model gives it."""
-        return {f"{MARKER}{id(module)}": name for module, name in self._named() if id(module) in self._seen}
+        return {f"{MARKER}{id(module)}": name for module, name in self.named() if id(module) in self._seen}
 
     def parameters(self) -> set[int]:
         """The identities of the parameters of every module that ran."""
@@ -86,14 +86,14 @@ class ModuleMarks:
     def owners(self) -> dict[int, str]:
         """Storage -> the module whose parameter it holds."""
         owners = {}
-        for module, name in self._named():
+        for module, name in self.named():
             for parameter in module.parameters(recurse=False):
                 if type(parameter) is nn.Parameter:  # a fake or subclassed tensor has no address
                     with suppress(RuntimeError):
                         owners[parameter.untyped_storage().data_ptr()] = name
         return owners
 
-    def _named(self) -> list[tuple[nn.Module, str]]:
+    def named(self) -> list[tuple[nn.Module, str]]:
         candidates = {id(module): module for module in (*self._known, *self._seen.values())}
         inner = {id(sub) for module in candidates.values() for sub in module.modules() if sub is not module}
         roots = [

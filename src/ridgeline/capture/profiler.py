@@ -181,6 +181,10 @@ class Capture:
     def parameters(self) -> set[int]:
         return self._marks.parameters()
 
+    def named_modules(self) -> list[tuple[nn.Module, str]]:
+        """The modules that have run so far and their parts, with the names that the calls give them."""
+        return self._marks.named()
+
     def owners(self) -> dict[int, str]:
         return self._marks.owners()
 

@@ -1,30 +1,66 @@
-"""The most memory that a step holds at once, from the allocations that the profiler recorded."""
+"""The most memory that a step holds at once, and what it is made of."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from math import inf
+from typing import NamedTuple, get_args
 
 from ridgeline.cost.calls import Call
+from ridgeline.cost.lifetimes import Block, Lifetimes
+from ridgeline.records.source import Allocated, MemoryKind, MemoryPoint
+
+SPANS = 150  # of a curve, each of which keeps its highest and its last point
 
 
-def peak_memory_bytes(calls: Sequence[Call], device: str) -> int:
-    """Tensors that the step finds on the device, such as weights, plus the most that it has allocated at once."""
-    blocks = sorted((a for c in calls for event in c.events() for a in event.allocations), key=lambda a: a.at_s)
-    born_s: dict[int, float] = {}
-    live: dict[int, int] = {}
-    now = peak = 0
+class Peak(NamedTuple):
+    bytes: int
+    parts: list[Allocated]  # the largest first
+    curve: list[MemoryPoint]  # with times as shares of the step
+
+
+class _Change(NamedTuple):
+    at_s: float
+    sign: int
+    block: Block
+
+
+def peak_of(step: Lifetimes) -> Peak:
+    blocks = [block for block in step.blocks if block.is_counted and block.born_s < block.freed_s]
+    changes = [_Change(block.born_s, 1, block) for block in blocks]
+    changes += [_Change(block.freed_s, -1, block) for block in blocks if block.freed_s < inf]
+    changes.sort(key=lambda change: change[:2])
+    now = dict.fromkeys(get_args(MemoryKind), 0)
+    highest: dict[int, tuple[int, float, dict[MemoryKind, int]]] = {}
+    last = {}
+    for at_s, sign, block in changes:
+        for owner in block.parts():
+            now[owner.kind] += sign * owner.bytes
+        span = -1 if at_s == -inf else int(SPANS * step.share(at_s))
+        last[span] = point = sum(now.values()), at_s, now.copy()
+        if point[0] > highest.get(span, (-1,))[0]:
+            highest[span] = point
+    peak_bytes, peak_s, _ = max(highest.values(), key=lambda point: point[0], default=(0, -inf, now))
+    points = {-inf: dict.fromkeys(now, 0)} | {at_s: held for _, at_s, held in (*last.values(), *highest.values())}
+    points[inf] = now
+    curve = [MemoryPoint(step.share(at_s), step.phase_at(at_s), points[at_s]) for at_s in sorted(points)]
+    return Peak(peak_bytes, added_up(_parts(b for b in blocks if b.born_s <= peak_s < b.freed_s)), curve)
+
+
+def _parts(blocks: Iterable[Block]) -> Iterator[Allocated]:
     for block in blocks:
-        now -= live.pop(block.storage, 0)
-        if block.bytes > 0:
-            born_s.setdefault(block.storage, block.at_s)
-            live[block.storage] = block.bytes
-            now += block.bytes
-            peak = max(peak, now)
-    resident: dict[int, int] = {}
-    for call in calls:
-        for tensor in call.op.tensors():
-            here = device.startswith(tensor.device_type or "")
-            if here and tensor.storage and call.op.start_s < born_s.get(tensor.storage, float("inf")):
-                resident[tensor.storage] = max(tensor.nbytes, resident.get(tensor.storage, 0))
-    return peak + sum(resident.values())
+        for kind, module, nbytes in block.parts():
+            yield Allocated(kind=kind, module=module, file=block.site.file, line=block.site.line, bytes=nbytes)
+
+
+def added_up(parts: Iterable[Allocated]) -> list[Allocated]:
+    totals = Counter[tuple[MemoryKind, str | None, str | None, int | None]]()
+    for part in parts:
+        totals[part.kind, part.module, part.file, part.line] += part.bytes
+    return [
+        Allocated(kind=kind, module=module, file=file, line=line, bytes=nbytes)
+        for (kind, module, file, line), nbytes in totals.most_common()
+        if nbytes
+    ]
 
 
 def held_elsewhere_bytes(calls: Sequence[Call], parameters: set[int]) -> int | None:

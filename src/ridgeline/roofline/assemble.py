@@ -21,6 +21,7 @@ from ridgeline.records import (
 from ridgeline.roofline import breakdown
 from ridgeline.roofline.evidence import Evidence, Script, Usage
 from ridgeline.roofline.findings import find
+from ridgeline.roofline.memory.use import Memory, fields_of
 
 N = TypeVar("N", int, float)
 BEATS_FLOOR = 1.1
@@ -72,6 +73,7 @@ def assemble(
     straggler: Straggler | None = None,
     python: Mapping[Site, float] | None = None,
     script: Script | None = None,
+    memory: Memory | None = None,
     diagnose: Callable[[Evidence], list[Finding]] = find,
     **observed: Any,
 ) -> Profile:
@@ -83,8 +85,9 @@ def assemble(
     rows, positions = list(keyed.values()), {key: i for i, key in enumerate(keyed)}
     walls_s = [timeline.total.wall_s for timeline in timelines] or [samples.mean_s if script else samples.median_s]
     evidence = Evidence(
-        rows, positions, scored, sum(walls_s), hardware, usage, timelines, straggler, python or {}, script
+        rows, positions, scored, sum(walls_s), hardware, usage, timelines, straggler, python or {}, script, memory
     )
+    observed |= fields_of(memory, evidence.wall_s) if memory else {}
     return Profile(
         name=name,
         wall_s=max(walls_s),

@@ -11,6 +11,7 @@ from ridgeline.cost.rows import RowKey, Scored
 from ridgeline.grouping import grouped
 from ridgeline.records import BETWEEN_OPS, Hardware, MatmulRate, Row, Site, Straggler, Timeline
 from ridgeline.records.script import ScriptRun
+from ridgeline.roofline.memory.use import Memory
 
 WORTH_SAYING = 0.02  # of the step's time
 MAX_OF_A_KIND = 3
@@ -86,6 +87,7 @@ class Evidence:
     straggler: Straggler | None = None
     python: Mapping[Site, float] = field(default_factory=dict)  # the time between ops, where it is known whose it is
     script: Script | None = None
+    memory: Memory | None = None
     explained_sites: set[Site] = field(default_factory=set)  # of `python`
     explained: set[int] = field(default_factory=set)
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import torch
 
 from ridgeline import timing, units
-from ridgeline.capture import cupti, threads
+from ridgeline.capture import census, cupti, threads
 from ridgeline.capture.events import in_bulk
 from ridgeline.capture.profiler import Capture
 from ridgeline.capture.retiming import retime
 from ridgeline.capture.runner import Runner, calls_of, drain
 from ridgeline.cost.calls import Call
-from ridgeline.cost.peak_memory import held_elsewhere_bytes, memory_note, peak_memory_bytes
+from ridgeline.cost.peak_memory import held_elsewhere_bytes, memory_note
 from ridgeline.cost.rows import LayerKey, layer_key
 from ridgeline.errors import InputError
 from ridgeline.hardware import choice, interference, local
@@ -28,6 +28,7 @@ from ridgeline.roofline.assemble import assemble
 from ridgeline.roofline.attribution import TimedStep, attribute
 from ridgeline.roofline.excerpts import with_sources
 from ridgeline.roofline.following import Follower
+from ridgeline.roofline.memory.live import TO_SHOW_GROWTH, LiveMemory
 from ridgeline.roofline.profiled import ProfiledSteps, on_host
 from ridgeline.roofline.sampling import Sampler
 from ridgeline.roofline.usage import Meter
@@ -56,11 +57,11 @@ class _Measurement:
     devices: list[str]  # the busiest first
     hardware: Hardware
     all_threads: bool
+    memory: LiveMemory  # of the step's own thread and autograd's
     samples: Samples = field(default_factory=lambda: Samples([]))
     meter: Meter = field(default_factory=Meter)
     notes: list[str] = field(default_factory=list)
     observed: dict[str, Any] = field(default_factory=dict)  # fields of the Profile
-    own_peak_bytes: int | None = None  # by the step's own thread and autograd's
     elsewhere_bytes: int | None = 0
     follower: Follower | None = None
 
@@ -100,10 +101,12 @@ def profile_with(
     stage("Warming up")
     runner.step()
     follower = Follower()
-    devices, early = _first_look(runner, follower)
+    devices, memory, early = _first_look(runner, follower)
     release_freed_heap()
     ceilings = roofs or local.measure(devices[0], torch.get_num_threads())
-    run = _Measurement(devices, ceilings, all_threads=False, notes=[*notes], observed={"settings": settings})
+    run = _Measurement(
+        devices, ceilings, all_threads=False, memory=memory, notes=[*notes], observed={"settings": settings}
+    )
     run.follower = follower
     if roofs:
         run.notes.append(f"The times are this machine's, but the floors are those of {roofs.name}.")
@@ -128,14 +131,14 @@ def profile_with(
     return _finish(name or default.strip("<>"), run, steps, steps.timed(run.samples.median_s))
 
 
-def _first_look(runner: Runner, follower: Follower) -> tuple[list[str], _Outline]:
+def _first_look(runner: Runner, follower: Follower) -> tuple[list[str], LiveMemory, _Outline]:
     """At every thread and line by line, to learn where the step runs."""
     capture = runner.capture(detailed=True, all_threads=True, tracer=follower.tracer)
     follower.locate(step := capture.steps()[0])
     follower.learn(step, calls := calls_of(capture, step))
     if capture.devices == ["mps"]:
         runner.wait_after_each_op("mps", calls)
-    return capture.devices, _Outline.of(calls)
+    return capture.devices, LiveMemory(capture.devices[0], capture.named_modules()), _Outline.of(calls)
 
 
 def _detailed(runner: Runner, run: _Measurement, *, all_threads: bool) -> tuple[Op, list[Call]]:
@@ -150,13 +153,16 @@ def _note_memory(run: _Measurement, capture: Capture, calls: Sequence[Call]) -> 
     if capture.all_threads:
         run.elsewhere_bytes = held_elsewhere_bytes(calls, capture.parameters())
     else:
-        run.own_peak_bytes = max(run.own_peak_bytes or 0, peak_memory_bytes(calls, run.devices[0]))
+        if run.follower:
+            run.follower.place(calls)
+        run.memory.add(calls)
 
 
 def _look_for_a_higher_peak(runner: Runner, run: _Measurement, profiled: ProfiledSteps, budget_s: float) -> None:
-    """As with gradient accumulation, or inputs of several lengths."""
+    """As with gradient accumulation, or inputs of several lengths. If memory has changed, a few calls tell why."""
     each_s = run.samples.median_s + EVENT_S * sum(1 for _ in profiled.reference.walk())
-    for _ in range(min(PEAK_CALLS, int(budget_s / each_s))):
+    run.memory.begin()
+    for _ in range(max(TO_SHOW_GROWTH if run.memory.may_grow else 0, min(PEAK_CALLS, int(budget_s / each_s)))):
         _detailed(runner, run, all_threads=False)
 
 
@@ -165,6 +171,7 @@ def _reference(runner: Runner, run: _Measurement, early: _Outline) -> tuple[Prof
 
     Also returns whether they differ. Only a step that needs it is captured on all threads, which costs its allocations.
     """
+    run.memory.begin()
     reference, calls = _detailed(runner, run, all_threads=False)
     if (outline := _Outline.of(calls)).ops_elsewhere < early.ops_elsewhere:
         run.all_threads = True
@@ -232,6 +239,7 @@ def record(*, name: str = "recorded block") -> Iterator[Run]:
     # With one run, allocations are given up only where there are workers, as a pool's are, whose ops would be missed.
     workers = any(not thread.daemon for thread in threads.others())
     result, capture, meter = Run(), Capture(cuda=torch.cuda.is_available(), all_threads=workers), Meter()
+    before = None if workers else census.take()
     drain()  # what is queued already isn't the block's
     with capture.running(), meter.running(), capture.step():
         start = timing.clock()
@@ -241,8 +249,9 @@ def record(*, name: str = "recorded block") -> Iterator[Run]:
     step = capture.steps()[0]
     calls = calls_of(capture, step)
     note = "Recorded once, with no warm-up: the times include first-call costs and the profiler's own."
+    memory = LiveMemory(capture.devices[0], capture.named_modules(), before)
     ceilings = local.measure(capture.devices[0], torch.get_num_threads())
-    run = _Measurement(capture.devices, ceilings, capture.all_threads, Samples([wall_s]), meter)
+    run = _Measurement(capture.devices, ceilings, capture.all_threads, memory, Samples([wall_s]), meter)
     run.notes += [note, *_lost(capture.lost_kernels), *capture.unseen()]
     _note_memory(run, capture, calls)
     steps = ProfiledSteps(step, calls, True, run.on_gpu)
@@ -268,11 +277,13 @@ def _finish(name: str, run: _Measurement, profiled: ProfiledSteps, steps: Sequen
         run.notes.append(OTHER_GPUS.format(units.listing(run.devices[1:])))
     if run.all_threads:
         run.notes.append(THREADED)
-    if run.own_peak_bytes is not None and run.elsewhere_bytes != 0:
+    if run.memory.use.peak and run.elsewhere_bytes != 0:
         run.notes.append(memory_note(run.elsewhere_bytes))
-    if run.own_peak_bytes is not None and run.elsewhere_bytes is not None:
-        peak_bytes = run.own_peak_bytes + run.elsewhere_bytes
-        run.observed["peak_memory_bytes"] = (peak_bytes or None) if run.on_gpu else peak_bytes  # a graph shows none
+    if run.elsewhere_bytes is not None:
+        run.memory.use.add_unseen(run.elsewhere_bytes)
+        memory = run.memory.evidence(run.follower.locator.paths if run.follower else {})
+        if memory and (memory.peak.bytes or not run.on_gpu):  # a CUDA graph shows none
+            run.observed["memory"] = memory
     usage = run.meter.usage(len(samples.times_s), torch.get_num_threads())
     if run.follower:
         run.follower.place([item.call for item in scored])

@@ -25,6 +25,8 @@ NEEDS_VALUES = tuple(
 
 ONEDNN_LAYOUT = find("torch:_mkldnn")
 NO_TORCH_FUNCTION = find("torch._C:_disabled_torch_function_impl")
+no_torch_functions = find("torch._C:DisableTorchFunction")
+storage_address = find("torch._C:_data_address")  # unlike data_ptr, it leaves a copy-on-write tensor uncopied
 has_storage = find("torch._C:_has_storage")
 increment_versions = find("torch._C:_increment_version")
 mark_copy_on_write = find("torch:Tensor._lazy_clone")
@@ -41,6 +43,16 @@ def identity(tensor: Tensor) -> int:
 
 def version(tensor: Tensor) -> int:
     return tensor._version
+
+
+def node_of(tensor: Tensor) -> Any:
+    """Its grad_fn, or a view's base's. Asking a view whose base has changed makes a node, which renumbers the rest."""
+    return (tensor if tensor._base is None else tensor._base).grad_fn
+
+
+def node_number(node: Any) -> int:
+    """As the profiler records it for the op that made the node, and for the node's own run."""
+    return int(node._sequence_nr())
 
 
 def storage_users(tensor: Tensor) -> int:

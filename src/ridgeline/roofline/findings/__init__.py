@@ -6,24 +6,43 @@ Detectors run from the most specific cause to the least, and each selects from t
 from ridgeline.cost.rows import main_site
 from ridgeline.records import Finding
 from ridgeline.roofline.evidence import WORTH_SAYING, Evidence
-from ridgeline.roofline.findings import arithmetic, gpu, overhead, passes, python, shortfalls, system
-from ridgeline.roofline.findings.registry import KINDS, Cause, Kind
+from ridgeline.roofline.findings import arithmetic, gpu, memory, overhead, passes, python, shortfalls, system
+from ridgeline.roofline.findings.registry import KINDS, MISTAKE, Cause, Kind
 
 # Each file's detectors run from its top.
-ORDER = [module.__name__ for module in (python, gpu, arithmetic, passes, overhead, shortfalls, system)]
+ORDER = [module.__name__ for module in (memory, python, gpu, arithmetic, passes, overhead, shortfalls, system)]
 
 
 def find(evidence: Evidence) -> list[Finding]:
     kinds = sorted(KINDS.values(), key=lambda kind: ORDER.index(kind.detect.__module__))
-    findings = (_claim(evidence, kind, cause) for kind in kinds for cause in kind.detect(evidence))
-    return sorted(filter(None, findings), key=lambda finding: finding.at_stake_s, reverse=True)
+    causes = ((kind, cause) for kind in kinds for cause in kind.detect(evidence))
+    found = [(finding, cause.held) for kind, cause in causes if (finding := _claim(evidence, kind, cause))]
+    ranked = sorted((finding for finding, held in found if not held), key=lambda each: each.at_stake_s, reverse=True)
+    weights = [_weight(finding, evidence.wall_s) for finding in ranked]
+    for finding, held in found:
+        if held:
+            weight = max(held.weight, finding.at_stake_s / evidence.wall_s)
+            at = max((at + 1 for at, other in enumerate(weights) if other >= weight), default=0)
+            ranked.insert(at, finding)
+            weights.insert(at, weight)
+    return ranked
+
+
+def _weight(finding: Finding, wall_s: float) -> float:
+    """Sets time against memory, each as its share of the whole.
+
+    The script's own Python wastes the time that was measured. Any other time is only the most that could be won,
+    and never outweighs a sure mistake.
+    """
+    share = finding.at_stake_s / wall_s
+    return share if KINDS[finding.kind].detect.__module__ == python.__name__ else min(share, MISTAKE / 2)
 
 
 def _claim(evidence: Evidence, kind: Kind, cause: Cause) -> Finding | None:
     """Every finding is made here, so this is the place for a rule that holds for all kinds."""
-    title, detail, advice, rows, at_stake_s, site, sites = cause
+    title, detail, advice, rows, at_stake_s, site, sites, held = cause
     at_stake_s = rows.recoverable_s if at_stake_s is None else at_stake_s
-    if at_stake_s <= WORTH_SAYING * evidence.wall_s:
+    if not held and at_stake_s <= WORTH_SAYING * evidence.wall_s:
         return None
     evidence.explained.update(rows)
     evidence.explained_sites.update(sites)
@@ -34,6 +53,7 @@ def _claim(evidence: Evidence, kind: Kind, cause: Cause) -> Finding | None:
         detail=detail,
         advice=advice,
         at_stake_s=at_stake_s,
+        at_stake_bytes=held.bytes if held else None,
         file=site.file,
         line=site.line,
         rows=list(rows),

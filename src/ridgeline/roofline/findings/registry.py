@@ -8,10 +8,25 @@ from ridgeline.records.chapters import CHAPTERS, Chapter
 from ridgeline.roofline.evidence import Evidence, Rows
 
 NO_FLOOR = "no floor"  # in place of a chapter: work that isn't costed is nothing to learn from
+MISTAKE = (
+    0.4  # the least that one with memory weighs, as a share of the step: it can end a longer run or a larger batch
+)
+
+
+class Held(NamedTuple):
+    """The memory at stake."""
+
+    bytes: int | None
+    share: float  # of the peak, or of what that will have grown to
+    is_mistake: bool  # nobody means to do this, as they may mean to collect outputs
+
+    @property
+    def weight(self) -> float:
+        return max(self.share, MISTAKE * self.is_mistake)
 
 
 class Cause(NamedTuple):
-    """What a detector saw. It becomes a finding if enough time is at stake."""
+    """What a detector saw. It becomes a finding if enough time is at stake, or if it holds memory."""
 
     title: str
     detail: str
@@ -20,6 +35,7 @@ class Cause(NamedTuple):
     at_stake_s: float | None = None  # by default, what its rows take above their floors
     site: Site | None = None  # by default, the line with most of its rows' time
     python: Collection[Site] = ()  # the parts of the time between ops that it explains
+    held: Held | None = None
 
 
 Detector = Callable[[Evidence], Iterable[Cause]]
