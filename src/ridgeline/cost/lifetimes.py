@@ -7,10 +7,11 @@ from math import inf
 
 from ridgeline.cost.calls import BACKWARD_SCOPE, Call
 from ridgeline.records import BETWEEN_OPS, Allocation, Op, Site, Tensor
-from ridgeline.records.census import Census, Owner, Stored
+from ridgeline.records.census import Around, Census, Owner, Stored
 from ridgeline.records.source import MemoryKind, StepPhase
 
 ZERO_GRAD = "Optimizer.zero_grad"
+ROUNDED_BYTES = 2**21  # CUDA's allocator adds less than this to a block
 LASTING = ("parameters", "optimizer state")
 
 
@@ -58,13 +59,13 @@ class Lifetimes:
         self,
         calls: Sequence[Call],
         device: str,
-        before: Census | None = None,
-        after: Census | None = None,
+        around: Around = Around(),  # noqa: B008
         *,
         earlier: Sequence[Block] = (),
         number: int = 0,
         everything: bool = False,
     ) -> None:
+        before, after, self._apart = around.before, around.after, around.apart
         self.blocks: list[Block] = []
         self._device, self._number, self._everything = device, number, everything
         self._live: dict[int, Block] = {}
@@ -86,7 +87,13 @@ class Lifetimes:
             self._settle(before, after)
 
     def share(self, at_s: float) -> float:
-        return min(1.0, max(0.0, (at_s - self.start_s) / ((self.end_s - self.start_s) or 1)))
+        """How far through the step that is."""
+        return self._elapsed_s(at_s) / (self._elapsed_s(inf) or 1)
+
+    def _elapsed_s(self, at_s: float) -> float:
+        at_s = min(max(at_s, self.start_s), self.end_s)
+        apart_s = sum(max(0.0, min(at_s, last_s) - max(first_s, self.start_s)) for first_s, last_s in self._apart)
+        return max(0.0, at_s - self.start_s - apart_s)
 
     def phase_at(self, at_s: float) -> StepPhase:
         at = bisect_right(self._phases, at_s, key=lambda pair: pair[0])
@@ -112,7 +119,9 @@ class Lifetimes:
         return block
 
     def _find(self, before: Census | None, earlier: Sequence[Block]) -> None:
-        for block in earlier:
+        # With no graph to hold it, what a census can't see was freed out of sight, or shows up again when it is used.
+        is_all_seen = before and not (before.graphs or before.left_out)
+        for block in (b for b in earlier if not (before and is_all_seen) or b.address in before.storages):
             self._open(replace(block, born_s=-inf, used_s=-inf, is_counted=self._everything))
         for address, stored in before.storages.items() if before else ():
             if self._device.startswith(stored.device_type):
@@ -201,5 +210,7 @@ class Lifetimes:
 
 def outlasting(blocks: Sequence[Block], census: Census | None) -> list[Block]:
     """Of the blocks that were alive some steps ago, those that surely are the same ones now."""
-    owned = ((block, census.storages.get(block.address)) for block in blocks if census and block.kind in LASTING)
-    return [replace(b, step=None) for b, stored in owned if stored and stored.owners and stored.bytes <= b.bytes]
+    storages = census.storages if census else {}
+    lasting = (b for b in blocks if b.kind in LASTING or (b.kind == "other" and b.step is None))
+    same = (b for b in lasting if b.address in storages and 0 <= b.bytes - storages[b.address].bytes < ROUNDED_BYTES)
+    return [replace(block, step=None) for block in same]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from math import inf
 from typing import NamedTuple, get_args
 
@@ -42,7 +43,8 @@ def peak_of(step: Lifetimes) -> Peak:
     peak_bytes, peak_s, _ = max(highest.values(), key=lambda point: point[0], default=(0, -inf, now))
     points = {-inf: dict.fromkeys(now, 0)} | {at_s: held for _, at_s, held in (*last.values(), *highest.values())}
     points[inf] = now
-    curve = [MemoryPoint(step.share(at_s), step.phase_at(at_s), points[at_s]) for at_s in sorted(points)]
+    shares = accumulate(map(step.share, times_s := sorted(points)), max)  # rounding can't turn them back
+    curve = [MemoryPoint(share, step.phase_at(t), points[t]) for share, t in zip(shares, times_s, strict=True)]
     return Peak(peak_bytes, added_up(_parts(b for b in blocks if b.born_s <= peak_s < b.freed_s)), curve)
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ridgeline.records.source import MemoryKind
+from ridgeline.records.source import MemoryKind, Site
 
 
 class Owner(NamedTuple):
@@ -36,3 +36,13 @@ class Census(NamedTuple):
     def bytes_on(self, device: str) -> int:
         stored = (each for each in self.storages.values() if device.startswith(each.device_type))
         return sum(sum(owner.bytes for owner in each.owners) if each.is_mapped else each.bytes for each in stored)
+
+
+class Around(NamedTuple):
+    """What is known of memory on each side of a step."""
+
+    before: Census | None = None
+    after: Census | None = None
+    follows: bool = False  # nothing ran since the step that was recorded before it
+    origins: tuple[tuple[int, Site], ...] = ()  # where storages that it found were made, by address
+    apart: tuple[tuple[float, float], ...] = ()  # spans within it that are no part of it

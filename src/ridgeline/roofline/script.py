@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from ridgeline.cost.calls import Call
 from ridgeline.cost.device_work import named_call
 from ridgeline.cost.floors import Floor, peak_flops
-from ridgeline.cost.peak_memory import peak_memory_bytes
 from ridgeline.cost.rows import Scored, layer_key
 from ridgeline.cost.traffic import FREE
 from ridgeline.hardware import local
@@ -26,6 +25,7 @@ from ridgeline.roofline.attribution import Attribution, TimedStep, attribute
 from ridgeline.roofline.evidence import Script, Usage
 from ridgeline.roofline.excerpts import with_sources
 from ridgeline.roofline.findings import find
+from ridgeline.roofline.memory.use import Memory, MemoryUse
 from ridgeline.watching.messages import WAITING, PlainStep, Step, Totals, TracedStep, WorkerSamples
 
 S = TypeVar("S", PlainStep, TracedStep)
@@ -130,6 +130,15 @@ def _usage(plain: Sequence[PlainStep], threads: int) -> Usage | None:
     return Usage(threads, cpu_s / statistics.fmean(each.step.time_s for each in plain), system_s, faults)
 
 
+def _memory(seen: Seen, traced: Sequence[TracedStep], totals: Totals) -> Memory | None:
+    if not traced:
+        return None
+    use = MemoryUse(traced[-1].devices[0], is_script=True)
+    for each in seen.traced:
+        use.add(each.calls, each.memory, counts=any(each is kept for kept in traced))
+    return use.evidence(totals.paths)
+
+
 def _hardware(traced: TracedStep, totals: Totals) -> Hardware:
     if totals.visible_gpus is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = totals.visible_gpus
@@ -192,7 +201,7 @@ def _of_steps(
         consecutive=len(plain) or None,
         throughput=_throughput([each.step for each in timed], calls, hardware, wall_s),
         kernel_s=on_device.kernel_s([each.calls for each in traced]) if on_gpu else None,
-        peak_memory_bytes=max((peak_memory_bytes(each.calls, each.devices[0]) for each in traced), default=None),
+        memory=_memory(seen, traced, totals),
     )
     return with_sources(profile, ChainMap(totals.paths, *(each.paths for each in workers)))
 

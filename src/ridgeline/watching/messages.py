@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from ridgeline.records import Site
+from ridgeline.records.census import Around
 from ridgeline.records.script import Ending, ScriptRun, StepKind
 from ridgeline.records.source import Leaf, Spent
 
@@ -40,6 +41,7 @@ class TracedStep:
     threads: int
     is_first: bool  # it follows the very first step, and may not be steady yet
     notes: list[str] = field(default_factory=list)
+    memory: Around = field(default_factory=Around)
 
 
 class PlainStep(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from math import inf
 from types import FrameType
 
 import torch
@@ -19,6 +20,7 @@ from ridgeline.capture.tracer import Tracer
 from ridgeline.capture.tracks import python_shares
 from ridgeline.cost.calls import is_call
 from ridgeline.records import Allocation, Op
+from ridgeline.watching.censuses import Censuses, with_origins
 from ridgeline.watching.ledger import Turn
 from ridgeline.watching.messages import Span, Step, TracedStep
 
@@ -34,6 +36,7 @@ class Recording:
         self._tracer = Tracer(self._stop_if_safe, MAX_STACKS, skips=locator.is_library)
         self._captures: list[Capture] = []
         self._marks = ModuleMarks(frees_models=True)
+        self._censuses = Censuses()
         self._session: ExitStack | None = None
         self._on_gpu = False
         self._looks_away = 0
@@ -52,6 +55,8 @@ class Recording:
 
     def start(self) -> None:
         drain()
+        if not self._captures:
+            self._censuses.take(-inf, ())
         self._on_gpu = torch.cuda.is_initialized()
         capture = Capture(tracer=self._tracer, marks=self._marks)
         with ExitStack() as session:
@@ -66,6 +71,14 @@ class Recording:
             drain()
             session.close()
             threads.end_scopes()
+
+    def take_census(self, at_s: float) -> None:
+        """As a step ends."""
+        self._tracer.pause()
+        try:
+            self._censuses.take(at_s, self._captures[-1].named_modules())
+        finally:
+            self._tracer.resume()
 
     def allow_another_step(self) -> None:
         self._tracer.budget = len(self._tracer.track.stacks) + MAX_STACKS
@@ -93,12 +106,15 @@ class Recording:
         last, track, locator = self._captures[-1], self._tracer.track, self._locator
         sessions = [capture.steps()[0] for capture in self._captures]
         overhead = measure_overhead(detailed=True)
-        for turn, step in turns:
+        for at, (turn, step) in enumerate(turns):
             apart = turn.apart()
+            memory = self._censuses.around(step.span, apart, follows=at > 0)
             with in_bulk():
                 op = _within(sessions, step.span, apart)
                 if self._tracer.is_whole:
                     track.locate(op, locator)
+                    if is_first and not at:
+                        memory = with_origins(memory, sessions, step.span[0], track, locator)
             calls = calls_of(last, op)
             spent = track.spent(step.span, apart, locator)
             yield TracedStep(
@@ -111,6 +127,7 @@ class Recording:
                 threads=torch.get_num_threads(),
                 is_first=is_first,
                 notes=[LOST.format(last.lost_kernels)] if last.lost_kernels else [],
+                memory=memory,
             )
 
 

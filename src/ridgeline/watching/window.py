@@ -191,6 +191,7 @@ class Window:
                 self._pending = [(prompt, prefill), (turn, turn.step()._replace(oddity=UNUSUAL))]
         if is_recorded and self._recording and not self._recording.misses_gpu:
             self._stage, self._got, self._tried = "first", 0, 0
+            self._recording.take_census(turn.end_s)
             self._recording.allow_another_step()
         else:
             self._leave_stage()
@@ -204,7 +205,9 @@ class Window:
             self._timed.add(turn, step)
         elif self._recording and self._recording.is_on:
             self._pending.append((turn, step))
-            self._recording.allow_another_step()
+            with self.working():
+                self._recording.take_census(turn.end_s)
+                self._recording.allow_another_step()
         if not is_prefill and not self._other_profilers:
             self._tried += 1
             self._got += step.oddity < UNUSUAL and bool(self._timed or (self._pending and self._pending[-1][0] is turn))
@@ -309,6 +312,7 @@ class Window:
     def _send_whole(self, recording: Recording, end_s: float) -> None:
         """As one step, since none came twice."""
         recording.stop()
+        recording.take_census(end_s)
         whole = Turn(self._recorded_from_s, end_s, pauses=[*self._asides, *self.ledger.turn.apart()])
         whole.pauses = [(a, min(b, end_s)) for a, b in (*whole.pauses, *recording.imports) if a < end_s]
         self._channel.send([Began("script"), *recording.cut([(whole, whole.step())], is_first=True)])

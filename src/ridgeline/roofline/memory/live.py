@@ -6,7 +6,7 @@ from torch import nn
 
 from ridgeline.capture import census
 from ridgeline.cost.calls import Call
-from ridgeline.records.census import Census
+from ridgeline.records.census import Around, Census
 from ridgeline.roofline.memory.growth import Growth
 from ridgeline.roofline.memory.use import Memory, MemoryUse
 
@@ -34,7 +34,7 @@ class LiveMemory:
         """Where nothing has changed in many calls, the later ones of a series need only their allocations."""
         before = self._last
         self._last = census.take(self._named) if self.may_grow or not self._added else None
-        self.use.add(calls, before, self._last, follows=self._added > 0)
+        self.use.add(calls, Around(before, self._last, follows=self._added > 0))
         self._added += 1
 
     def evidence(self, paths: dict[str, str]) -> Memory | None:

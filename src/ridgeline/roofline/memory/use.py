@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from ridgeline.cost.calls import Call
-from ridgeline.cost.lifetimes import Lifetimes, outlasting
+from ridgeline.cost.lifetimes import Block, Lifetimes, outlasting
 from ridgeline.cost.peak_memory import Peak, added_up, peak_of
 from ridgeline.grouping import grouped
-from ridgeline.records.census import Census
+from ridgeline.records.census import Around
 from ridgeline.records.source import Allocated
 from ridgeline.roofline.memory.graphs import Needless, graph_of
 from ridgeline.roofline.memory.growth import Followed, Growth, growth_of
@@ -33,21 +33,20 @@ class MemoryUse:
         self._steps: list[Followed] = []  # in a row
         self._longest: list[Followed] = []
 
-    def add(
-        self,
-        calls: Sequence[Call],
-        before: Census | None = None,
-        after: Census | None = None,
-        *,
-        follows: bool = False,
-        counts: bool = True,
-    ) -> None:
-        """`follows` if nothing ran since the last one. Unless it `counts`, it only tells where tensors came from."""
+    def add(self, calls: Sequence[Call], around: Around, *, counts: bool = True) -> None:
+        """A step that doesn't count only tells where later steps' tensors came from."""
+        before, after, follows, origins, _ = around
         earlier = self._steps[-1].left if self._steps else []
         if not follows:
-            earlier, self._steps = outlasting(earlier, before), []
+            made = [Block(at, before.storages[at].bytes, site=site) for at, site in origins] if before else []
+            here = [
+                block
+                for block in made
+                if before and self._device.startswith(before.storages[block.address].device_type)
+            ]
+            earlier, self._steps = here or outlasting(earlier, before), []
         step = Lifetimes(
-            calls, self._device, before, after, earlier=earlier, number=len(self._steps), everything=self._is_script
+            calls, self._device, around, earlier=earlier, number=len(self._steps), everything=self._is_script
         )
         self._steps.append(Followed(before, after, graph_of(calls, step.blocks, after), step.left()))
         if counts:
