@@ -5,10 +5,16 @@ import json
 import psutil
 import pytest
 from support import FIXTURES
+from typer.testing import CliRunner
+
+from ridgeline.abtest import side
+from ridgeline.cli import app
 
 BENCH = """
-import os, time, torch
+import os, tempfile, torch
 from pkg.model import Net
+
+scratch = tempfile.TemporaryDirectory(prefix="users-", dir=os.path.dirname(os.environ["CALLS"]))
 
 def step(batch=1):
     model, x = Net(), torch.ones(batch, 64)
@@ -50,6 +56,7 @@ def test_against_a_commit(cli, project, tmp_path, monkeypatch):
     assert [row["shapes"][0] for row in diff["rows"] if row["op"] == "aten::repeat"] == [[3, 64]]
     assert "what the user prints" in done.stderr
     assert repo.snapshot() == before
+    assert not list(tmp_path.glob("users-*"))
     for report in (done.stdout, (tmp_path / "d.html").read_text(), (tmp_path / "d.md").read_text()):
         assert str(tmp_path) not in report
         assert "/commit/repo" not in report
@@ -72,11 +79,17 @@ def test_an_error_keeps_the_users_traceback_and_names_its_side(cli, project):
     assert said.endswith("Error: The new side, new/bench.py:step, raised the error above.\n")
 
 
-def test_a_hang_is_stopped_and_shown(cli, project):
+def test_a_hang_is_stopped_and_shown(project, tmp_path, monkeypatch, capfd):
+    """In processes that are started as on a machine with a GPU, and not forked."""
+    monkeypatch.setattr(side, "can_fork", lambda: False)
+    monkeypatch.chdir(tmp_path)
     project(".").write({"bench.py": "import time\ndef quick(): pass\ndef stuck():\n    time.sleep(600)"})
-    said = cli("diff", "bench.py:stuck", "bench.py:quick", "--timeout", 3, status=3).stderr
-    assert 'bench.py", line 4 in stuck' in said
-    assert "The old side, bench.py:stuck, gave no answer in 3 s" in said
+    before = set(psutil.Process().children())
+    result = CliRunner().invoke(app, ["diff", "bench.py:stuck", "bench.py:quick", "--timeout", "2"])
+    assert result.exit_code == 3
+    assert 'bench.py", line 4 in stuck' in capfd.readouterr().err
+    assert "The old side, bench.py:stuck, gave no answer in 2 s" in result.output
+    assert set(psutil.Process().children()) <= before
 
 
 @pytest.mark.parametrize(
@@ -96,10 +109,6 @@ def test_a_hang_is_stopped_and_shown(cli, project):
     ],
 )
 def test_a_mistake_gets_a_message(project, tmp_path, monkeypatch, arguments, said):
-    from typer.testing import CliRunner
-
-    from ridgeline.cli import app
-
     project().commit({"bench.py": ""})
     (tmp_path / "bench.py").touch()
     monkeypatch.chdir(tmp_path)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from ridgeline.abtest import checkout, git, origins, versions
-from ridgeline.abtest.side import environment
+from ridgeline.abtest.side import environment, start_up_environment
 from ridgeline.errors import InputError
 
 RUN = """
@@ -49,7 +49,7 @@ def run(tmp_path, monkeypatch):
         values, loaded = [], []
         for role, version, other in (("old", *pair), ("new", *reversed(pair))):
             command = [sys.executable, "-P", "-c", RUN, version.file, version.folder]
-            env = os.environ | environment(role, version, other, scratch)
+            env = os.environ | start_up_environment() | environment(role, version, other, scratch)
             done = subprocess.run(command, env=env, capture_output=True, text=True)
             if done.returncode:
                 raise RuntimeError(f"{role}: {done.stderr}")

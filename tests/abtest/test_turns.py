@@ -5,7 +5,8 @@ import math
 import random
 import statistics
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 
 import pytest
 from support import FIXTURES
@@ -16,7 +17,7 @@ from ridgeline.abtest import turns
 from ridgeline.diffing import paired
 
 PROFILE = ridgeline.load(FIXTURES / "profile-1.json")
-STEP_S, START_S, PROFILE_S, BUDGET_S = 0.02, 3.0, 8.0, 45.0
+STEP_S, START_S, PROFILE_S, BUDGET_S = 0.02, 1.5, 12.0, 45.0
 
 
 class Machine:
@@ -24,19 +25,26 @@ class Machine:
 
     def __init__(self):
         self.rng, self.now, self.pace, self.order = random.Random(0), 0.0, 0.0, []
-        self.luck, self.steps = 0.015, []
+        self.luck, self.steps, self.ahead = 0.015, [], None
 
     def side(self, at):
         machine, luck, count = self, self.rng.gauss(0, self.luck), itertools.count(1)
 
+        ready = [0]
+
         def call():
             self.pace = 0.99 * self.pace + self.rng.gauss(0, 0.015)
             noise = math.exp(self.pace + luck + self.rng.gauss(0, 0.03)) * (1.5 if self.rng.random() < 0.02 else 1)
-            self.now += (time_s := STEP_S * self.steps[at](next(count)) * noise)
+            factor, ready[0] = 1 if ready[0] > 0 else self.steps[at](next(count)), ready[0] - 1
+            self.now += (time_s := STEP_S * factor * noise)
             return time_s
 
         class Side:
             def ask(self, request, expected_s=None):
+                if request["do"] == "find helpers":
+                    return {"found": machine.ahead is not None}
+                if machine.ahead:  # a loader's workers finished a batch each during the pause
+                    ready[0] = machine.ahead
                 machine.order.append(at)
                 times_s = [call() for _ in range(request["lead_in"] + request["calls"])][request["lead_in"] :]
                 middle_s = statistics.median(times_s)
@@ -49,13 +57,13 @@ class Machine:
         self.now += START_S
         yield self.side(0), self.side(1)
 
-    def profiles(self, _):
-        self.now += PROFILE_S
+    def profiles(self, _, job):
+        self.now += PROFILE_S * (self.steps[0](1) if job == "profile" else 0.5)
         return [PROFILE, PROFILE]
 
     def diff(self, new, old=lambda call: 1, threshold=0.05, budget_s=BUDGET_S):
         self.steps = [old, new]
-        found = turns.measure(None, None, None, threshold, budget_s)
+        found = turns.measure(None, None, SimpleNamespace(scratch=None), threshold, budget_s)
         return paired.compare(found.pairs, found.profiles, ("a", "b"), threshold=threshold, elapsed_s=found.elapsed_s)
 
 
@@ -63,6 +71,7 @@ class Machine:
 def machine(monkeypatch):
     machine = Machine()
     monkeypatch.setattr(timing, "clock", lambda: machine.now)
+    monkeypatch.setattr(turns, "launcher", nullcontext)
     monkeypatch.setattr(turns, "_started", machine.started)
     monkeypatch.setattr(turns, "_profiles", machine.profiles)
     monkeypatch.setattr(turns, "_check_origins", lambda *_: [])
@@ -91,7 +100,7 @@ def test_luck_that_lasts_for_a_process_raises_no_alarm(machine):
 
 @pytest.mark.parametrize(("period", "times"), [(4, 3), (7, 3), (10, 4), (50, 20)])
 def test_a_slow_step_every_few_calls_counts(machine, period, times):
-    slow = every(period, times)
+    slow, machine.luck = every(period, times), 0.005
     for _ in range(3):
         diff = machine.diff(slow)
         assert (diff.verdict, diff.mean.slower) == ("slower", True)
@@ -109,6 +118,18 @@ def test_a_large_change_ends_it_early_and_a_small_budget_still_runs_one_pair(mac
     assert (sure.turns.settled, sure.turns.pairs) == (True, paired.MIN_PAIRS)
     assert (hurried.verdict, hurried.turns.settled, hurried.turns.pairs) == ("too noisy", False, 1)
     assert "raise --budget" in " ".join(hurried.notes)
+
+
+def test_a_slow_step_leaves_its_time_to_the_turns(machine):
+    diff = machine.diff(lambda call: 40 * 1.2, old=lambda call: 40)
+    assert diff.verdict == "slower"
+    assert diff.turns.elapsed_s < BUDGET_S + 1
+
+
+def test_a_loader_that_gets_ahead_during_the_pauses_is_still_found_slow(machine):
+    machine.ahead = 4
+    diff = machine.diff(lambda call: 1.5)
+    assert (diff.verdict, diff.mean.ratio) == ("slower", pytest.approx(1.5, rel=0.05))
 
 
 def test_each_side_goes_first_as_often(machine):

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -19,6 +20,8 @@ def spin():
         time.sleep(0.001)
 
 def main(channel):
+    if os.environ.get("FORKS"):
+        channel = channel.forks()
     told, tell = os.pipe()
     if not (worker := os.fork()):
         if not os.fork():
@@ -35,9 +38,10 @@ def main(channel):
         channel.send({"value": eval(channel.receive()["code"])})
 """
 OWNER = """
-import pathlib, sys, time
+import os, pathlib, sys, time
 from ridgeline.processes.child import Child
-with Child("busy", env={}, scratch=pathlib.Path(sys.argv[1])) as child:
+with Child.start("busy", env={}, scratch=pathlib.Path(sys.argv[1])) as child:
+    child = child.fork() if os.environ["FORKS"] else child
     pids = child.receive(60)["pids"]
     child.pause()
     print(*pids, flush=True)
@@ -45,10 +49,17 @@ with Child("busy", env={}, scratch=pathlib.Path(sys.argv[1])) as child:
 """
 
 
-@pytest.fixture(autouse=True)
-def _busy(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True, params=["started", "forked"])
+def forks(tmp_path, monkeypatch, request):
     (tmp_path / "busy.py").write_text(BUSY)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("FORKS", "1" * (request.param == "forked"))
+
+
+@contextmanager
+def busy():
+    with Child.start("busy", env={}) as original, original.fork() if os.environ["FORKS"] else original as child:
+        yield child
 
 
 def soon(condition):
@@ -68,7 +79,7 @@ def findable(pids):
 
 
 def test_nothing_runs_while_it_is_paused():
-    with Child("busy", env={}) as child:
+    with busy() as child:
         processes = findable(child.receive(60)["pids"])
         child.pause()
         assert soon(lambda: {process.status() for process in processes} == {psutil.STATUS_STOPPED})
@@ -84,7 +95,7 @@ def test_nothing_runs_while_it_is_paused():
 
 @pytest.mark.parametrize(("code", "said"), [("os._exit(7)", "status 7"), ("os.abort()", f"signal {signal.SIGABRT:d}")])
 def test_a_crash_is_told_although_its_workers_hold_the_pipe(code, said):
-    with Child("busy", env={}) as child:
+    with busy() as child:
         processes = findable(child.receive(60)["pids"])
         child.send({"code": code})
         with pytest.raises(Ended, match=said):
@@ -106,7 +117,7 @@ def test_nothing_outlives_the_owner(tmp_path, number):
 
 def test_long_messages_and_output_pass():
     printed = bytearray()
-    with Child("busy", env={}, on_output=printed.extend) as child:
+    with Child.start("busy", env={"FORKS": ""}, on_output=printed.extend) as child:
         findable(child.receive(60)["pids"])
         child.send({"code": f"print('y' * 200_000) or {'x' * 300_000!r}"})
         assert child.receive(60) == {"value": "x" * 300_000}

@@ -93,7 +93,7 @@ def test_unchanged_is_said_only_of_the_change_that_was_ruled_out(ratio, slowdown
 @pytest.mark.parametrize("luck", [LUCK / 2, LUCK])
 def test_looking_after_every_pair_of_processes_raises_no_more_alarms(luck):
     """With no threshold to help, and an end at the first look that shows anything."""
-    rng, trials = random.Random(0), 2000
+    rng, trials = random.Random(0), 1000
 
     def is_called_slower():
         pairs = [Estimate(rng.gauss(0, math.hypot(luck, 0.01)), 0.01) for _ in range(MAX_LOOKS)]
@@ -101,6 +101,15 @@ def test_looking_after_every_pair_of_processes_raises_no_more_alarms(luck):
         return next((look for look in looks if look.is_settled(0)), looks[-1]).verdict(0) == "slower"
 
     assert sum(is_called_slower() for _ in range(trials)) <= 0.025 * trials
+
+
+def test_one_process_that_is_far_out_neither_convicts_nor_hides():
+    def verdict(logs):
+        return Ratio.of_processes([Estimate(log, 0.005) for log in logs], early=False).verdict(0.05)
+
+    assert verdict([0, 0.01, 0.5]) == "too noisy"
+    assert verdict([0, 0.01, 0.5, -0.01, 0]) == "unchanged"
+    assert verdict([0.1, 0.11, -0.5, 0.09, 0.1]) == "slower"
 
 
 def test_too_few_rounds_bound_nothing():

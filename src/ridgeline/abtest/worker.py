@@ -1,9 +1,13 @@
 """The far side of a `Side`: builds the user's step, and times or profiles it on request."""
 
+import atexit
 import faulthandler
+import gc
 import importlib
+import multiprocessing
 import os
 import random
+import re
 import statistics
 import sys
 import traceback
@@ -13,15 +17,25 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import psutil
+import torch
+from msgspec.structs import replace
 
-from ridgeline import progress, timing
-from ridgeline.abtest.startup.sitecustomize import RIDGELINE
+from ridgeline import progress, sysinfo, timing
+from ridgeline.abtest.startup.sitecustomize import RIDGELINE, redirect
+from ridgeline.capture import threads
 from ridgeline.capture.runner import drain
+from ridgeline.diffing.pairing import is_gpu
 from ridgeline.errors import InputError, RidgelineWarning, UserCodeError
-from ridgeline.processes.child import Channel, Message
+from ridgeline.processes.channel import Channel, Message
+from ridgeline.records import Hardware, Profile
 from ridgeline.workloads import running
 from ridgeline.workloads.options import Options, Workload
+
+IDLE_THREADS = re.compile(r"^tqdm|InductorSubproc|_read_thread|subproc_worker_timer")
+# A diff shows no floors, and measuring the real roofs takes seconds. These only sort rows into kinds that drift alike.
+ROUGH_ROOFS = Hardware(name="rough", kind="cpu", peak_flops={"fp32": 200e9}, bandwidth={"DRAM": 20e9})
 
 
 def _scatter_the_heap() -> list[bytes]:
@@ -42,17 +56,40 @@ def _turn(workload: Workload, lead_in: int, calls: int) -> Message:
     return {"calls": calls, "typical_s": statistics.median(times_s) or 1e-9, "mean_s": statistics.fmean(times_s)}
 
 
-def _profile(workload: Workload, channel: Channel) -> Message:
+def _has_helpers() -> bool:
+    """Threads or processes that may work ahead of the step. A progress bar's and the compiler's don't."""
+    names = [f"{type(thread).__module__} {thread.name}" for thread in threads.others()]
+    return bool(multiprocessing.active_children()) or not all(map(IDLE_THREADS.search, names))
+
+
+def _profile(workload: Workload, channel: Channel, scratch: Path) -> Message:
     """It gives way to the other side before each round, so that the rows too see the same drift."""
     from ridgeline.roofline.live import profile_with
 
     def report(stage: str) -> None:
-        channel.send({"stage": stage, "gives_way": stage.startswith("Timing")})  # other stages may hold a lock
+        channel.send({"stage": stage, "gives_way": stage.startswith("Timing")})
         channel.receive()
 
+    (roofs := scratch / f"roofs-{os.getpid()}.json").write_bytes(msgspec.json.encode(ROUGH_ROOFS))
     with progress.listening(report):
-        profile = profile_with(workload.step, workload.name, None, workload.settings, workload.notes)
-    return {"profile": msgspec.json.encode(profile).decode()}
+        profile = profile_with(workload.step, workload.name, roofs, workload.settings, workload.notes)
+    return _sent(profile)
+
+
+def _record(workload: Workload) -> Message:
+    """One call, where a profile takes dozens."""
+    from ridgeline.roofline.live import record
+
+    with warnings.catch_warnings(action="ignore", category=RidgelineWarning), record() as run:  # about the ceilings
+        workload.step()
+    return _sent(replace(run.profile, settings=workload.settings))
+
+
+def _sent(profile: Profile) -> Message:
+    device = replace(ROUGH_ROOFS, name=sysinfo.describe().cpu, threads=torch.get_num_threads())
+    if is_gpu(profile):
+        device = replace(ROUGH_ROOFS, name=torch.cuda.get_device_name(), kind="gpu")
+    return {"profile": msgspec.json.encode(replace(profile, hardware=device)).decode()}
 
 
 def _loaded() -> Message:
@@ -91,22 +128,43 @@ def _reporting(channel: Channel) -> Iterator[None]:
     channel.receive()  # until it is ended
 
 
+def _enter(job: Message) -> None:
+    os.environ.update(job["env"])
+    sys.path[:] = job["path"]
+    os.chdir(job["folder"])
+    redirect()
+    # Code that sets no seed gets the same weights and data on both sides, and others in the next pair.
+    torch.manual_seed(job["seed"])
+    np.random.seed(job["seed"])
+
+
 def main(channel: Channel) -> None:
     """torch is imported by now. The first reply says so: until the next request, none of the user's code has run."""
     faulthandler.enable()
-    warnings.simplefilter("ignore", RidgelineWarning)  # they are about ceilings, which a diff doesn't show
     importlib.import_module("ridgeline.workloads.script")
     channel.send({})
-    job, _padding = channel.receive(), _scatter_the_heap()
-    sys.path[:] = job["path"]
-    os.chdir(job["folder"])
+    if (job := channel.receive()).get("do") == "forks":
+        channel.send({})
+        channel = channel.forks()
+        channel.send({})
+        job = channel.receive()
+    _enter(job)
+    _padding = _scatter_the_heap()
     with _reporting(channel), running.built(job["target"], Options(**job["options"]), job["threads"]) as workload:
+        gc.collect()  # the first after a fork copies every object's page, and must not fall in a turn
         channel.send({})
         while True:
             match channel.receive():
                 case {"do": "turn", "lead_in": lead_in, "calls": calls}:
                     channel.send(_turn(workload, lead_in, calls))
                 case {"do": "profile"}:
-                    channel.send(_profile(workload, channel))
+                    channel.send(_profile(workload, channel, Path(job["scratch"])))
+                case {"do": "record"}:
+                    channel.send(_record(workload))
+                case {"do": "find helpers"}:
+                    channel.send({"found": _has_helpers()})
+                case {"do": "tidy"}:  # a real exit would first wait for the user's threads
+                    atexit._run_exitfuncs()
+                    channel.send({})
                 case {"do": "list"}:
                     channel.send(_loaded())

@@ -5,18 +5,20 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ridgeline import units
 from ridgeline.diffing import drift, memory, noise, notes, work
 from ridgeline.diffing.changes import Changes
 from ridgeline.diffing.comparison import CROWDED, steady
-from ridgeline.diffing.pairing import Pair, pair
+from ridgeline.diffing.pairing import Pair, has_one_step, pair
 from ridgeline.records import Diff, Profile
 from ridgeline.records.diff import Basis, Measure, Run, Turns, Verdict
 from ridgeline.timing.comparison import MEDIAN_OVER_MEAN, Estimate, Ratio, robust_sigma
 
 TICK_S = 1e-9  # a coarse clock can read 0
-MIN_PAIRS = 3  # before an early end: one process can be far out
-ROWS_ALLOWANCE = 1.05
+MIN_PAIRS = 4  # before an early end: a few processes in a row can have the same luck
+ROWS_ALLOWANCE = 0.05  # by which a kind of row may drift apart from the whole step
 
 
 class Turn(NamedTuple):
@@ -78,7 +80,8 @@ def _changes(old: Profile, new: Profile, layers: Pair, ratio: float) -> Changes:
     """The profiles come from one pair of processes, whose luck and drift show against the ratio of all the turns."""
     luck = new.samples.median_s / (old.samples.median_s or math.inf) / ratio or 1.0
     common = drift.common(layers.old.time_s, layers.new.time_s, layers.kind)
-    believed = common.clip(min(1.0, luck) / ROWS_ALLOWANCE, max(1.0, luck) * ROWS_ALLOWANCE)
+    shown = common.clip(min(1.0, luck), max(1.0, luck))
+    believed = np.where(np.abs(common / shown - 1) < ROWS_ALLOWANCE, common, shown)
     samples_s = [steady(old, layers.old, layers)[0], steady(new, layers.new, layers)[0]]
     return Changes(layers, layers.old.time_s * believed[layers.kind], samples_s, 2 * _crowding(old, new))
 
@@ -153,6 +156,8 @@ def compare(
 def _notes(old: Profile, new: Profile, verdict: Verdict, basis: Basis, turns: Turns) -> Iterator[str]:
     if (verdict, basis) == ("slower", "mean"):
         yield notes.slow_steps(new)
+    if has_one_step(old, new):
+        yield "The step is slow, so the rows and peak memory are of one call each. A higher --budget gives more."
     if _crowding(old, new):
         yield "Other programs had the cores during the profiles, so only the rows that changed most are listed."
     if verdict == "too noisy":

@@ -32,7 +32,7 @@ class Worker:
         self._output_shape = problem.output(shape)
         self._folder = tempfile.TemporaryDirectory(prefix="ridgeline-", ignore_cleanup_errors=True)
         self._place, self._printed = Path(self._folder.name), bytearray()
-        self._child = Child("ridgeline.ladder.worker", env=env, on_output=self._keep, scratch=self._place)
+        self._child = Child.start("ridgeline.ladder.worker", env=env, on_output=self._keep, scratch=self._place)
         setup = {"op": problem.name, "shape": shape, "threads": torch.get_num_threads(), "folder": str(self._place)}
         self._child.send(setup | {"path": path and str(path)})
 

@@ -15,7 +15,7 @@ from ridgeline.kernels.folders import Problem, Shape
 from ridgeline.ladder import answers, peers, user_code
 from ridgeline.ladder.isolation import OUTPUT
 from ridgeline.ladder.problems import find
-from ridgeline.processes.child import Channel
+from ridgeline.processes.channel import Channel
 
 MARGIN = 4096  # floats on each side of an array
 CANARY = 0x7FC1D6E5  # a NaN, so that reading a margin spoils the answer, and one that no arithmetic makes

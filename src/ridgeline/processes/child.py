@@ -1,4 +1,4 @@
-"""A Python process that answers requests. They are lines of JSON on pipes of their own, so it may print anything."""
+"""A Python process that answers requests. They are lines of JSON on a socket of their own, so it may print anything."""
 
 import json
 import os
@@ -9,17 +9,19 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import psutil
 
 from ridgeline import sysinfo
+from ridgeline.processes import keeper
+from ridgeline.processes.channel import Channel, Message
 
-Message = dict[str, Any]
-KEEPER = Path(__file__).with_name("keeper.py")
 LOOK_EVERY_S = 0.5  # for processes that left the child's group. It takes milliseconds
+STOP_S = 0.25  # to wait for a process that can't stop yet, as when it waits for a disk
+AT_REST = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE)
 
 
 class Ended(Exception):
@@ -31,68 +33,88 @@ class TimedOut(Exception):
 
 
 class Child:
-    """Calls `main(channel)` of `module`. What it prints goes to `on_output`, or else to our stderr.
+    """Make one with `start` or `fork`."""
 
-    `scratch` is a folder to delete if this process is killed before it can.
-    """
+    def __init__(self, launch: Callable[[int, int], None], on_output: Callable[[bytes], None] | None = None) -> None:
+        """`launch` is given the far ends of the channel and of the line to the keeper."""
+        self._on_output, self._unread = on_output, bytearray()
+        self._family: list[psutil.Process] = []
+        self._looked_s, self._is_over = 0.0, False
+        self._exits = ExitStack()
+        self._logs: list[int] = []
+        (self._channel, channel), (self._line, line) = socket.socketpair(), socket.socketpair()
+        with channel, line:
+            launch(channel.fileno(), line.fileno())
+        self._keeper_pid, self._pid = self._hear(None), self._hear(None)
 
-    def __init__(
-        self,
+    @classmethod
+    def start(
+        cls,
         module: str,
         *,
         env: Mapping[str, str],
         on_output: Callable[[bytes], None] | None = None,
         scratch: Path | None = None,
-    ) -> None:
-        their_requests, self._requests = os.pipe()
-        self._replies, their_replies = os.pipe()
-        self._log, their_log = os.pipe()  # not a file, which a print in an endless loop would fill the disk with
-        os.set_blocking(self._log, False)
-        self._open = [self._requests, self._replies, self._log, their_log]  # with a writer left, the log never ends
-        self._on_output, self._unread = on_output, bytearray()
-        self._strays: list[psutil.Process] = []
-        self._looked_s = 0.0
-        self._line, their_line = socket.socketpair()
-        pipes = [their_requests, their_replies]
-        # With -c, a process that multiprocessing spawns has no main module to import again. -u unbuffers printf too.
-        code = f"from {__name__} import Channel; from {module} import main; main(Channel(*{pipes}))"
-        job = {"command": [sys.executable, "-P", "-u", "-c", code], "line": their_line.fileno(), "pipes": pipes}
-        with sysinfo.unpinned(), their_line:
-            self._keeper = subprocess.Popen(
-                [sys.executable, "-P", KEEPER, json.dumps(job | {"scratch": scratch and str(scratch)})],
-                stdin=subprocess.DEVNULL,
-                stdout=their_log if on_output else 2,
-                stderr=their_log if on_output else 2,
-                env={**os.environ, **env},
-                pass_fds=(*pipes, their_line.fileno()),
-                start_new_session=True,  # Ctrl-C is ours to act on
-            )
-        for pipe in pipes:
-            os.close(pipe)
-        self._pid = self._hear(None)
+    ) -> Self:
+        """Calls `main(channel)` of `module`. What it prints goes to `on_output`, or else to our stderr.
+
+        `scratch` is a folder to delete if this process is killed before it can.
+        """
+        exits = ExitStack()
+        log, their_log = os.pipe()  # not a file, which a print in an endless loop would fill the disk with
+        os.set_blocking(log, False)
+        for end in (log, their_log):  # with a writer left, the log never ends
+            exits.callback(os.close, end)
+
+        def launch(channel: int, line: int) -> None:
+            # With -c, what multiprocessing spawns has no main module to import again. -u unbuffers printf too.
+            code = f"from {Channel.__module__} import Channel; from {module} import main; main(Channel({channel}))"
+            job = {"command": [sys.executable, "-P", "-u", "-c", code], "line": line, "channel": channel}
+            with sysinfo.unpinned():
+                process = subprocess.Popen(
+                    [sys.executable, "-P", keeper.__file__, json.dumps(job | {"scratch": scratch and str(scratch)})],
+                    stdin=subprocess.DEVNULL,
+                    stdout=their_log if on_output else 2,
+                    stderr=their_log if on_output else 2,
+                    env={**os.environ, **env},
+                    pass_fds=(channel, line),
+                    start_new_session=True,  # Ctrl-C is ours to act on
+                )
+            exits.callback(process.wait)
+
+        child = cls(launch, on_output)
+        child._exits, child._logs = exits, [log]
+        return child
+
+    def fork(self) -> "Child":
+        """A copy of this one, which must be waiting in `Channel.forks`. It has everything imported already."""
+
+        def launch(channel: int, line: int) -> None:
+            with suppress(OSError):  # it has ended, and so the copy seems to have
+                socket.send_fds(self._channel, [b"\n"], [channel, line])
+
+        return Child(launch)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *details: object) -> None:
-        self.kill()
-        self._line.close()
-        while self._open:
-            os.close(self._open.pop())
+        with self._exits, self._channel, self._line:
+            self.kill()
 
     def kill(self) -> None:
         """Returns once it has ended, with all that it started."""
-        if self._keeper.returncode is None:
-            self._signal_group(signal.SIGKILL)
+        self._signal_group(signal.SIGKILL)
+        if not self._is_over:
+            self._is_over = True
             with suppress(OSError):
                 self._line.sendall(b"\n")
-            self._keeper.wait()
+            while self._hear(None) is not None:  # the keeper is the last to go
+                pass
 
     def send(self, request: Message) -> None:
-        data = json.dumps(request).encode() + b"\n"
-        with suppress(BrokenPipeError):  # it has ended, and the reading finds out how
-            while data:
-                data = data[os.write(self._requests, data) :]
+        with suppress(ConnectionError):  # it has ended, and the reading finds out how
+            self._channel.sendall(json.dumps(request).encode() + b"\n")
 
     def receive(self, timeout_s: float) -> Message:
         """After `TimedOut` it is still running."""
@@ -101,28 +123,41 @@ class Child:
             if left_s <= 0:
                 raise TimedOut
             start, wait_s = time.monotonic(), min(left_s, 1.0)
-            ready = select.select([self._replies, self._log, self._line.fileno()], [], [], wait_s)[0]
+            ready = select.select([self._channel.fileno(), self._line.fileno(), *self._logs], [], [], wait_s)[0]
             self.read_output()
             left_s -= min(time.monotonic() - start, 2 * wait_s)  # any more, and it was we who were suspended
-            if self._replies in ready and (data := os.read(self._replies, 2**20)):
+            if self._channel.fileno() in ready and (data := self._read()):
                 self._unread += data
-            elif self._replies in ready or self._line.fileno() in ready:  # a child of its own can hold the pipe open
+            elif set(ready) - set(self._logs):  # or the keeper has its status, while a child of its own holds on
                 raise Ended(self._ending())
         line, _, self._unread = self._unread.partition(b"\n")
         reply: Message = json.loads(line)
         return reply
 
+    def _read(self) -> bytes:
+        try:
+            return self._channel.recv(2**20)
+        except ConnectionResetError:  # it ended with a request unread
+            return b""
+
     def read_output(self) -> None:
         if self._on_output:
             with suppress(BlockingIOError):
-                self._on_output(os.read(self._log, 2**20))
+                self._on_output(os.read(self._logs[0], 2**20))
 
     def pause(self) -> None:
         """Stops its threads and every process that it started."""
         self._signal_group(signal.SIGSTOP)
         if time.monotonic() - self._looked_s > LOOK_EVERY_S:
-            self._strays, self._looked_s = self._outside_the_group(), time.monotonic()
+            with suppress(psutil.Error):
+                self._family = psutil.Process(self._keeper_pid).children(recursive=True) if self._pid else []
+            self._looked_s = time.monotonic()
         self._signal_strays(signal.SIGSTOP)
+        deadline = time.monotonic() + STOP_S
+        for process in self._family:  # the other threads run on until the one that got the signal has had a core
+            with suppress(psutil.Error):
+                while process.status() not in AT_REST and time.monotonic() < deadline:
+                    time.sleep(1e-4)
 
     def resume(self) -> None:
         self._signal_strays(signal.SIGCONT)
@@ -130,28 +165,20 @@ class Child:
 
     def abort(self) -> None:
         """With faulthandler on, it prints where its threads were."""
-        if self._pid and self._keeper.returncode is None:
+        if self._pid and not self._is_over:
             with suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGABRT)
             self._hear(2)
         self.kill()
 
-    def _outside_the_group(self) -> list[psutil.Process]:
-        found = []
-        with suppress(psutil.Error):
-            for process in psutil.Process(self._keeper.pid).children(recursive=True):
-                with suppress(OSError):
-                    if os.getpgid(process.pid) != self._pid:
-                        found.append(process)
-        return found
-
     def _signal_strays(self, number: int) -> None:
-        for process in self._strays:
-            with suppress(psutil.Error):
-                process.send_signal(number)
+        for process in self._family:
+            with suppress(psutil.Error, ProcessLookupError):
+                if os.getpgid(process.pid) != self._pid:
+                    process.send_signal(number)
 
     def _signal_group(self, number: int) -> None:
-        if self._pid and self._keeper.returncode is None:
+        if self._pid and not self._is_over:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._pid, number)
 
@@ -172,24 +199,3 @@ class Child:
         if status >= 0:
             return f"it ended the process, with status {status}"
         return f"it was ended by signal {-status} ({signal.strsignal(-status)})"
-
-
-class Channel:
-    """The child's end."""
-
-    def __init__(self, requests: int, replies: int) -> None:
-        for pipe in (requests, replies):
-            os.set_inheritable(pipe, False)
-        self._requests, self._replies = os.fdopen(requests), os.fdopen(replies, "w")
-
-    def receive(self) -> Message:
-        if not (line := self._requests.readline()):
-            os._exit(0)  # the command has gone, and the user's threads would hold up any other exit
-        request: Message = json.loads(line)
-        return request
-
-    def send(self, reply: Message) -> None:
-        try:
-            print(json.dumps(reply), file=self._replies, flush=True)
-        except BrokenPipeError:
-            os._exit(0)

@@ -20,7 +20,7 @@ SIGMA_OVER_MAD = 1.4826
 # can agree by chance, so their scatter is pooled with this much, as if it had been seen in so many more.
 LUCK, LUCK_PAIRS = 0.02, 3
 # Each look at the data is a chance to be wrong. Those that may end a run early share little of the 2.5% on each side.
-MAX_LOOKS, EARLY_TAIL, FINAL_TAIL = 12, 0.0025, 0.02
+MAX_LOOKS, EARLY_TAIL, FINAL_TAIL = 16, 0.0025, 0.02
 
 
 class Estimate(NamedTuple):
@@ -46,12 +46,17 @@ class Ratio(NamedTuple):
 
     @classmethod
     def of_processes(cls, pairs: Sequence[Estimate], *, early: bool) -> Ratio:
-        """Of pairs of processes that took turns. Rounds share their processes' luck, so a pair is one sample."""
-        logs = [pair.log for pair in pairs]
-        middle, degrees = statistics.fmean(logs), LUCK_PAIRS + len(pairs) - 1
-        expected = LUCK**2 + statistics.fmean(pair.error**2 for pair in pairs)
-        variance = (LUCK_PAIRS * expected + sum((log - middle) ** 2 for log in logs)) / degrees
-        margin = t_quantile(degrees + 1, EARLY_TAIL if early else FINAL_TAIL) * math.sqrt(variance / len(pairs))
+        """Of pairs of processes that took turns. Rounds share their processes' luck, so a pair is one sample.
+
+        Now and then a process is far out, so it is a mean without the outer fifths, and the error is Yuen's.
+        """
+        logs, cut = sorted(pair.log for pair in pairs), len(pairs) // 5
+        kept = logs[cut : len(logs) - cut]
+        middle, degrees = statistics.fmean(kept), LUCK_PAIRS + len(kept) - 1
+        scatter = len(logs) * statistics.pvariance([*kept, *[kept[0], kept[-1]] * cut])
+        expected = LUCK**2 + statistics.median(pair.error**2 for pair in pairs)
+        variance = (LUCK_PAIRS * expected + scatter) / degrees
+        margin = t_quantile(degrees + 1, EARLY_TAIL if early else FINAL_TAIL) * math.sqrt(variance / len(kept))
         return cls(math.exp(middle), math.exp(middle - margin), math.exp(middle + margin))
 
     @classmethod

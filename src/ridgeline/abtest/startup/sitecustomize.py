@@ -110,11 +110,15 @@ def _watch_sources() -> None:
         setattr(SourceFileLoader, method, replacement)
 
 
+def redirect() -> None:
+    if trees := json.loads(os.environ.get(VARIABLE) or "null"):
+        sys.meta_path.insert(0, Redirect(**trees))
+
+
 def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != FOLDER]
     _watch_sources()
-    if trees := json.loads(os.environ.get(VARIABLE) or "null"):
-        sys.meta_path.insert(0, Redirect(**trees))
+    redirect()
     hidden = PathFinder.find_spec("sitecustomize")  # the one that this file stands in front of
     if hidden and hidden.loader:
         hidden.loader.exec_module(module_from_spec(hidden))
