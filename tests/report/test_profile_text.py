@@ -86,6 +86,12 @@ def test_memory_of_unknown_size_is_not_shown_as_nothing(at_stake_bytes):
     assert "? Memory grows train.py:12 losses.append(loss) What was seen." in text
 
 
+def test_rounding_errors_are_not_shown_as_times():
+    profile = script_profiles.training()
+    lines = [replace(profile.lines[0], floor_s=3e-11, python_s=1e-19)]
+    assert "60.0 ms <1 µs 40.0 ms nets/model.py:8" in flat(rendered(replace(profile, lines=lines), 80))
+
+
 def test_generation_shows_its_prefill():
     text = flat(rendered(script_profiles.generating(), 80))
     assert "100 ms a decode step against" in text and "800 ms a prefill against" in text

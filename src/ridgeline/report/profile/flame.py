@@ -112,7 +112,7 @@ def _module(pieces: Sequence[Piece], depth: int, total_s: float) -> dict[str, ob
 
 def _chores(profile: Profile, between: Piece, total_s: float) -> Iterator[dict[str, object]]:
     chores = source.chores(profile)
-    for chore in (chore for chore in chores if chore.time_s):
+    for chore in chores:
         piece = between._replace(time_s=between.time_s * chore.time_s / sum(each.time_s for each in chores))
         title = chore.name + (f", most at {text.place(chore.file, chore.line)}" if chore.file else "")
         yield _leaf(chore.name, (), [piece], total_s) | {"title": title}

@@ -12,7 +12,7 @@ from ridgeline import units
 from ridgeline.grouping import grouped
 from ridgeline.records import Finding, Profile
 from ridgeline.records.source import Line
-from ridgeline.report.profile.source import floor
+from ridgeline.report.profile.source import part, seconds
 from ridgeline.report.text import plain
 
 MAX_UNREAD_LINES = 100  # listed for their time alone, where the profile has no source
@@ -59,9 +59,9 @@ def tokens(code: str) -> list[tuple[str, str]]:
 def _figures(timed: Line | None, held_bytes: int) -> dict[str, str]:
     found = {"At peak": units.size(held_bytes)} if held_bytes else {}
     if timed:
-        found |= {"Time": units.seconds(timed.time_s), "Floor": floor(timed)}
+        found |= {"Time": seconds(timed.time_s), "Floor": seconds(timed.floor_s)}
         parts_s = {"Backward": timed.backward_s, "Python": timed.python_s}
-        found |= {column: units.seconds(time_s) for column, time_s in parts_s.items() if time_s}
+        found |= {column: part(time_s) for column, time_s in parts_s.items() if part(time_s)}
     return found
 
 

@@ -16,6 +16,7 @@ from ridgeline.report.profile import text
 from ridgeline.report.text import plain
 
 KINDS: tuple[MemoryKind, ...] = get_args(MemoryKind)
+NOTABLE_GROWTH_BYTES = 1000
 
 
 class Held(NamedTuple):
@@ -56,7 +57,7 @@ def peak(profile: Profile) -> str:
 
 def growth(profile: Profile) -> str:
     grown = profile.memory_growth_bytes
-    return f"It grows by {units.size(grown)} a step." if grown and grown > 0 else ""
+    return f"It grows by {units.size(grown)} a step." if grown and grown >= NOTABLE_GROWTH_BYTES else ""
 
 
 def render(profile: Profile, most: int) -> Iterator[RenderableType]:

@@ -67,7 +67,7 @@ def curve(profile: Profile) -> Spec | None:
 
     phases = _phases(points, end_s, per_s)
     top = [{"at": peak.at_s * per_s, "high": _total(peak) * per_byte, "label": f"peak {units.size(_total(peak))}"}]
-    side = "right" if peak.at_s > 0.8 * end_s else "left" if peak.at_s < 0.2 * end_s else "center"
+    side, dx = ("right", -8) if peak.at_s > end_s / 2 else ("left", 8)  # clear of a phase's rule, where peaks often lie
     colour = colour_by("kind", {kind: KIND_COLOURS[kind] for kind in kinds}, columns={"expr": "width < 480 ? 3 : 5"})
     return chart(
         layer(
@@ -96,7 +96,7 @@ def curve(profile: Profile) -> Spec | None:
         ),
         layer(
             top,
-            mark("text", align=side, dy=-18, fontSize=12, fontWeight=600),
+            mark("text", align=side, dx=dx, dy=-10, fontSize=12, fontWeight=600),
             x=across("at"),
             y=up("high"),
             text="label:N",

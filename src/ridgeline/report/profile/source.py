@@ -16,6 +16,7 @@ from ridgeline.report.profile import op_table, text
 from ridgeline.report.text import plain
 
 WORTH_A_LINE = 0.005  # of the step
+RESOLUTION_S = 1e-6
 FIGURE_WIDTH = 9
 TASKS: dict[Task, str] = {
     "loader": "loading data",
@@ -48,20 +49,22 @@ def chores(profile: Profile) -> list[Chore]:
         times_s = {place: sum(each.time_s for each in there) for place, there in places.items()}
         (file, line), line_s = max(times_s.items(), key=lambda pair: pair[1], default=((None, None), 0.0))
         found.append(Chore(name, sum(each.time_s for each in activities), file, line, line_s))
-    return sorted(found, key=lambda chore: chore.time_s, reverse=True)
+    return sorted(
+        (chore for chore in found if chore.time_s >= RESOLUTION_S), key=lambda chore: chore.time_s, reverse=True
+    )
 
 
 def longest(profile: Profile, most: int) -> list[Line]:
     return [line for line in (profile.lines or ())[:most] if line.time_s >= WORTH_A_LINE * profile.wall_s]
 
 
-def floor(line: Line) -> str:
-    return "<1 µs" if line.floor_s and line.floor_s < 1e-6 else units.seconds(line.floor_s)
+def seconds(time_s: float | None) -> str:
+    return "<1 µs" if time_s and time_s < RESOLUTION_S else units.seconds(time_s)
 
 
-def _part(time_s: float) -> str:
-    """Blank for none, so that the eye finds the lines that have some."""
-    return units.seconds(time_s) if time_s else ""
+def part(time_s: float) -> str:
+    """Blank for next to none, so that the eye finds the lines that have some."""
+    return units.seconds(time_s) if time_s >= RESOLUTION_S else ""
 
 
 def located(profile: Profile, file: str | None, line: int | None, room: int) -> Text:
@@ -86,9 +89,9 @@ def render_lines(profile: Profile, most: int, width: int) -> Iterator[Renderable
     for line in shown:
         table.add_row(
             Text(units.seconds(line.time_s), "bold"),
-            floor(line),
-            *[_part(line.backward_s)] * has_backward,
-            _part(line.python_s),
+            seconds(line.floor_s),
+            *[part(line.backward_s)] * has_backward,
+            part(line.python_s),
             located(profile, line.file, line.line, max(12, width - FIGURE_WIDTH * len(headers) - 1)),
         )
     yield table
