@@ -1,9 +1,11 @@
 """Runs code under torch's profiler. One path serves live, fake and meta tensors."""
 
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -177,6 +179,12 @@ class Capture:
         if self._is_blind or (self.threads.started and not profiling.FOLLOWS_THREADS):
             return [TOO_OLD] if self.threads.started or self.threads.woke else []
         return [STARTED] if self.threads.started and not self.all_threads else []
+
+    def exported(self) -> bytes:
+        """As a trace file has it."""
+        with tempfile.TemporaryDirectory() as folder:
+            self._results.save(str(path := Path(folder, "trace.json")))
+            return path.read_bytes()
 
     def parameters(self) -> set[int]:
         return self._marks.parameters()

@@ -41,6 +41,9 @@ class Track:
             found = self._known[id(stack)] = locator.site(frames), frames[-1][:2] if frames else NO_LEAF
         return found
 
+    def places(self, locator: Locator) -> list[tuple[Site, Leaf]]:
+        return [self._read(stack, locator) for stack in self.stacks]
+
     def _edges_s(self, within: Span) -> tuple[Floats, Floats]:
         edges_s = np.array([-np.inf, *self.times_s]).clip(*within)
         return edges_s[:-1], edges_s[1:]

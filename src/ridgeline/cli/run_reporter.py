@@ -62,8 +62,11 @@ class Reporter:
 
     def _listen(self, script: Connection, workers: socket.socket) -> None:
         from ridgeline.roofline.inbox import Inbox
+        from ridgeline.roofline.joint import JointInbox
+        from ridgeline.watching.board import Job
 
-        inbox = Inbox(self._name, self._roofs)
+        job = Job.of_launcher()
+        inbox = JointInbox(self._name, self._roofs, job) if job else Inbox(self._name, self._roofs)
         while True:
             if workers in wait([script, workers]):
                 with suppress(msgspec.DecodeError):
@@ -82,7 +85,7 @@ class Reporter:
                 self._say_all(inbox.notes)
             if profile:
                 self._write(profile, inbox.source, message.is_final)
-            elif message.is_final:
+            elif message.is_final and inbox.speaks:
                 self._say_why_not(inbox.notes, message.ending, message.uses_torch)
             with suppress(OSError):
                 script.send_bytes(bytes([0]))

@@ -13,7 +13,7 @@ SKIPS_ZEROS = ("aten::add", "aten::sub", "aten::mul", "aten::div")
 # Activation checkpointing ends its second forward pass as the last tensor is saved, and reuses results that it kept.
 STOPPED, REUSED = "ridgeline.stopped", "ridgeline.reused"
 ADDS_BATCH, REMOVES_BATCH = "aten::_add_batch_dim", "aten::_remove_batch_dim"
-SCOPE_NAMESPACES = ("autograd::", "torch::", "nn.Module", "Optimizer.")
+SCOPE_NAMESPACES = ("autograd::", "torch::", "torch.distributed.", "nn.Module", "Optimizer.")
 
 
 def is_operator(name: str) -> bool:

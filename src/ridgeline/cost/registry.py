@@ -105,7 +105,8 @@ BY_PARTS = frozenset(
     qualified(
         "_embedding_bag_backward _new_zeros_with_same_feature_meta _unsafe_masked_index block_diag dist allclose "
         "_unsafe_masked_index_put_accumulate _chunk_cat linalg_pinv as_strided_copy as_strided_scatter diagonal_copy "
-        "expand_copy narrow_copy unfold_copy normal _euclidean_dist"
+        "expand_copy narrow_copy unfold_copy normal _euclidean_dist "
+        "fsdp::all_gather_copy_in fsdp::chunk_cat fsdp::split_with_sizes_copy"
     )
 )
 

@@ -83,7 +83,7 @@ def _typical(old: Profile, new: Profile, layers: Pair) -> _Typical:
         if has_one_step(new):
             low = max(min(low, Ratio.of_means(adjusted, old_margin, new_margin).low), adjusted / noise.MAX_CHANCE)
         low /= noise.crowding(new)
-        if not (old.timelines or new.timelines):
+        if not (old.is_trace or new.is_trace):
             # The profiler's allocations can leave a pass over memory with page faults for a whole run. That part
             # of a slowdown counts only if the unprofiled calls show it too.
             plain = new.samples.best_s / (old.samples.best_s or math.inf) / allowed.drift

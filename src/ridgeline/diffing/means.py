@@ -24,7 +24,7 @@ def compare(old: Profile, new: Profile, threshold: float, *, typical: float, max
     ratio = new_s / old_s
     adjusted = ratio / max_drift / (1 if is_gpu(old) else HOST_ALLOWANCE)
     signs = [Ratio.of_means(adjusted, old_margin, noise.mean_margin(new) or 0)]
-    if new.timelines:
+    if new.is_trace:
         signs.append(Ratio(adjusted, adjusted / noise.MAX_CHANCE))
     # Slow steps that stayed as they were weigh more once the others are faster, which is no slowdown.
     for sign in _slow_steps(old, new):

@@ -20,4 +20,4 @@ def compare(old: Profile, new: Profile, threshold: float | None) -> Memory | Non
 
 def is_alike(old: Profile, new: Profile) -> bool:
     """A trace has its allocator's total, and a live run the tensors that its step touches on its device."""
-    return (bool(old.timelines), is_gpu(old)) == (bool(new.timelines), is_gpu(new))
+    return (old.is_trace, is_gpu(old)) == (new.is_trace, is_gpu(new))

@@ -53,7 +53,7 @@ def _memory(old: Profile, new: Profile) -> Iterator[str]:
     known = [name for name in peaks if peaks[name] is not None]
     if len(known) == 1:
         yield f"Only the {known[0]} run has a peak memory, {units.size(peaks[known[0]])}, so it isn't compared."
-    elif not known and not (old.timelines or new.timelines):
+    elif not known and not (old.is_trace or new.is_trace):
         yield "Neither run has a peak memory, so memory isn't checked."
     elif known and not memory.is_alike(old, new):
         yield "The two peaks of memory come from different sources or kinds of device, so neither limits the other."
@@ -63,9 +63,9 @@ def _differences(old: Profile, new: Profile) -> Iterator[str]:
     if drift.device(old) != drift.device(new):
         cause = "The hardware differs" if old.hardware and new.hardware else "One side's hardware is unknown"
         yield f"{cause}, so the change includes the hardware's own, and none of it is put down to drift."
-    if sum(bool(each.timelines and not each.steps) for each in (old, new)) == 1:
+    if sum(each.is_trace and not each.steps for each in (old, new)) == 1:
         yield "One side is a trace with no step markers. The whole of it is taken for one step."
-    if bool(old.timelines) != bool(new.timelines):
+    if old.is_trace != new.is_trace:
         yield "One side is a trace, whose times include the profiler's. Rows pair by op and shapes, not by module."
     if differing := [key for key in old.settings | new.settings if old.settings.get(key) != new.settings.get(key)]:
         pairs = (f"{key} {old.settings.get(key, 'unset')} became {new.settings.get(key, 'unset')}" for key in differing)

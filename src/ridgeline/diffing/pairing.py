@@ -66,13 +66,13 @@ def _idle_row(profile: Profile) -> Row:
 
 def _naming(profile: Profile) -> str | None:
     """A live run names modules by attribute. A trace names them by class, if at all."""
-    if not profile.timelines:
+    if not profile.is_trace:
         return "attribute"
     return "class" if profile.has_modules else None
 
 
 def _rows(profile: Profile) -> list[Row]:
-    return [*profile.rows, *([_idle_row(profile)] if profile.timelines and is_gpu(profile) else [])]
+    return [*profile.rows, *([_idle_row(profile)] if profile.is_trace and is_gpu(profile) else [])]
 
 
 def _identity(row: Row) -> tuple[object, ...]:
@@ -98,7 +98,7 @@ def _layers(profile: Profile) -> Layers:
 def _across_modules(old: Profile, new: Profile) -> list[Layers]:
     """Where the two name modules differently, each op's calls on one set of shapes are taken together."""
     # A trace may lack an uncosted op's shapes or dtype.
-    vague = {(row.op, row.phase) for each in (old, new) if each.timelines for row in each.rows if row.is_uncosted}
+    vague = {(row.op, row.phase) for each in (old, new) if each.is_trace for row in each.rows if row.is_uncosted}
     groups: dict[tuple[object, ...], tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
     for side, profile in enumerate((old, new)):
         for row in _rows(profile):
@@ -106,7 +106,7 @@ def _across_modules(old: Profile, new: Profile) -> list[Layers]:
             groups[op if op in vague or op[0] == BETWEEN_OPS else _identity(row)][side].append(row)
     found: list[Layers] = [{}, {}]
     for identity, sides in groups.items():
-        named = sides[bool(old.timelines) and _naming(new) is not None]
+        named = sides[old.is_trace and _naming(new) is not None]
         key = Key(identity, named[0].module if len(named) == 1 else None)
         for layers, rows in zip(found, sides, strict=True):
             if parts := [layer for row in rows for layer in _layers_of(row)]:
@@ -119,14 +119,14 @@ def _across_modules(old: Profile, new: Profile) -> list[Layers]:
 def _side(profile: Profile, layers: Layers, keys: list[Key]) -> Side:
     count = max((len(layer.samples.times_s) for _, layer in layers.values()), default=0) or 1
     calls, time_s, samples_s = np.zeros(len(keys)), np.zeros(len(keys)), np.zeros((len(keys), count))
-    steps = (profile.steps or 1) * max(1, len(profile.timelines))
+    steps = (profile.steps or 1) * len(profile.timelines) if profile.is_trace else 1
     for at, key in enumerate(keys):
         if key in layers:
             layer = layers[key][1]
             calls[at], time_s[at] = layer.calls / steps, layer.time_s / steps
             samples_s[at] = np.resize(layer.samples.times_s or time_s[at], count)  # some steps may lack it
     present = np.array([key in layers for key in keys], bool)
-    if is_gpu(profile) and profile.timelines:  # streams overlap, so the rows don't add up to the step
+    if is_gpu(profile) and profile.is_trace:  # streams overlap, so the rows don't add up to the step
         walls_s = np.array(profile.samples.times_s)[sampled_steps(len(profile.samples.times_s))]
         totals_s = walls_s if len(walls_s) == count else samples_s.sum(axis=0)
         return Side(present, calls, np.median(samples_s, axis=1), samples_s, totals_s, profile.samples.median_s)

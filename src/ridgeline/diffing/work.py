@@ -14,9 +14,9 @@ from ridgeline.timing.comparison import Ratio, mean_margin, robust_sigma
 
 def compare(old: Profile, new: Profile, layers: Pair, threshold: float) -> Measure | None:
     """On a CPU it is the ops' time, and only for a trace of one step: best steps are the better measure there."""
-    if is_gpu(old) != is_gpu(new) or bool(old.timelines) != bool(new.timelines):
+    if is_gpu(old) != is_gpu(new) or old.is_trace != new.is_trace:
         return None
-    if not (is_gpu(old) or (old.timelines and has_one_step(old, new))):
+    if not (is_gpu(old) or (old.is_trace and has_one_step(old, new))):
         return None
     is_work = flags(row.op not in (IDLE, BETWEEN_OPS) and row.family not in WAITING_FAMILIES for row in layers.rows)
     before_s, after_s = (side.samples_s[is_work].sum(axis=0) for side in (layers.old, layers.new))

@@ -30,13 +30,13 @@ class Step:
     def of_profile(profile: Profile) -> "Step":
         """A trace's rows are totals over all its steps and devices. The forecast is for one device's."""
         rows = [row for row in profile.rows if row.op != BETWEEN_OPS and row.calls > 0]
-        if profile.timelines and not any(row.flops and row.shapes for row in rows):
+        if profile.is_trace and not any(row.flops and row.shapes for row in rows):
             raise InputError(
                 f"{profile.name} has no op with shapes and a cost rule, so its work is unknown. "
                 "Record the trace with record_shapes=True, and outside CUDA graphs."
             )
         step = Step(profile.name, rows, profile.peak_memory_bytes, dict(profile.settings), [], profile.hardware)
-        if (devices := len(profile.timelines)) > 1:
+        if profile.is_trace and (devices := len(profile.timelines)) > 1:
             step.rows = [_share(row, devices) for row in rows]
             step.notes.append(f"The forecast is for the mean of the trace's {devices} devices.")
         if profile.steps and profile.steps > 1:

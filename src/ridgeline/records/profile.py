@@ -150,7 +150,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     consecutive: int | None = None  # the most of a live run's samples that were timed in a row
     gauges: dict[str, list[Rate]] = {}  # the speed of fixed jobs that ran between the calls
     steps: int | None = None  # in a trace that marks them; `samples` then has their times
-    timelines: list[Timeline] = []  # a trace has one for each device
+    timelines: list[Timeline] = []  # one for each device. A script's are of one step, if it has ranks or a GPU
+    rank: int | None = None  # of a script's several, the one whose step the rest describes
     straggler: Straggler | None = None
     scatter: Scatter | None = None  # in a trace
     run: ScriptRun | None = None  # of a script, whose `wall_s` is the mean of its `samples`
@@ -169,6 +170,11 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     hardware: Hardware | None
 
     @property
+    def is_trace(self) -> bool:
+        """Whether the rows are totals over all its steps and devices, taken under the profiler."""
+        return bool(self.timelines) and self.run is None
+
+    @property
     def has_modules(self) -> bool:
         return any(row.module and row.phase != "optimizer" for row in self.rows)
 
@@ -181,7 +187,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
 
     def verdict_on(self, span: str) -> str:
         """`span` says what was timed, as in "a step"."""
-        text = self._trace_verdict() if self.timelines and not self.run else self._live_verdict(span)
+        text = self._trace_verdict() if self.is_trace else self._live_verdict(span)
         if self.floor_s and self.uncosted_s > 0.01 * self.wall_s:
             text += f" {units.seconds(self.uncosted_s)} is uncosted."
         return text + self._slow_steps()

@@ -33,4 +33,5 @@ class Throughput(msgspec.Struct, frozen=True, kw_only=True):
     steps_per_s: float
     samples_per_s: float | None = None  # by the first axis of the model's input
     tokens_per_s: float | None = None
+    ranks: int = 1  # whose samples and tokens are counted
     mfu: float | None = None  # model FLOP utilisation: contractions, less recomputed ones, over their dtype's peak

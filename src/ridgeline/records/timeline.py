@@ -1,4 +1,4 @@
-"""Where a trace's time went on one device."""
+"""Where a trace's time, or a script's step, went on one device."""
 
 from typing import Literal
 

@@ -83,7 +83,7 @@ def assemble(
     """
     keyed = build_rows(scored, layer_samples)
     rows, positions = list(keyed.values()), {key: i for i, key in enumerate(keyed)}
-    walls_s = [timeline.total.wall_s for timeline in timelines] or [samples.mean_s if script else samples.median_s]
+    walls_s = [samples.mean_s] if script else [timeline.total.wall_s for timeline in timelines] or [samples.median_s]
     evidence = Evidence(
         rows, positions, scored, sum(walls_s), hardware, usage, timelines, straggler, python or {}, script, memory
     )
@@ -100,6 +100,7 @@ def assemble(
         cores_busy=usage.cores_busy if usage else None,
         samples=samples,
         timelines=list(timelines),
+        rank=script.rank if script else None,
         straggler=straggler,
         run=script and script.run,
         phases=breakdown.phases(scored, python),

@@ -73,6 +73,10 @@ class Script(NamedTuple):
     graded_site: Site | None = None  # a call of the model that records gradients which nothing uses
     workers: int | None = None  # of the DataLoader, if it has any
     samples: int | None = None  # in a step
+    rank: int | None = None
+    sharers: int | None = 1  # the ranks that run on its cores, itself among them
+    lateness: tuple[Site, float] | None = None  # the line that takes it most longer than the other ranks
+    sync_site: Site | None = None  # where it waits longest for its GPU
 
 
 @dataclass
@@ -83,13 +87,23 @@ class Evidence:
     wall_s: float
     hardware: Hardware | None
     usage: Usage | None
-    timelines: Sequence[Timeline] = ()  # of a trace, whose `wall_s` here adds up all its devices
+    timelines: Sequence[Timeline] = ()
     straggler: Straggler | None = None
     python: Mapping[Site, float] = field(default_factory=dict)  # the time between ops, where it is known whose it is
     script: Script | None = None
     memory: Memory | None = None
     explained_sites: set[Site] = field(default_factory=set)  # of `python`
     explained: set[int] = field(default_factory=set)
+
+    @property
+    def is_trace(self) -> bool:
+        """Its rows and `wall_s` add up all its steps and devices."""
+        return bool(self.timelines) and self.script is None
+
+    @property
+    def own_timelines(self) -> Sequence[Timeline]:
+        """Those whose time is in the rows."""
+        return [each for each in self.timelines if not self.script or each.rank == self.script.rank]
 
     @property
     def on_cpu(self) -> bool:
@@ -104,7 +118,7 @@ class Evidence:
 
     @property
     def period(self) -> str:
-        return "in the trace" if self.timelines else "a step"
+        return "in the trace" if self.is_trace else "a step"
 
     @property
     def matmul_rates(self) -> Mapping[str, MatmulRate]:

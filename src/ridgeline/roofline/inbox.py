@@ -4,11 +4,16 @@ from msgspec.structs import replace
 
 from ridgeline.records import Hardware, Profile
 from ridgeline.records.script import Ending
+from ridgeline.roofline.company import Company
 from ridgeline.roofline.script import Seen, profile_of
 from ridgeline.watching.leads import RANKS
-from ridgeline.watching.messages import Began, Note, PlainStep, Totals, TracedStep, WorkerSamples
+from ridgeline.watching.messages import Began, Note, Place, PlainStep, Probe, Totals, TracedStep, WorkerSamples
 
 MAX_WORKER_SAMPLES = 5000
+OWN_RANKS = (
+    "The script started its other ranks itself, so the report and its throughput are those of rank {} alone, of {}. "
+    "Its time in collectives includes waiting for the others. For all of them, use torchrun ... -m ridgeline run."
+)
 
 
 class Inbox:
@@ -19,17 +24,31 @@ class Inbox:
         self._seen = Seen("script")
         self._is_reported = False
 
-    def add(self, message: Began | TracedStep | PlainStep | WorkerSamples | Totals | Note) -> None:
+    @property
+    def speaks(self) -> bool:
+        """Whether it is for this process to say that there is no profile."""
+        return True
+
+    def _placed(self, place: Place) -> None:
+        self.add(Note(OWN_RANKS.format(*place)))
+
+    def add(self, message: Began | TracedStep | PlainStep | Probe | WorkerSamples | Totals | Place | Note) -> None:
         seen = self._seen
         match message:
             case Began(kind):
                 self._earlier, self._seen, self._is_reported = self.source, Seen(kind, totals=seen.totals), False
+                self._seen.place = seen.place
             case TracedStep():
                 seen.traced.append(message)
             case PlainStep():
                 seen.plain.append(message)
             case WorkerSamples() if not self._is_reported and len(seen.workers) < MAX_WORKER_SAMPLES:
                 seen.workers.append(message)
+            case Probe():
+                seen.probe = message
+            case Place():
+                seen.place = message
+                self._placed(message)
             case Totals():
                 seen.totals = message
             case Note(text) if text not in self.notes:
@@ -42,12 +61,12 @@ class Inbox:
 
         return max(self._seen, self._earlier or self._seen, key=merit)
 
-    def profile(self, ending: Ending) -> Profile | None:
+    def profile(self, ending: Ending, company: Company | None = None) -> Profile | None:
         seen, latest, self._is_reported = self.source, self._seen.totals, True
         if seen.totals and latest:
             run = seen.totals.run
             since_s = latest.run.wall_s - run.wall_s  # after an earlier kind's last step
             run = replace(run, ending=ending, wall_s=latest.run.wall_s, other_s=run.other_s + max(0.0, since_s))
             seen.totals = seen.totals._replace(run=run, paths=latest.paths)
-        profile = profile_of(self._name, seen, self._roofs, self.notes)
+        profile = profile_of(self._name, seen, self._roofs, self.notes, company)
         return profile if profile and (seen.kind != "script" or len(profile.rows) > 1) else None

@@ -5,6 +5,7 @@ import statistics
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -18,21 +19,27 @@ from ridgeline.hardware import local
 from ridgeline.records import BETWEEN_OPS, Hardware, Profile, Samples, Site
 from ridgeline.records.script import ScriptRun, StepKind, Throughput
 from ridgeline.records.source import Leaf, Spent
+from ridgeline.roofline import communication, python_time, remainder
 from ridgeline.roofline import device as on_device
-from ridgeline.roofline import python_time
 from ridgeline.roofline.assemble import assemble
 from ridgeline.roofline.attribution import Attribution, TimedStep, attribute
+from ridgeline.roofline.company import Company, Summary, summary_of
 from ridgeline.roofline.evidence import Script, Usage
 from ridgeline.roofline.excerpts import with_sources
 from ridgeline.roofline.findings import find
 from ridgeline.roofline.memory.use import Memory, MemoryUse
-from ridgeline.watching.messages import WAITING, PlainStep, Step, Totals, TracedStep, WorkerSamples
+from ridgeline.watching.messages import WAITING, Place, PlainStep, Probe, Step, Totals, TracedStep, WorkerSamples
 
 S = TypeVar("S", PlainStep, TracedStep)
 FEW = 3
 LONE_STALL = 3  # times the median
 TRACED_ONLY = "No step ran without tracing, so the times include its cost, most of all in pure Python."
 COLD = "It ran once, with no warm-up, so the times include first-call costs and the profiler's own."
+ON_MPS = (
+    "MPS reports no kernel times, so all times are the host's. Rows show where it issued or awaited the work, Python "
+    "may have run beside the GPU, and a step's time is right only if the script waits for a result in every step."
+)
+NOT_PROBED = "The GPU's idle time is put down to lines by a step that tracing slowed, and its causes are unknown."
 NO_OPS = "No step could be traced, so there are times but no ops, work or floors."
 
 
@@ -46,6 +53,9 @@ class Seen:
     workers: list[WorkerSamples] = field(default_factory=list)
     totals: Totals | None = None
     hardware: Hardware | None = None  # once it has been measured
+    probe: Probe | None = None
+    place: Place | None = None
+    summary: Summary | None = None  # for the other ranks, once a profile has been made
 
 
 def _ordinary(steps: Sequence[S], seen: Seen, is_prefill: bool) -> list[S]:
@@ -85,20 +95,22 @@ def _in_workers(spent: Sequence[Spent], workers: Sequence[WorkerSamples]) -> lis
 
 
 def _ops(traced: TracedStep, wall_s: float) -> TimedStep:
-    calls, times_s = traced.calls, traced.times_s
+    works = communication.is_work(traced.calls)
+    calls, times_s = [*compress(traced.calls, works)], [*compress(traced.times_s, works)]
     if traced.devices[0].startswith("cuda"):
         calls, times_s, *_ = on_device.timed_step(calls, wall_s, wall_s)
     kept = [at for at, call in enumerate(calls) if call.name != BETWEEN_OPS]
     return TimedStep([calls[at] for at in kept], [times_s[at] for at in kept])
 
 
-def _attributed(traced: Sequence[TracedStep], hardware: Hardware, wall_s: float, python_s: float) -> Attribution:
+def _attributed(
+    steps: Sequence[TimedStep], hardware: Hardware, wall_s: float, python_s: float, *, on_gpu: bool
+) -> Attribution:
     """The ops get what Python leaves of the step. On a GPU they take their kernels' time, with Python beside."""
-    steps = [step for each in traced if (step := _ops(each, wall_s)).calls]
     if not steps:
         return Attribution([], {}, 1.0)
     ops_s = statistics.median_low(sum(step.times_s) for step in steps)
-    if traced[-1].devices[0].startswith("cuda"):
+    if on_gpu:
         return attribute(steps, hardware, min(ops_s, wall_s))
     dispatch_s = min(max(0.0, wall_s - python_s - ops_s), python_time.MAX_DISPATCH_S * len(steps[-1].calls))
     return attribute(steps, hardware, max(wall_s - python_s - dispatch_s, min(ops_s, wall_s) / 4))
@@ -146,7 +158,14 @@ def _hardware(traced: TracedStep, totals: Totals) -> Hardware:
 
 
 def _of_steps(
-    name: str, seen: Seen, totals: Totals, roofs: Hardware | None, notes: Sequence[str], *, is_prefill: bool
+    name: str,
+    seen: Seen,
+    totals: Totals,
+    roofs: Hardware | None,
+    notes: Sequence[str],
+    company: Company | None = None,
+    *,
+    is_prefill: bool,
 ) -> Profile | None:
     traced, plain = _ordinary(seen.traced, seen, is_prefill), _steady(_ordinary(seen.plain, seen, is_prefill))
     traced = [each for each in traced if not each.is_first] or traced
@@ -170,23 +189,45 @@ def _of_steps(
         if has_lines
         else {}
     )
-    scored, layers, scale = _attributed(traced, hardware, wall_s, sum(sampled.values())) if hardware else ([], {}, 1.0)
+    sampled, spent = communication.apart(sampled)[1], [each.spent for each in timed]
+    on_gpu = bool(traced) and traced[-1].devices[0].startswith("cuda")
+    ops = [step for each in traced if (step := _ops(each, wall_s)).calls]
+    waits_s = {} if on_gpu else communication.waited(spent, wall_s, ops)
+    own_s, python_s = max(wall_s / 1000, wall_s - sum(waits_s.values())), sum(sampled.values())
+    scored, layers, scale = _attributed(ops, hardware, own_s, python_s, on_gpu=on_gpu) if hardware else ([], {}, 1.0)
     if plain and not 2 / 3 < scale < 1.5:
         notes.append(
             f"The traced steps' ops took {1 / scale:.2f}x the time that the other steps leave for them. The rows are "
             "scaled to fit, so trust their order more than their values."
         )
-    calls, ops_s = [item.call for item in scored], sum(item.time_s for item in scored)
+    known, probe = (
+        remainder.Step(wall_s, scored, traced, spent, sampled, seen.place),
+        None if is_prefill else seen.probe,
+    )
+    rest = remainder.on_gpu(known, probe, shares) if on_gpu else remainder.on_host(known, waits_s)
+    notes += [NOT_PROBED] if on_gpu and not rest.timeline.idle_causes and rest.between_s else []
+    notes += [ON_MPS] if traced and traced[-1].devices == ["mps"] else []
+    calls, ops_s = [item.call for item in scored], wall_s - rest.between_s
+    throughput = _throughput([each.step for each in timed], calls, hardware, wall_s)
+    if seen.place and not is_prefill:
+        seen.summary = summary_of(rest, scored, throughput, totals.run.ending)
     between = named_call(BETWEEN_OPS, None, FREE if traced else None)
-    between_s = max(0.0, wall_s - ops_s)
-    scored = [*scored, Scored(between, layer_key(between), Floor(0, 0, None) if traced else None, between_s)]
+    idle = Scored(between, layer_key(between), Floor(0, 0, None) if traced else None, rest.between_s)
+    scored = [*scored, *rest.collectives, idle]
     count = max((len(each.times_s) for each in layers.values()), default=1)
-    layers = {**layers, scored[-1].key: Samples([max(0.0, t - ops_s) for t in (samples.times_s * count)[-count:]])}
+    layers = {**layers, idle.key: Samples([max(0.0, t - ops_s) for t in (samples.times_s * count)[-count:]])}
+    layers |= communication.samples(rest.collectives, count)
 
     run = totals.run if seen.kind != "script" else _as_one_step(totals.run, wall_s)
     script = Script(run, *totals[1:5], workers=max((each.workers for each in workers), default=None))
-    script = script._replace(samples=timed[-1].step.samples)
-    on_gpu = bool(traced) and traced[-1].devices[0].startswith("cuda")
+    script = script._replace(samples=timed[-1].step.samples, rank=rest.timeline.rank, sync_site=rest.sync_site)
+    timelines = [rest.timeline] if on_gpu or seen.place else []
+    if seen.place:
+        script = script._replace(sharers=seen.place.sharers)
+    if company and seen.summary:
+        timelines, throughput = company.timelines, company.throughput(throughput)
+        script = script._replace(lateness=company.lateness(seen.summary))
+        notes += company.notes(rest.timeline.rank or 0)
     profile = assemble(
         name,
         scored,
@@ -195,11 +236,13 @@ def _of_steps(
         hardware,
         usage=_usage(plain, traced[-1].threads) if traced else None,
         notes=notes,
-        python=python_time.shared_out(between_s, sampled, calls) if has_lines else None,
+        timelines=timelines,
+        straggler=company.straggler if company else None,
+        python=rest.python if has_lines else None,
         script=script,
         diagnose=find if traced else lambda _: [],
         consecutive=len(plain) or None,
-        throughput=_throughput([each.step for each in timed], calls, hardware, wall_s),
+        throughput=throughput,
         kernel_s=on_device.kernel_s([each.calls for each in traced]) if on_gpu else None,
         memory=_memory(seen, traced, totals),
     )
@@ -215,9 +258,13 @@ def _as_one_step(run: ScriptRun, step_s: float) -> ScriptRun:
     return replace(run, kind="script", step="the whole script", steps=1, steps_s=step_s, start_up_s=rest_s, other_s=0.0)
 
 
-def profile_of(name: str, seen: Seen, roofs: Hardware | None, notes: Sequence[str]) -> Profile | None:
+def profile_of(
+    name: str, seen: Seen, roofs: Hardware | None, notes: Sequence[str], company: Company | None = None
+) -> Profile | None:
     """None if it has no step."""
-    if not (totals := seen.totals) or not (profile := _of_steps(name, seen, totals, roofs, notes, is_prefill=False)):
+    if not (totals := seen.totals):
+        return None
+    if not (profile := _of_steps(name, seen, totals, roofs, notes, company, is_prefill=False)):
         return None
     prefill = _of_steps(f"{name}, prefill", seen, totals, roofs, (), is_prefill=True)
-    return replace(profile, prefill=prefill and replace(prefill, run=None))
+    return replace(profile, prefill=prefill and replace(prefill, run=None, timelines=[]))

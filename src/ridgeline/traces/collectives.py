@@ -49,7 +49,7 @@ def is_collective(job: Job) -> bool:
     return job.category == KERNEL and bool(job.message or is_named)
 
 
-def _kind(name: str) -> str | None:
+def kind_of(name: str) -> str | None:
     letters = re.sub(r"[^a-z2]", "", name.lower())
     return next((kind for kind, pattern in KINDS.items() if re.search(pattern, letters)), None)
 
@@ -59,13 +59,19 @@ def _from_message(message: Message, kernel: str, world: int | None) -> Exchange:
     count = max(message.in_count or 0, message.out_count or 0)
     nbytes = int(count) * ITEM_BYTES[dtype] if dtype and count > 0 else None
     ranks = int(message.ranks or 0)
-    return Exchange(_kind(message.name) or _kind(kernel) or UNKNOWN, nbytes, ranks if ranks > 0 else world, ranks <= 0)
+    return Exchange(
+        kind_of(message.name) or kind_of(kernel) or UNKNOWN, nbytes, ranks if ranks > 0 else world, ranks <= 0
+    )
 
 
 def _from_operands(scopes: list[Signature], kernel: str, world: int | None) -> Exchange:
-    op = next(filter(None, map(_kind, (*(scope.name for scope in scopes), kernel))), UNKNOWN)
+    op = next(filter(None, map(kind_of, (*(scope.name for scope in scopes), kernel))), UNKNOWN)
     operands = [[t.nbytes for t in Arguments(scope.fields) if isinstance(t, Tensor) and t.ndim] for scope in scopes]
-    sizes = max(operands, key=len, default=[])[:2]
+    return of_sizes(op, max(operands, key=len, default=[])[:2], world)
+
+
+def of_sizes(op: str, sizes: list[int], world: int | None) -> Exchange:
+    """`sizes` are its input's and its output's, as far as they were recorded."""
     if op in ("all_gather", "reduce_scatter") and len(sizes) == 2 and 0 < min(sizes) < max(sizes):
         return Exchange(op, max(sizes), max(sizes) // min(sizes), False)
     if op == "all_gather" and len(sizes) == 1:  # only this rank's part is shown
@@ -78,9 +84,9 @@ def describe(tree: Tree, events: Ints, jobs: Ints) -> tuple[list[Exchange], Ints
     table = tree.table
     world = table.header.distributed.world_size if table.header.distributed else None
     tests = (
-        lambda s: s.message and _kind(s.message.name),
+        lambda s: s.message and kind_of(s.message.name),
         lambda s: BACKEND_SCOPE.match(s.name),
-        lambda s: "::" in s.name and " " not in s.name and not s.name.startswith("aten::") and _kind(s.name),
+        lambda s: "::" in s.name and " " not in s.name and not s.name.startswith("aten::") and kind_of(s.name),
     )
     scoping = (nearest(tree.parent, flags(map(test, table.signatures))[tree.host.kind]) for test in tests)
     around = [pick(tree.host.kind, pick(each, events, -1), -1) for each in (scoping if len(events) else ())]

@@ -12,11 +12,13 @@ LOADER = re.compile(r"data_?load", re.IGNORECASE)
 ALLOCATOR = re.compile(r"Malloc|Free|Alloc|HostRegister")
 
 
-def explain(ledger: Ledger, here: Flags, end: float) -> tuple[dict[IdleCause, float], list[str]]:
-    """Idle microseconds by cause, and the ops in which the host waited longest for the GPU."""
+def explain(
+    ledger: Ledger, here: Flags, end: float, start: float = 0, host_end: float = np.inf
+) -> tuple[dict[IdleCause, float], list[str]]:
+    """Idle microseconds by cause, and the ops in which the host waited longest for the GPU before `host_end`."""
     tree, table, spans = ledger.tree, ledger.tree.table, ledger.spans
     busy = Cover.of(spans.start[here], spans.end[here])
-    gap_start, gap_end = np.append(0, busy.end), np.append(busy.start, end)
+    gap_start, gap_end = np.append(0, busy.end).clip(start, end), np.append(busy.start, end).clip(start, end)
     length = (gap_end - gap_start).clip(0)
     # The host was late if it was still issuing the next kernel once the gap had opened.
     issued = np.where(tree.launch >= 0, pick(table.api.end, tree.launch, np.nan), spans.issued)
@@ -30,7 +32,7 @@ def explain(ledger: Ledger, here: Flags, end: float) -> tuple[dict[IdleCause, fl
     allocating = table.api[flags(map(ALLOCATOR.search, table.api_names))[table.api.kind]]
     data = during(loading.start, loading.end)
     allocation = np.minimum(during(allocating.start, allocating.end), length - data).clip(0)
-    waits = np.flatnonzero(_blocks(ledger))
+    waits = np.flatnonzero(_blocks(ledger) & (table.api.start < host_end))
     waiting = np.minimum(during(table.api.start[waits], table.api.end[waits]), length - data - allocation).clip(0)
     unexplained = (length - data - allocation - waiting).clip(0) * late
 

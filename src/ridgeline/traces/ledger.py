@@ -69,7 +69,7 @@ def _kernel_call(job: Job, family: str) -> Call:
     return named_call(job.name, family, Cost(bytes=nbytes) if family == TRANSFER else Cost.of_bytes(read, nbytes))
 
 
-def _exchange_call(exchange: Exchange, kernel: str | None = None) -> Call:
+def exchange_call(exchange: Exchange, kernel: str | None = None) -> Call:
     kernels = [Kernel(kernel, 0.0, 0.0)] if kernel else []
     if exchange.bytes is None:
         return named_call(kernel or exchange.op, COLLECTIVE, None, kernels)
@@ -100,7 +100,7 @@ def _on_gpu(tree: Tree, places: Places) -> Ledger:
     exchanges, exchange = collectives.describe(tree, tree.launcher[talks], gpu.kind[talks])
     by_exchange = Entries(len(calls) + exchange, tree.launcher[talks], gpu.length[talks], gpu.start[talks])
     kernels = dict(zip(exchange.tolist(), gpu.kind[talks].tolist(), strict=True))
-    calls += [_exchange_call(each, table.jobs[kernels[at]].name) for at, each in enumerate(exchanges)]
+    calls += [exchange_call(each, table.jobs[kernels[at]].name) for at, each in enumerate(exchanges)]
 
     rest = ~(owned | talks)
     families = (UNLINKED, DIRECT, REPLAYED)
@@ -132,7 +132,7 @@ def _on_cpu(tree: Tree, places: Places) -> Ledger:
     events = np.flatnonzero(talks)
     exchanges, exchange = collectives.describe(tree, events, np.full(len(events), -1))
     by_exchange = Entries(len(ops.calls) + exchange, events, own[events], host.start[events])
-    calls = [*ops.calls, *map(_exchange_call, exchanges), named_call(BETWEEN_OPS, None, FREE)]
+    calls = [*ops.calls, *map(exchange_call, exchanges), named_call(BETWEEN_OPS, None, FREE)]
 
     covered, scopes = Cover.of(host.start, host.end), np.flatnonzero(~(inside | talks))
     gaps = covered.start[1:] - covered.end[:-1]

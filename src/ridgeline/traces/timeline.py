@@ -91,20 +91,43 @@ def _collectives(ledger: Ledger, spans: Spans) -> list[Collective]:
     for (op, nbytes, ranks), count, time_s, least_s in zip(
         alike, calls.tolist(), totals_s.tolist(), best_s.tolist(), strict=True
     ):
-        moved = nbytes * bus_factor(op, ranks) if nbytes and ranks and time_s and op != collectives.UNKNOWN else None
         if count:
-            found.append(
-                Collective(
-                    op=op,
-                    bytes=nbytes,
-                    ranks=ranks,
-                    calls=count,
-                    time_s=time_s,
-                    bus_bandwidth=moved and moved * count / time_s,
-                    best_bus_bandwidth=moved and moved / least_s,
-                )
-            )
-    return sorted(found, key=lambda collective: collective.time_s, reverse=True)
+            found.append(collective(op, nbytes, ranks, count, time_s, least_s))
+    return sorted(found, key=lambda each: each.time_s, reverse=True)
+
+
+def collective(op: str, nbytes: int | None, ranks: int | None, calls: int, time_s: float, best_s: float) -> Collective:
+    moved = nbytes * bus_factor(op, ranks) if nbytes and ranks and time_s and op != collectives.UNKNOWN else None
+    return Collective(
+        op=op,
+        bytes=nbytes,
+        ranks=ranks,
+        calls=calls,
+        time_s=time_s,
+        bus_bandwidth=moved and moved * calls / time_s,
+        best_bus_bandwidth=moved and moved / best_s,
+    )
+
+
+def between(ledger: Ledger, steps: Steps, device: int) -> tuple[Timeline, tuple[float, float]]:
+    """Of a GPU in some consecutive steps alone, and when they began and ended there."""
+    here = ledger.spans.device == device
+    spans = ledger.spans[here]
+    windows = device_steps(steps, spans)
+    start, end = float(windows.start[0]), float(windows.end[-1])
+    causes, waits_in = idle.explain(ledger, here, end, start, steps.end[-1])
+    talks = spans[(spans.sort == COMMUNICATION) & (spans.start >= start) & (spans.start < end)]
+    talking = Cover.of(talks.start, talks.end)
+    return Timeline(
+        rank=None,
+        device=device,
+        total=_splits(spans, Steps(["steps"], windows.start[:1], windows.end[-1:]))[0],
+        steps=_splits(spans, windows),
+        idle_causes={cause: time * US for cause, time in causes.items()},
+        waits_in=waits_in,
+        collective_s=float((talking.end - talking.start).sum()) * US,
+        collectives=_collectives(ledger, talks),
+    ), (start, end)
 
 
 def timelines(ledger: Ledger, steps: Steps, rank: int | None) -> list[Timeline]:

@@ -1,7 +1,7 @@
 """Listens to a script's modules, backward passes, optimizers, checkpoints and compilations, on its main thread."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import wraps
 from threading import get_ident
 from time import perf_counter
@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 
 from ridgeline.capture.internals import loops
 from ridgeline.capture.internals.compiler import around_compiles, never_compiled, transparent
-from ridgeline.watching import calls
+from ridgeline.watching import calls, ranks, waits
 from ridgeline.watching.leads import Beat
 from ridgeline.watching.window import Window
 
@@ -130,7 +130,8 @@ class Hooks:
             if is_dynamo_compiling() or not self._enter_backward():
                 return original(*args, **kwargs)
             try:
-                result = original(*args, **kwargs)
+                with self._timing_callbacks(args):
+                    result = original(*args, **kwargs)
             finally:
                 self._in_backward = False
             if not (self._in_module or self._in_optimizer):
@@ -138,6 +139,11 @@ class Hooks:
             return result
 
         return backward
+
+    @never_compiled
+    def _timing_callbacks(self, args: Any) -> AbstractContextManager[None]:
+        is_wanted = self._window.is_open and args and ranks.has_group()
+        return waits.timing_callbacks(args[0], self._ledger.turn) if is_wanted else nullcontext()
 
     @never_compiled
     def _enter_backward(self) -> bool:

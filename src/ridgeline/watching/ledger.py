@@ -40,6 +40,7 @@ class Turn:
     compiles: list[Span] = field(default_factory=list)
     pauses: list[Span] = field(default_factory=list)  # our own
     batches: dict[object, Batch] = field(default_factory=dict)  # by module, and whether it recorded gradients
+    callbacks: list[Span] = field(default_factory=list)  # at the ends of a rank's backward passes
     prompt_s: float | None = None  # when generate() began its first pass, if this turn ends with that one
     oddity: int = 0
 

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from ridgeline.cost.calls import Call
 
 Span = tuple[float, float]  # on perf_counter's clock, which all processes share
+BEAT = "ridgeline.beat"  # the event that ends a step in a Probe
+IN_COLLECTIVE = "c10d"  # the library of a site at which a rank issues a collective, or waits for one
 WAITING = ("selectors.py", "threading.py")  # the innermost frame of a process that waits for a queue
 
 
@@ -42,6 +44,7 @@ class TracedStep:
     is_first: bool  # it follows the very first step, and may not be steady yet
     notes: list[str] = field(default_factory=list)
     memory: Around = field(default_factory=Around)
+    idle: Spent = field(default_factory=dict)  # the part of `spent` in which its GPU ran nothing
 
 
 class PlainStep(NamedTuple):
@@ -49,6 +52,21 @@ class PlainStep(NamedTuple):
     spent: Spent
     usage: tuple[float, float, float]  # CPU seconds, the system's part of them, and page faults
     is_late: bool  # in the long stretch after the captures
+
+
+class Probe(NamedTuple):
+    """Some steps on a GPU, as the profiler exports them, with samples of the host."""
+
+    trace: bytes
+    beats_s: list[float]
+    times_s: list[float]
+    places: list[tuple[Site, Leaf]]  # each stands for the time since the one before
+
+
+class Place(NamedTuple):
+    rank: int
+    world: int
+    sharers: int | None  # the ranks that run on its cores, itself among them
 
 
 class WorkerSamples(NamedTuple):
@@ -80,4 +98,4 @@ class Report(NamedTuple):
     uses_torch: bool = True
 
 
-Message = Began | TracedStep | PlainStep | Totals | Note | Report
+Message = Began | TracedStep | PlainStep | Probe | Place | Totals | Note | Report

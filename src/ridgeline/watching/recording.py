@@ -20,7 +20,9 @@ from ridgeline.capture.tracer import Tracer
 from ridgeline.capture.tracks import python_shares
 from ridgeline.cost.calls import is_call
 from ridgeline.records import Allocation, Op
+from ridgeline.watching import waits
 from ridgeline.watching.censuses import Censuses, with_origins
+from ridgeline.watching.device_clock import is_capturing
 from ridgeline.watching.ledger import Turn
 from ridgeline.watching.messages import Span, Step, TracedStep
 
@@ -52,6 +54,11 @@ class Recording:
     @property
     def imports(self) -> list[Span]:
         return self._tracer.imports
+
+    @property
+    def device(self) -> str:
+        """The busiest, once it has stopped."""
+        return self._captures[-1].devices[0]
 
     def start(self) -> None:
         drain()
@@ -87,7 +94,7 @@ class Recording:
         """Within one of torch's own calls, the profiler's state may be a copy that is about to be thrown away."""
         while frame and self._locator.file(frame.f_code.co_filename)[1] != "torch":
             frame = frame.f_back
-        if frame is None:
+        if frame is None and not is_capturing():
             self._on_full()
 
     def look_away(self) -> None:
@@ -105,6 +112,7 @@ class Recording:
         """Once it has stopped."""
         last, track, locator = self._captures[-1], self._tracer.track, self._locator
         sessions = [capture.steps()[0] for capture in self._captures]
+        waits.mark(track, (turn for turn, _ in turns))
         overhead = measure_overhead(detailed=True)
         for at, (turn, step) in enumerate(turns):
             apart = turn.apart()
@@ -117,6 +125,7 @@ class Recording:
                         memory = with_origins(memory, sessions, step.span[0], track, locator)
             calls = calls_of(last, op)
             spent = track.spent(step.span, apart, locator)
+            kernels = [(k.start_s, k.start_s + k.time_s) for call in calls for k in call.kernels()]
             yield TracedStep(
                 step=step,
                 calls=calls,
@@ -128,6 +137,7 @@ class Recording:
                 is_first=is_first,
                 notes=[LOST.format(last.lost_kernels)] if last.lost_kernels else [],
                 memory=memory,
+                idle=track.spent(step.span, [*apart, *kernels], locator) if kernels else {},
             )
 
 

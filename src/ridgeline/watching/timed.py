@@ -7,6 +7,8 @@ from time import perf_counter, process_time
 
 from ridgeline.capture.sampler import StackSampler
 from ridgeline.capture.stacks import Locator
+from ridgeline.watching import waits
+from ridgeline.watching.device_clock import DeviceClock
 from ridgeline.watching.ledger import Turn
 from ridgeline.watching.messages import PlainStep, Step
 
@@ -20,33 +22,43 @@ def _usage() -> tuple[float, float, float]:
 
 
 class Timed:
-    def __init__(self, locator: Locator, is_scripts_time: Callable[[], bool], *, is_late: bool) -> None:
+    def __init__(self, locator: Locator, is_scripts_time: Callable[[], bool], device: str, *, is_late: bool) -> None:
         self.steps, self.time_s = 0, 0.0
         self._locator, self._is_late = locator, is_late
         self._sampler, self._running = StackSampler(is_scripts_time), ExitStack()
         self._running.enter_context(self._sampler.running())
         self._pending: list[tuple[Turn, Step, tuple[float, float, float]]] = []
-        self._before = _usage()
+        self._before, self._is_over = _usage(), False
+        self._clock = DeviceClock(device) if device.startswith("cuda") else None
         self.taken_s = perf_counter()
 
     def add(self, turn: Turn, step: Step) -> None:
         cpu_s, system_s, faults = (now - then for now, then in zip(_usage(), self._before, strict=True))
         self._pending.append((turn, step, (cpu_s, system_s, faults)))
-        self.restart_meter()
+        self._before = _usage()
+        if self._clock:
+            self._clock.end_step()
         if not step.is_prefill:
             self.steps, self.time_s = self.steps + 1, self.time_s + step.time_s
 
     def restart_meter(self) -> None:
         self._before = _usage()
+        if self._clock:
+            self._clock.restart()
 
     def has_enough(self) -> bool:
         return any(self.steps >= steps and self.time_s >= time_s for steps, time_s in ENOUGH)
 
     def stop(self) -> None:
+        self._is_over = True
         self._running.close()
 
     def take(self) -> Iterator[PlainStep]:
         track, pending, self._pending = self._sampler.take(), self._pending, []
-        for turn, step, usage in pending:
-            yield PlainStep(step, track.spent(step.span, turn.apart(), self._locator), usage, self._is_late)
+        waits.mark(track, (turn for turn, *_ in pending))
+        steps = [
+            PlainStep(step, track.spent(step.span, turn.apart(), self._locator), usage, self._is_late)
+            for turn, step, usage in pending
+        ]
+        yield from self._clock.retimed(steps, waits=self._is_over) if self._clock else steps
         self.taken_s = perf_counter()

@@ -1,6 +1,6 @@
 """Decides what happens at each step: a few are traced, more are timed, and after the report none is touched.
 
-    start-up and step 1 | 1 traced | 3 timed | 3 traced | timed until there are enough | report
+    start-up and step 1 | 1 traced | 3 timed | 3 traced | on a GPU, 8 probed | timed until there are enough | report
 
 Each stage adds to the one before, so a script that ends or dies at any point still has a report.
 """
@@ -8,8 +8,9 @@ Each stage adds to the one before, so a script that ends or dies at any point st
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from time import perf_counter
-from typing import Literal
+from typing import Literal, get_args
 
 from ridgeline.capture.internals import profiling
 from ridgeline.capture.internals.compiler import never_compiled
@@ -17,17 +18,20 @@ from ridgeline.capture.stacks import Locator
 from ridgeline.errors import first_line
 from ridgeline.records import Site
 from ridgeline.records.script import Ending, StepKind
+from ridgeline.watching import ranks
 from ridgeline.watching.channel import Channel, signals_deferred
+from ridgeline.watching.device_clock import is_capturing
 from ridgeline.watching.leads import Beat, Leads
 from ridgeline.watching.ledger import DISTURBED, UNUSUAL, Ledger, Turn
 from ridgeline.watching.messages import Began, Note, Report, Span, Step, Totals
 from ridgeline.watching.options import Options
+from ridgeline.watching.probing import Probing
 from ridgeline.watching.recording import Recording
 from ridgeline.watching.timed import Timed
 
-Stage = Literal["skipping", "first", "early", "traced", "late", "done"]
-NEXT: dict[Stage, Stage] = {"skipping": "first", "first": "early", "early": "traced", "traced": "late", "late": "done"}
-WANTED = {"first": 1, "early": 3, "traced": 3}
+Stage = Literal["skipping", "first", "early", "traced", "probed", "late", "done"]
+NEXT: dict[Stage, Stage] = dict(pairwise(get_args(Stage)))
+WANTED = {"first": 1, "early": 3, "traced": 3, "probed": 8}
 SPARE = 3  # further steps that are tried when one is odd
 RANKS_TIMED = 24  # ranks must keep in step, so their clocks can't decide
 SEND_EVERY_S = 0.5
@@ -37,6 +41,14 @@ OWN_PROFILER = (
     "outside it. For all of them, switch that profiler off, or give its trace to ridgeline profile."
 )
 TOO_LONG = "A step runs too many ops, or too much Python, to be traced. Name a shorter one with --step."
+NEVER_BEGAN = (
+    "The script called no module, optimizer or backward pass. On a machine with a GPU, Ridgeline records nothing "
+    "before one, to leave the choice of device to the script. Name its loop with --step FILE:LINE."
+)
+PROCESSES = (
+    "The script started processes of its own, and their work isn't watched. If they are ranks, as those of "
+    "mp.spawn are, start them with torchrun ... -m ridgeline run."
+)
 ELSEWHERE = "Some modules ran on other threads. Only the main thread's ops are in the report."
 
 
@@ -49,12 +61,15 @@ class Window:
         self.options, self.ledger = options, Ledger(start_s)
         self.is_listening = self.is_open = True
         self.is_training = self.is_decoding = self.has_optimizer = self.ran_elsewhere = False
+        self.has_processes = False
         self._channel, self._locator = channel, locator
         only: StepKind | None = "named" if options.names_code else options.step  # type: ignore[assignment]
         self._leads = Leads(only)
         self._stage: Stage = "skipping" if options.skip else "first"
         self._recording: Recording | None = None
         self._timed: Timed | None = None
+        self._probing: Probing | None = None
+        self._device = "cpu"  # of the last traced step
         self._pending: list[tuple[Turn, Step]] = []  # in the recording
         self._prompt: Turn | None = None  # the last turn, if it may have been generate()'s first
         self._got = self._tried = self._overflows = self._other_profilers = self._sent = 0
@@ -99,7 +114,9 @@ class Window:
     def prepare(self) -> None:
         """Before any step is known, everything is recorded, since the script may have no loop."""
         recording = self._recording
-        if recording and recording.is_on and recording.misses_gpu:
+        if is_capturing():
+            self.ledger.turn.oddity |= DISTURBED
+        elif recording and recording.is_on and recording.misses_gpu:
             with self.working():
                 recording.stop()
                 recording.start()
@@ -127,6 +144,8 @@ class Window:
             if self.is_open:
                 with self.working():
                     self._channel.send([Note(OWN_PROFILER)])
+                    if self._probing:
+                        self._probing.stop()
                     if self._recording and self._recording.is_on:
                         self._full_at_s = perf_counter()
                         self._recording.stop()
@@ -139,6 +158,9 @@ class Window:
     @contextmanager
     def forking(self) -> Iterator[None]:
         """A child would inherit the profiler, and record for ever."""
+        if self.is_listening and self._probing:
+            with self.working():
+                self._probing.stop()
         if not (self.is_listening and (recording := self._recording) and recording.is_on):
             yield
             return
@@ -162,11 +184,14 @@ class Window:
 
     @never_compiled
     def hear(self, beat: Beat, prompt_s: float | None = None) -> None:
+        if is_capturing():  # nothing runs, and we mustn't wait for the GPU
+            self.ledger.turn.oddity |= DISTURBED
+            return
         now_s, lead = perf_counter(), self._leads.lead
         is_prefill = self.is_decoding and beat.kind == "module" and lead is not None and beat.key == lead.key
         if not (event := "step" if is_prefill else self._leads.hear(beat)):
             return
-        is_traced = self._is_recording
+        is_traced = self._is_recording or self._probing is not None
         turn = self.ledger.end_turn(now_s, is_first=event == "lead", is_prefill=is_prefill, is_traced=is_traced)
         turn.prompt_s, before, self._prompt = prompt_s, self._prompt, turn if prompt_s else None
         if event == "lead":
@@ -203,6 +228,8 @@ class Window:
         step = _prefill(turn) if is_prefill else turn.step()
         if self._timed:
             self._timed.add(turn, step)
+        elif self._probing:
+            self._probing.add(turn, is_ordinary=not (step.oddity or is_prefill))
         elif self._recording and self._recording.is_on:
             self._pending.append((turn, step))
             with self.working():
@@ -210,11 +237,12 @@ class Window:
                 self._recording.allow_another_step()
         if not is_prefill and not self._other_profilers:
             self._tried += 1
-            self._got += step.oddity < UNUSUAL and bool(self._timed or (self._pending and self._pending[-1][0] is turn))
-        if not is_prefill and self._is_stage_over():
+            is_seen = self._timed or self._probing or (self._pending and self._pending[-1][0] is turn)
+            self._got += step.oddity < UNUSUAL and bool(is_seen)
+        if not is_prefill and ((is_last := self._is_last_of_ranks()) or self._is_stage_over()):
             with self.working():
                 self._leave_stage()
-                self._enter(NEXT[self._stage])
+                self._enter("done" if is_last else NEXT[self._stage])
             if self._stage == "done" and self._is_reported():
                 self._report()
         elif self._timed and perf_counter() > self._timed.taken_s + SEND_EVERY_S:
@@ -226,39 +254,51 @@ class Window:
                 self._leave_stage()
                 self._record()
 
+    def _is_last_of_ranks(self) -> bool:
+        """By the count alone. A rank that paused or stopped a step before the others would leave them stuck."""
+        steps = max(1, self.options.skip) + sum(WANTED.values()) + (self.options.steps or RANKS_TIMED)
+        return self.ledger.steps >= steps and ranks.keep_in_step()
+
     def _is_stage_over(self) -> bool:
         if self._stage == "skipping":
             return self.ledger.steps >= self.options.skip
         if self._stage != "late":
             is_hopeless = self._overflows >= 2 and not self._timed
             return self._got >= WANTED[self._stage] or self._tried >= WANTED[self._stage] + SPARE or is_hopeless
-        wanted = self.options.steps or (RANKS_TIMED if int(os.environ.get("WORLD_SIZE", "1")) > 1 else None)
+        if ranks.keep_in_step():
+            return False
+        wanted = self.options.steps
         return self._tried >= wanted if wanted else self._timed is not None and self._timed.has_enough()
 
     def _leave_stage(self) -> None:
-        recording, timed, pending = self._recording, self._timed, self._pending
+        recording, timed, probing, pending = self._recording, self._timed, self._probing, self._pending
         self._drop()
+        if probing:
+            self._channel.send(probing.result())
         if timed:
             self._channel.send(timed.take())
         if recording and pending:
             self._channel.send(recording.cut(pending, is_first=self._stage == "first"))
-            self._sent += 1
+            self._sent, self._device = self._sent + 1, recording.device
 
     def _drop(self) -> None:
-        recording, timed = self._recording, self._timed
-        self._recording, self._timed, self._pending = None, None, []
-        if timed:
-            timed.stop()
-        if recording:
-            recording.stop()
+        running: tuple[Timed | Probing | Recording | None, ...] = self._timed, self._probing, self._recording
+        self._recording, self._timed, self._probing, self._pending = None, None, None, []
+        for each in filter(None, running):
+            each.stop()
 
     def _enter(self, stage: Stage) -> None:
+        is_free = not (self._overflows >= 2 or self._other_profilers or profiling.is_on())
+        if stage == "probed" and not (is_free and self._device.startswith("cuda")):
+            stage = "late"
         self._stage, self._got, self._tried = stage, 0, 0
         self._send_totals("running")
         if stage in ("first", "traced") and self._overflows < 2:
             self._record()
+        elif stage == "probed":
+            self._probing = Probing(self._locator)
         elif stage in ("early", "late"):
-            self._timed = Timed(self._locator, lambda: self.is_listening, is_late=stage == "late")
+            self._timed = Timed(self._locator, lambda: self.is_listening, self._device, is_late=stage == "late")
         elif stage == "done":
             self.is_open, self._leads.is_settled = False, True
 
@@ -282,6 +322,9 @@ class Window:
         skipped = f"The script took {self.ledger.steps:,} steps, and --skip let them all pass."
         notes = {TOO_LONG: self._overflows >= 2, ELSEWHERE: self.ran_elsewhere}
         notes[skipped] = self._stage == "skipping" or 0 < self.ledger.steps <= self.options.skip
+        if not self._leads.lead and self._stage == "first":
+            is_blind = not (self._recorded_from_s > self._start_s or self._other_profilers or self.has_processes)
+            notes |= {PROCESSES: self.has_processes, NEVER_BEGAN: is_blind}
         self._channel.send(Note(text) for text, applies in notes.items() if applies)
 
     def _send_totals(self, ending: Ending, lead: Beat | None = None, now_s: float | None = None) -> None:
@@ -289,6 +332,7 @@ class Window:
         self._totals_due_s = now_s + max(1.0, (now_s - self._start_s) / 20)
         run = ledger.summary(lead or self._leads.lead or WHOLE, now_s, ending)
         sites, gpus = (ledger.save_site, ledger.graded_site), os.environ.get("CUDA_VISIBLE_DEVICES")
+        self._channel.send(ranks.place())
         self._channel.send([Totals(run, ledger.saves, ledger.save_s, *sites, dict(self._locator.paths), gpus)])
 
     def finish(self, ending: Ending) -> None:

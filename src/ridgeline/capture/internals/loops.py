@@ -1,7 +1,7 @@
 """The places in torch that every training or inference loop passes. Each `around` takes a function's decorator."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
@@ -15,7 +15,7 @@ Decorator = Callable[[Any], Any]
 
 _workers = find("torch.utils.data._utils.worker:")
 worker_loop = _workers._worker_loop
-when_cuda_starts = find("torch.cuda:_lazy_call")
+_compiled_autograd = find("torch._dynamo.compiled_autograd:")
 
 
 def around_modules(decorate: Decorator) -> AbstractContextManager[object]:
@@ -25,6 +25,20 @@ def around_modules(decorate: Decorator) -> AbstractContextManager[object]:
 def around_backward(decorate: Decorator) -> None:
     """Both `backward` and `grad` come through here, and Dynamo knows those two by their identity."""
     torch.autograd._engine_run_backward = decorate(torch.autograd._engine_run_backward)
+
+
+@contextmanager
+def before_callbacks(outputs: Any, action: Callable[[], None]) -> Iterator[None]:
+    """Goes around the backward pass of these outputs. Its callbacks run after its nodes, in the order they came."""
+
+    def first(_: object) -> None:
+        torch.autograd.Variable._execution_engine.queue_callback(action)
+
+    with ExitStack() as undo:
+        if not getattr(_compiled_autograd, "compiled_autograd_enabled", False):  # which would trace the hook
+            for node in filter(None, (getattr(output, "grad_fn", None) for output in outputs[:1])):
+                undo.callback(node.register_prehook(first).remove)
+        yield
 
 
 def around_optimizers(decorate: Decorator) -> None:

@@ -3,24 +3,28 @@
 from collections.abc import Iterator
 
 from ridgeline import units
-from ridgeline.records import BETWEEN_OPS, COLLECTIVE, IdleCause
+from ridgeline.records import BETWEEN_OPS, COLLECTIVE, IdleCause, Site, Straggler
 from ridgeline.records.profile import DIRECT, REPLAYED, TRANSFER, UNLINKED
-from ridgeline.roofline.evidence import LONG_GAP_S, Evidence, describe
+from ridgeline.roofline.evidence import LONG_GAP_S, Evidence, Script, describe
 from ridgeline.roofline.findings.registry import NO_FLOOR, Cause, kind
 
 STARVED, UNEXPLAINED = 0.05, 0.25  # of the time
-BUSY_HOST = "That is more than dispatch takes, so the host is busy with something else. ridgeline run will show what."
+BUSY_HOST = "That is more than dispatch takes, so the host is busy with something else."
 REPLAY = "Replay the step as a CUDA graph (torch.compile with mode='reduce-overhead'), or raise the batch."
 
 
 def _idle_s(evidence: Evidence, cause: IdleCause) -> float:
-    return sum(timeline.idle_causes.get(cause, 0) for timeline in evidence.timelines)
+    idle_s = sum(timeline.idle_causes.get(cause, 0) for timeline in evidence.own_timelines)
+    if evidence.script and cause in ("launch", "data"):  # the findings on its Python have named their part
+        return min(idle_s, evidence.select(lambda row: row.op == BETWEEN_OPS).time_s)
+    return idle_s
 
 
 def _starved(evidence: Evidence, cause: IdleCause, by: str, why: str, advice: str) -> Iterator[Cause]:
     if (idle_s := _idle_s(evidence, cause)) > STARVED * evidence.wall_s:
         detail = f"It is idle for {units.seconds(idle_s)}, {evidence.share(idle_s)} of the time, {why}."
-        yield Cause(f"The GPU is starved by {by}", detail, advice, at_stake_s=idle_s)
+        site = evidence.script.sync_site if evidence.script and cause == "sync" else None
+        yield Cause(f"The GPU is starved by {by}", detail, advice, at_stake_s=idle_s, site=site)
 
 
 @kind("starved-launch", chapter="threads")
@@ -28,9 +32,14 @@ def starved_by_launches(evidence: Evidence) -> Iterator[Cause]:
     each_s = _idle_s(evidence, "launch") / max(1, sum(row.calls for row in evidence.rows))
     why = f"because the host hasn't issued the next kernel yet: {units.seconds(each_s)} a call"
     profiled = "The profiler slows the host too, most of all with with_stack=True, so an unprofiled run idles less."
-    advice = BUSY_HOST if each_s > LONG_GAP_S else f"{REPLAY} {profiled}"
+    advice = _busy_host(evidence) if each_s > LONG_GAP_S else f"{REPLAY} {profiled}" if evidence.is_trace else REPLAY
     yield from _starved(evidence, "launch", "launches", why, advice)
-    yield from _waits_for_host(evidence)
+    if not any(timeline.idle_causes for timeline in evidence.own_timelines):
+        yield from _waits_for_host(evidence)
+
+
+def _busy_host(evidence: Evidence) -> str:
+    return f"{BUSY_HOST} {'The report has it by line.' if evidence.python else 'ridgeline run will show what.'}"
 
 
 def _waits_for_host(evidence: Evidence) -> Iterator[Cause]:
@@ -41,7 +50,7 @@ def _waits_for_host(evidence: Evidence) -> Iterator[Cause]:
     working = [row for row in evidence.rows if row.kernels]
     each_s = idle.time_s / sum(row.calls for row in working)
     if each_s > LONG_GAP_S:
-        advice = BUSY_HOST
+        advice = _busy_host(evidence)
     elif any(row.family == REPLAYED for row in working):
         advice = "The step replays a graph already, so put more of it in the graph, or raise the batch."
     else:
@@ -55,7 +64,7 @@ def _waits_for_host(evidence: Evidence) -> Iterator[Cause]:
 
 @kind("starved-sync", chapter="memories")
 def starved_by_synchronisation(evidence: Evidence) -> Iterator[Cause]:
-    ops = list(dict.fromkeys(op for each in evidence.timelines for op in each.waits_in))
+    ops = list(dict.fromkeys(op for each in evidence.own_timelines for op in each.waits_in))
     why = f"after the host stopped to wait for it in {units.listing(ops, most=3)} and so let the queue drain"
     advice = (
         "Keep .item(), .cpu(), nonzero and boolean masks out of the step, and copy from pinned memory with "
@@ -66,6 +75,8 @@ def starved_by_synchronisation(evidence: Evidence) -> Iterator[Cause]:
 
 @kind("starved-data", chapter="memories")
 def starved_by_data(evidence: Evidence) -> Iterator[Cause]:
+    if evidence.python:  # the finding `data` has it, with its line
+        return iter(())
     advice = "Raise the DataLoader's num_workers, set pin_memory and persistent_workers, or preprocess ahead."
     return _starved(evidence, "data", "the data loader", "while the host waits for the next batch", advice)
 
@@ -100,6 +111,9 @@ def straggler(evidence: Evidence) -> Iterator[Cause]:
     others = [timeline.total for timeline in evidence.timelines if timeline.rank != late.rank]
     more_idle_s = own.idle_s - sum(total.idle_s for total in others) / len(others)
     more_work_s = own.compute_s - sum(total.compute_s for total in others) / len(others)
+    if script := evidence.script:
+        yield _late_script(evidence, script, late, is_host=more_idle_s > more_work_s)
+        return
     yield Cause(
         title=f"Rank {late.rank} is the straggler",
         detail=f"The others spend {lag} longer in collectives than it does, waiting for it to join."
@@ -113,14 +127,31 @@ def straggler(evidence: Evidence) -> Iterator[Cause]:
     )
 
 
+def _late_script(evidence: Evidence, script: Script, late: Straggler, *, is_host: bool) -> Cause:
+    detail = f"The others spend {units.seconds(late.lag_s)} a step longer in collectives, waiting for it to join."
+    site, late_s = (script.rank == late.rank and script.lateness) or (Site(), 0.0)
+    if site.frames:
+        detail += f" {site.place} takes it {units.seconds(late_s)} longer than it takes them."
+    hardware = "give it cores of its own" if evidence.on_cpu else "check its GPU for throttling"
+    return Cause(
+        title=f"Rank {late.rank} is the straggler",
+        detail=detail,
+        advice="It spends longer outside its ops. Share its loading or logging out evenly, or take it off the step."
+        if is_host
+        else f"Its ops take longer. Balance the batches or sequence lengths among the ranks, and {hardware}.",
+        at_stake_s=late.lag_s,
+        site=site,
+    )
+
+
 @kind("exposed-communication", chapter="latency")
 def exposed_communication(evidence: Evidence) -> Iterator[Cause]:
-    exposed_s = sum(timeline.total.communication_s for timeline in evidence.timelines)
-    collectives = [collective for timeline in evidence.timelines for collective in timeline.collectives]
+    exposed_s = sum(timeline.total.communication_s for timeline in evidence.own_timelines)
+    collectives = [collective for timeline in evidence.own_timelines for collective in timeline.collectives]
     if not (exposed_s and collectives):
         return
     top = max(collectives, key=lambda collective: collective.time_s)
-    total_s = sum(timeline.collective_s for timeline in evidence.timelines)
+    total_s = sum(timeline.collective_s for timeline in evidence.own_timelines)
     detail = (
         f"Collectives take {units.seconds(total_s)}, and no compute runs during "
         f"{units.seconds(exposed_s)} of it. The most goes on {top.op}"
@@ -132,8 +163,14 @@ def exposed_communication(evidence: Evidence) -> Iterator[Cause]:
     advice = (
         "Overlap them with compute, or send less: larger buckets, 16-bit gradients, or accumulation under no_sync()."
     )
+    if evidence.on_cpu:
+        advice = (
+            "Send less often, with a larger batch or accumulation under no_sync(), and join small collectives into "
+            "one. They run on threads of their own, so leave each rank a core for them."
+        )
     if len(evidence.timelines) == 1:
-        advice = f"They include waiting for other ranks: a folder of all ranks' traces shows a late one. {advice}"
+        how = "a folder of all ranks' traces" if evidence.is_trace else "a report on all of them"
+        advice = f"They include waiting for other ranks: {how} shows a late one. {advice}"
     title = f"Communication is exposed for {evidence.share(exposed_s)} of the time"
     yield Cause(title, f"{detail}.", advice, evidence.select(lambda row: row.family == COLLECTIVE), exposed_s)
 
@@ -143,7 +180,7 @@ def transfers(evidence: Evidence) -> Iterator[Cause]:
     if rows := evidence.select(lambda row: row.family == TRANSFER):
         top = rows.longest
         speed = f", at {units.byte_rate(top.bytes / top.time_s)}" if top.bytes else ""
-        exposed_s = sum(timeline.total.copy_s for timeline in evidence.timelines)
+        exposed_s = sum(timeline.total.copy_s for timeline in evidence.own_timelines)
         yield Cause(
             title="Compute waits for copies to and from the GPU",
             detail=f"They take {units.seconds(rows.time_s)}. The largest is {describe(top)}{speed}.",
@@ -151,7 +188,7 @@ def transfers(evidence: Evidence) -> Iterator[Cause]:
             if any("Pageable" in name for name in (top.op, *top.kernels))
             else "Copy the next batch on a second stream while this one computes, or send it in a narrower dtype.",
             rows=rows,
-            at_stake_s=min(rows.time_s, exposed_s) if evidence.timelines else rows.time_s,
+            at_stake_s=min(rows.time_s, exposed_s) if evidence.is_trace else rows.time_s,
         )
 
 

@@ -58,7 +58,7 @@ def tiny_ops(evidence: Evidence) -> Iterator[Cause]:
 
 def _lacks_a_rule(row: Row, evidence: Evidence) -> bool:
     """Where a trace lacks the shapes or the scalars that a rule needs, its notes say so."""
-    lacks_facts = evidence.timelines and (row.shapes is None or row.family) and row.family != "compiled"
+    lacks_facts = evidence.is_trace and (row.shapes is None or row.family) and row.family != "compiled"
     return row.is_uncosted and not lacks_facts and row.family not in (REPLAYED, UNLINKED, DIRECT)
 
 

@@ -165,7 +165,7 @@ def _one_at_a_time(evidence: Evidence) -> dict[tuple[Frame, ...], int]:
 
 @kind("python-loop", chapter="threads")
 def python_loop(evidence: Evidence) -> Iterator[Cause]:
-    if evidence.timelines:  # a trace holds many steps, and the loop over those repeats every op
+    if evidence.is_trace:  # a trace holds many steps, and the loop over those repeats every op
         return
     repeats = _repeats(evidence.calls)
     loops = grouped(

@@ -28,7 +28,10 @@ def thread_count(evidence: Evidence) -> Iterator[Cause]:
     usage, system = evidence.usage, evidence.hardware and evidence.hardware.system
     if not (usage and system and evidence.on_cpu):
         return
-    threads, cores = usage.threads, system.usable_cores
+    if (sharers := evidence.script.sharers if evidence.script else 1) is None:
+        return
+    threads, cores = usage.threads, max(1, system.usable_cores // sharers)
+    each = f" for each of {sharers} ranks" if sharers > 1 else ""
     option = "OMP_NUM_THREADS=" if evidence.script else "--threads "
     advice = f"Try torch.set_num_threads({cores}), or {option}{cores}."
     if threads + ((evidence.script and evidence.script.workers) or 0) < cores:
@@ -37,12 +40,12 @@ def thread_count(evidence: Evidence) -> Iterator[Cause]:
             f"The floors are for {units.plural(threads, 'thread')}. Compute-bound ops take "
             f"{units.seconds(compute_s)}, which more cores could share."
         )
-        title = f"torch uses {threads} of {cores} usable cores"
+        title = f"torch uses {threads} of {cores} usable cores{each}"
         yield Cause(title, detail, advice, at_stake_s=compute_s * (1 - threads / cores))
     elif threads > cores:
         detail = (
             "Threads that share a core make each other wait at the end of every op. "
             "The time at stake is all that is above the floors."
         )
-        title = f"torch runs {threads} threads on {units.plural(cores, 'usable core')}"
+        title = f"torch runs {threads} threads on {units.plural(cores, 'usable core')}{each}"
         yield Cause(title, detail, advice, at_stake_s=sum(row.recoverable_s or 0 for row in evidence.rows))
