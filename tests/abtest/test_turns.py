@@ -120,6 +120,11 @@ def test_a_large_change_ends_it_early_and_a_small_budget_still_runs_one_pair(mac
     assert "raise --budget" in " ".join(hurried.notes)
 
 
+def test_one_pair_convicts_only_of_more_than_luck_could_do(machine):
+    found = [machine.diff(lambda call, factor=factor: factor, budget_s=0.1) for factor in (1.5, 3)]
+    assert [(diff.verdict, diff.turns.pairs) for diff in found] == [("slower", 2), ("slower", 1)]
+
+
 def test_a_slow_step_leaves_its_time_to_the_turns(machine):
     diff = machine.diff(lambda call: 40 * 1.2, old=lambda call: 40)
     assert diff.verdict == "slower"

@@ -25,7 +25,7 @@ TURN_S, LEAD_IN_S, WARM_UP_S = 0.025, 0.005, 0.15
 MAX_CALLS = 5000  # in a turn
 # A paused loader's sleep or download goes on, so its workers get ahead for free. The lead-in must use that up.
 LONG_TURN_S, LONG_TURN_CALLS = 0.35, 8
-MIN_CALLS, MAX_ROUNDS = 4, 2000  # by each process
+MIN_ROUNDS, MAX_ROUNDS = 4, 2000
 CONSECUTIVE_CALLS = 64  # by each process if there is time, to meet a step that is slow only now and then
 # Shares of the budget. A pair of processes takes turns for at least the first, and unless its step is slow at most the
 # second. What the profiles take beyond the third doesn't rule out a second pair: one is seldom enough.
@@ -83,7 +83,7 @@ def _plan(step_s: float, has_helpers: bool, least_s: float, rng: random.Random) 
     """A turn's untimed calls, and its timed ones."""
     turn_s, lead_in_s = TURN_S, LEAD_IN_S if step_s < TURN_S / 2 else 0.0
     if has_helpers:
-        turn_s = min(least_s, max(LONG_TURN_S, LONG_TURN_CALLS * step_s))
+        turn_s = max(LONG_TURN_S, min(least_s / 2, LONG_TURN_CALLS * step_s))
         lead_in_s = turn_s / 2
     # Turns of one length could fall in step with a slow call, and leave it to the lead-in every time.
     calls = math.ceil(rng.uniform(0.5, 1.5) * turn_s / step_s)
@@ -100,7 +100,7 @@ def _take_turns(sides: Sides, first: int, least_s: float, most_s: float) -> list
         made, timed_s = made + calls, timed_s + calls * max(turn.mean_s for turn in rounds[-1])
         step_s = max(timed_s / made, paired.TICK_S)
         is_enough = timing.clock() - start > (least_s if made >= CONSECUTIVE_CALLS else most_s)
-        if is_enough and min(made, 2 * len(rounds)) >= MIN_CALLS and len(rounds) % 2 == 0:
+        if is_enough and len(rounds) >= MIN_ROUNDS and len(rounds) % 2 == 0:
             break
     return rounds
 
@@ -143,7 +143,8 @@ def measure(old: Version, new: Version, setup: Setup, threshold: float, budget_s
                     is_slow = step_s > max(SLOW_S, budget_s / BUDGET_IN_STEPS)
                     found.profiles = _profiles(sides, "record" if is_slow else "profile")
                     deadline += max(0.0, timing.clock() - start - pair_s - PROFILE_SHARE * budget_s)
-            if paired.is_settled(found.pairs, threshold) or timing.clock() + pair_s > deadline:
+            is_late = timing.clock() + pair_s > deadline and not paired.needs_confirming(found.pairs, threshold)
+            if is_late or paired.is_settled(found.pairs, threshold):
                 break
     found.elapsed_s = timing.clock() - begun
     return found

@@ -18,6 +18,7 @@ from ridgeline.timing.comparison import MEDIAN_OVER_MEAN, Estimate, Ratio, robus
 
 TICK_S = 1e-9  # a coarse clock can read 0
 MIN_PAIRS = 4  # before an early end: a few processes in a row can have the same luck
+MAX_LUCK = 2.0  # between two processes of the same code
 ROWS_ALLOWANCE = 0.05  # by which a kind of row may drift apart from the whole step
 
 
@@ -38,7 +39,7 @@ Pairs = Sequence[Sequence[Round]]  # the rounds of each pair of processes
 def _typical(rounds: Sequence[Round]) -> Estimate:
     logs = [math.log(max(new.typical_s, TICK_S) / max(old.typical_s, TICK_S)) for old, new in rounds]
     sigma = robust_sigma(logs) if len(logs) >= 8 else statistics.stdev(logs)
-    return Estimate(statistics.median(logs), MEDIAN_OVER_MEAN * sigma / math.sqrt(len(logs)))
+    return Estimate.of(statistics.median(logs), MEDIAN_OVER_MEAN * sigma, len(logs))
 
 
 def _mean(rounds: Sequence[Round]) -> Estimate:
@@ -46,7 +47,7 @@ def _mean(rounds: Sequence[Round]) -> Estimate:
     old_s, new_s = ([max(turn.calls * turn.mean_s, TICK_S) for turn in side] for side in zip(*rounds, strict=True))
     before_s, after_s = statistics.fmean(old_s), statistics.fmean(new_s)
     residues = [new / after_s - old / before_s for old, new in zip(old_s, new_s, strict=True)]
-    return Estimate(math.log(after_s / before_s), statistics.stdev(residues) / math.sqrt(len(rounds)))
+    return Estimate.of(math.log(after_s / before_s), statistics.stdev(residues), len(rounds))
 
 
 def _ratios(pairs: Pairs, *, early: bool) -> tuple[Ratio, Ratio]:
@@ -74,6 +75,14 @@ def is_settled(pairs: Pairs, threshold: float) -> bool:
     if typical.is_settled(threshold) and typical.verdict(threshold) == "slower":
         return True
     return mean.is_settled(threshold) and (mean.verdict(threshold) != "unchanged" or typical.is_settled(threshold))
+
+
+def needs_confirming(pairs: Pairs, threshold: float) -> bool:
+    """Whether it rests on one pair, whose luck could be all of the change."""
+    if len(pairs) > 1:
+        return False
+    typical, mean = _ratios(pairs, early=False)
+    return _decide(typical, mean, threshold)[0] in ("slower", "faster") and 1 / MAX_LUCK < mean.value < MAX_LUCK
 
 
 def _changes(old: Profile, new: Profile, layers: Pair, ratio: float) -> Changes:

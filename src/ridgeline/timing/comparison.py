@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ridgeline.records import Samples
 from ridgeline.records.diff import Verdict
-from ridgeline.timing.distributions import sign_test_rank, t_quantile
+from ridgeline.timing.distributions import TAIL, sign_test_rank, t_quantile
 
 MEDIAN_OVER_MEAN = 1.253  # their standard errors, for normal noise
 SIGMA_OVER_MAD = 1.4826
@@ -28,6 +28,11 @@ class Estimate(NamedTuple):
 
     log: float
     error: float
+
+    @classmethod
+    def of(cls, log: float, sigma: float, count: int) -> Estimate:
+        """A few samples can agree by chance, so the error is widened as their interval would be."""
+        return cls(log, mean_margin(sigma, count) / statistics.NormalDist().inv_cdf(1 - TAIL))
 
 
 class Ratio(NamedTuple):
