@@ -64,6 +64,13 @@ class Trace:
     def module(self, name, start, length):
         self.event("python_function", f"nn.Module: {name}", start, length)
 
+    def python(self, name, start, length, called_from=None, tid=100):
+        self.event("python_function", name, start, length, called_from and {"CallFrom": called_from}, tid=tid)
+
+    def memory(self, at, address, change, total, device=1, tid=100):
+        args = {"Total Allocated": total, "Bytes": change, "Addr": address, "Device Id": 0, "Device Type": device}
+        self.event("cpu_instant_event", "[memory]", at, 0, args, tid=tid)["ph"] = "i"
+
     def text(self, **options):
         return json.dumps(self.header | {"traceEvents": self.events}, **options)
 

@@ -70,6 +70,14 @@ def nearest(parent: Ints, marked: Flags) -> Ints:
     return up[:-1]
 
 
+def path_sums(parent: Ints, values: Hashes) -> Hashes:
+    """For each node, its value and all its ancestors' together."""
+    up, sums = np.append(parent, -1), np.append(values, np.uint64(0))
+    while (up >= 0).any():
+        sums, up = sums + sums[up], up[up]
+    return sums[:-1]
+
+
 def mix(*columns: NDArray[Any]) -> Hashes:
     """A well-spread hash of each row, so that sums of them tell collections apart."""
     state = np.full(len(columns[0]), 0x9E3779B97F4A7C15, np.uint64)
@@ -122,6 +130,9 @@ class Cover(NamedTuple):
     def within(self, start: Floats, end: Floats) -> Floats:
         """How much of each of these spans is covered."""
         return (self._before(end) - self._before(start)).clip(0)
+
+    def holds(self, time: Floats) -> Flags:
+        return time < pick(self.end, np.searchsorted(self.start, time, side="right") - 1, -np.inf)
 
     def _before(self, time: Floats) -> Floats:
         last = np.searchsorted(self.start, time, side="right") - 1

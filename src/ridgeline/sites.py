@@ -8,6 +8,9 @@ from ridgeline.records.source import Frame, Site, StepPhase, Task
 
 COLLECTOR = Frame("gc", 0, "collect", "gc")  # stands innermost while the garbage collector runs
 
+INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
+GENERATED = re.compile(r"torchinductor|/inductor/|^<eval_with_key|/transformers_modules/|/c[a-z0-9]{51}\.py$")
+
 # These match "file:function" of a library's frame, or ":function" of the user's.
 LOADING = re.compile(r"^(torch/utils/data|torchdata|datasets|webdataset)/|/(data_loader|fetchers|data_collator)\.py")
 PHASES: dict[StepPhase, re.Pattern[str]] = {
@@ -41,6 +44,11 @@ CALLS: dict[Task, re.Pattern[str]] = {
 
 def _label(frame: Frame) -> str:
     return f"{frame.file if frame.library else ''}:{frame.function}"
+
+
+def is_sign(frame: Frame) -> bool:
+    """Whether it bears on a stack's phase or task."""
+    return any(sign.search(_label(frame)) for sign in (*PHASES.values(), *TASKS.values()))
 
 
 def _phase(labels: Sequence[str]) -> StepPhase:

@@ -63,7 +63,8 @@ def test_starvation_is_told_by_its_cause(tmp_path, step, cause):
         step(trace, at)
     profile = trace.load(tmp_path)
     (timeline,) = profile.timelines
-    assert [kind for kind in kinds(profile) if kind.startswith("starved")] == [f"starved-{cause}"]
+    expected = "data" if cause == "data" else f"starved-{cause}"
+    assert [kind for kind in kinds(profile) if kind.startswith(("starved", "data"))] == [expected]
     assert timeline.idle_causes[cause] > 0.9 * timeline.total.idle_s
     assert sum(timeline.idle_causes.values()) == approx(timeline.total.idle_s)
     assert timeline.waits_in == ["aten::item"] * (cause == "sync")

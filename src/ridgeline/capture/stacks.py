@@ -2,7 +2,6 @@
 
 import ast
 import linecache
-import re
 import sys
 import sysconfig
 from collections.abc import Iterable
@@ -13,15 +12,13 @@ from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
 from ridgeline.records import Frame, Site
-from ridgeline.sites import site_of
+from ridgeline.sites import GENERATED, INSTALLED, site_of
 
 # (caller, code, line), with None above the outermost frame. A line that moves on shares its callers.
 Stack: TypeAlias = "tuple[Any, CodeType, int] | None"
 
 OURS = f"{Path(__file__).parent.parent}/"
 STANDARD = Path(sysconfig.get_path("stdlib"))
-INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
-GENERATED = re.compile(r"torchinductor|/inductor/|^<eval_with_key|/transformers_modules/|/c[a-z0-9]{51}\.py$")
 FRAMEWORKS = ("torch", "transformers")  # nobody's own, even if they are installed from a checkout
 LOOPS = ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 

@@ -49,6 +49,7 @@ class Scored:
     floor: Floor | None
     time_s: float = 0.0
     count: int = 1
+    overlapped_s: float = 0.0  # the part of its time that another stream's or thread's call has too
 
 
 def layer_key(call: Call) -> LayerKey:

@@ -21,6 +21,7 @@ class Frame(NamedTuple):
     library: str | None = None  # its top-level package; None is the user's own code
     text: str = ""  # of the user's line, where the file can be read
     loop: int | None = None  # the line of the innermost loop around it in its function
+    is_exact: bool = True  # or else any line of the function may be running, and `line` is where it starts, or 0
 
 
 class Site(NamedTuple):
@@ -37,11 +38,14 @@ class Site(NamedTuple):
 
     @property
     def line(self) -> int | None:
-        return self.frames[-1].line if self.frames else None
+        return (self.frames[-1].line or None) if self.frames else None
 
     @property
     def place(self) -> str | None:
-        return f"{self.file}:{self.line}" if self.frames else None
+        if not self.frames:
+            return None
+        place, frame = f"{self.file}:{self.line}" if self.line else self.file, self.frames[-1]
+        return place if frame.is_exact else f"{place} (anywhere in {frame.function})"
 
 
 Leaf = tuple[str, int]  # the file and line of a stack's innermost frame, whoever's it is
@@ -52,8 +56,9 @@ class Line(msgspec.Struct, frozen=True, kw_only=True):
     """A moment belongs to the innermost of the user's lines, and a backward op to the line of its forward op."""
 
     file: str
-    line: int
+    line: int | None
     function: str
+    is_exact: bool = True  # or else it stands for its whole function, and `line` is where that starts
     time_s: Seconds
     floor_s: Seconds | None  # of its ops that have one; None if none has
     backward_s: Seconds = 0  # the part of time_s in the backward pass

@@ -30,7 +30,7 @@ def _parts(scored: Sequence[Scored], python: Mapping[Site, float] | None) -> Ite
             is_forward = site.phase == "other" and (site in differentiated or not has_model)
             phase = "forward" if is_forward else site.phase  # type: ignore[assignment]
         floor_s = item.floor.time_s * item.count if item.floor else None
-        yield _Part(call.site or Site(), phase, item.time_s, floor_s, False)
+        yield _Part(call.site or Site(), phase, item.time_s - item.overlapped_s, floor_s, False)
     for site, time_s in (python or {}).items():
         yield _Part(site, site.phase, time_s, 0.0, True)
 
@@ -53,7 +53,8 @@ def lines(scored: Sequence[Scored], python: Mapping[Site, float]) -> list[Line]:
         found.append(
             Line(
                 file=frame.file,
-                line=frame.line,
+                line=frame.line or None,
+                is_exact=frame.is_exact,
                 function=frame.function,
                 time_s=sum(part.time_s for part in parts),
                 floor_s=None if is_unknown else sum(filter(None, floors_s)),

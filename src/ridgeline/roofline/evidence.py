@@ -117,6 +117,10 @@ class Evidence:
         return not self.on_cpu if self.timelines else any(row.kernels for row in self.rows)
 
     @property
+    def has_lines(self) -> bool:
+        return any(site.frames for site in self.python)
+
+    @property
     def period(self) -> str:
         return "in the trace" if self.is_trace else "a step"
 

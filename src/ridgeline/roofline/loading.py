@@ -1,6 +1,7 @@
 """`ridgeline.load`: tells a saved profile from a profiler trace, and reads either."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import msgspec
 from ridgeline import garbage, store
 from ridgeline.errors import InputError
 from ridgeline.hardware import choice
-from ridgeline.records import Profile, Samples
+from ridgeline.records import Profile, Samples, Site
 from ridgeline.roofline import migration
 from ridgeline.roofline.assemble import assemble
 from ridgeline.traces import files, ranks, scatter
@@ -46,7 +47,9 @@ def _of_ranks(name: str, found: Sequence[ranks.Rank]) -> Profile:
     found = sorted(found, key=lambda rank: rank.number or 0)
     timelines = [each for rank in found for each in rank.timelines]
     if len(timelines) > 1:
-        notes.append(f"Rows, work and findings add up the {len(timelines)} devices. The time is the longest one's.")
+        notes.append(
+            f"Rows, work, phases and findings add up the {len(timelines)} devices. The time is the longest one's."
+        )
     if 1 < len(found) < (world := found[0].world_size or 0):
         notes.append(f"These are {len(found)} of the job's {world} ranks, so a slower one may be missing.")
     if len({rank.hardware and rank.hardware.name for rank in found}) > 1:
@@ -55,7 +58,12 @@ def _of_ranks(name: str, found: Sequence[ranks.Rank]) -> Profile:
     steps_s = ranks.step_times(timelines)
     if len({len(each.steps or ()) for each in timelines} | {len(steps_s)}) > 1:
         notes.append("The devices' traces cover different steps. Only those that they share are counted as steps.")
-    return assemble(
+    python = Counter[Site]()
+    for rank in found:
+        python.update(rank.python)
+    fullest = max(found, key=lambda rank: rank.peak_memory_bytes or 0)
+    notes += fullest.peak.notes if fullest.peak else []
+    profile = assemble(
         name,
         [item for rank in found for item in rank.scored],
         ranks.mean_samples(found),
@@ -67,8 +75,15 @@ def _of_ranks(name: str, found: Sequence[ranks.Rank]) -> Profile:
         steps=len(steps_s) or None,
         scatter=scatter.mean([rank.scatter for rank in found]),
         kernel_s=sum(rank.kernel_s for rank in found),  # 0 in a CPU's trace
-        peak_memory_bytes=max(filter(None, (rank.peak_memory_bytes for rank in found)), default=None),
+        python=python,
+        peak_memory_bytes=fullest.peak_memory_bytes,
     )
+    if fullest.peak:
+        profile = msgspec.structs.replace(profile, memory=fullest.peak.parts, memory_curve=fullest.peak.curve)
+    # Scopes alone can show a wait for the loader, but not whose the rest of the time between ops is.
+    if not any(rank.has_stacks for rank in found):
+        profile = msgspec.structs.replace(profile, lines=None, activities=None)
+    return profile if all(rank.has_phases for rank in found) else msgspec.structs.replace(profile, phases=None)
 
 
 def _saved_profile(data: bytes, path: Path) -> Profile:

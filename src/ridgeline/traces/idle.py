@@ -21,8 +21,7 @@ def explain(
     gap_start, gap_end = np.append(0, busy.end).clip(start, end), np.append(busy.start, end).clip(start, end)
     length = (gap_end - gap_start).clip(0)
     # The host was late if it was still issuing the next kernel once the gap had opened.
-    issued = np.where(tree.launch >= 0, pick(table.api.end, tree.launch, np.nan), spans.issued)
-    issued = np.append(issued[here][busy.opener], np.nan)
+    issued = np.append(spans.ready[here][busy.opener], np.nan)
     late, queued = issued > gap_start, issued <= gap_start
 
     def during(start: Floats, stop: Floats) -> Floats:

@@ -41,6 +41,8 @@ class Spans(Columns):
     end: Floats
     issued: Floats  # when the host began to ask for it; negative if before the trace, NaN if unknown
     exchange: Ints  # for communication, a position in Ledger.exchanges
+    ready: Floats  # on a GPU, when the host had finished asking
+    entry: Ints  # on a GPU, the call that it is part of
 
 
 @dataclass
@@ -52,6 +54,7 @@ class Ledger:
     entries: Entries
     spans: Spans
     exchanges: list[Exchange]
+    counted: Floats  # each entry's part of the busy time, in which a moment counts once however much ran in it
 
 
 def build(tree: Tree) -> Ledger:
@@ -114,10 +117,15 @@ def _on_gpu(tree: Tree, places: Places) -> Ledger:
     # Correlation ids only rise, so work with a lower one than any launch was issued before recording began.
     if (numbered := table.api.link[table.api.link >= 0]).size:
         issued[(gpu.link > 0) & (gpu.link < numbered.min())] = -1
-    spans = Spans(sort, table.device_of[gpu.thread], gpu.thread, gpu.start, gpu.end, issued, np.full(len(gpu), -1))
+    ready = np.where(tree.launch >= 0, pick(table.api.end, tree.launch, np.nan), issued)
+    entry = np.searchsorted(heads, head)
+    entry[talks], entry[rest] = len(heads) + np.arange(talks.sum()), len(heads) + talks.sum() + np.arange(rest.sum())
+    device = table.device_of[gpu.thread]
+    spans = Spans(sort, device, gpu.thread, gpu.start, gpu.end, issued, np.full(len(gpu), -1), ready, entry)
     spans.exchange[talks] = exchange
     entries = Entries.join(by_op, by_exchange, by_name)
-    return Ledger(tree, places, ops.root, calls, entries, spans, exchanges)
+    alone = totals(entry, _exposed(spans, sort), len(entries))
+    return Ledger(tree, places, ops.root, calls, entries, spans, exchanges, alone)
 
 
 def _on_cpu(tree: Tree, places: Places) -> Ledger:
@@ -141,8 +149,32 @@ def _on_cpu(tree: Tree, places: Places) -> Ledger:
 
     copies = pick(flags(call.family == "copy" for call in ops.calls), ops.kind, False)
     sort = np.where(talks, COMMUNICATION, np.where(copies, COPYING, COMPUTE))
-    spans = Spans(sort, np.zeros_like(sort), host.thread, host.start, host.end, host.start, np.full(len(host), -1))
+    none = np.full(len(host), -1)
+    spans = Spans(sort, none + 1, host.thread, host.start, host.end, host.start, none.copy(), none * np.nan, none)
     spans.exchange[talks] = exchange
-    spans = spans[(ops.root == np.arange(len(host))) | talks]
-    entries = Entries.join(by_op, by_exchange, by_scope, by_gap)
-    return Ledger(tree, places, ops.root, calls, entries, spans, exchanges)
+    is_span = (ops.root == np.arange(len(host))) | talks
+    spans, entries = spans[is_span], Entries.join(by_op, by_exchange, by_scope, by_gap)
+
+    # Where threads work side by side, a moment goes to the one with the most to do.
+    busiest = totals(spans.stream, (spans.end - spans.start) * (spans.sort != COMMUNICATION), 1).argmax()
+    exposed, outer = np.zeros(len(host)), np.where(talks, np.arange(len(host)), ops.root)
+    exposed[is_span] = _exposed(spans, (spans.sort == COMMUNICATION) * 2 + (spans.stream != busiest))
+    whole = totals(outer[outer >= 0], own[outer >= 0], len(host))
+    counted = own * pick(exposed / np.where(whole > 0, whole, 1), outer, 0)
+    by_head = totals(ops.head[inside], counted[inside], len(host))[heads]
+    alone = np.concatenate([by_head, counted[events], np.zeros(len(scopes) + len(gaps))])
+    return Ledger(tree, places, ops.root, calls, entries, spans, exchanges, alone)
+
+
+def _exposed(spans: Spans, rank: Ints) -> Floats:
+    """Each moment on a device goes to the span of the lowest rank, and of those to the one that began first."""
+    exposed = np.zeros(len(spans))
+    lane = spans.device * (rank.max(initial=0) + 1) + rank
+    for first in np.unique(lane, return_index=True)[1].tolist():
+        at = np.flatnonzero(lane == lane[first])
+        at = at[np.argsort(spans.start[at], kind="stable")]
+        end = spans.end[at]
+        start = np.clip(np.append(0, np.maximum.accumulate(end)[:-1]), spans.start[at], end)
+        before = (spans.device == spans.device[first]) & (rank < rank[first])
+        exposed[at] = end - start - Cover.of(spans.start[before], spans.end[before]).within(start, end)
+    return exposed.clip(0)

@@ -9,10 +9,12 @@ from ridgeline.hardware import catalogue
 from ridgeline.records import Hardware
 from ridgeline.traces import arguments
 from ridgeline.traces.ledger import Ledger
+from ridgeline.traces.origins import Origins
 from ridgeline.traces.schema import Device
 from ridgeline.traces.table import CUSTOM_OP_SHORTCUT, FILL, Table
 
 ACTIVITIES = "activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]"
+WORTH_NAMING = 0.02  # of the trace's length
 
 
 def choose_hardware(table: Table, asked: Hardware | None) -> tuple[Hardware | None, list[str]]:
@@ -102,3 +104,18 @@ def notes(ledger: Ledger, scored: Sequence[Scored], doubted: set[str], *, has_st
             "Some contractions launched no kernel that the trace holds, "
             "having run on the CPU or after recording stopped. Their FLOPs count, in rows with no floor."
         )
+
+
+def of_origins(origins: Origins, wall_s: float) -> Iterator[str]:
+    if origins.has_phases() and (untold_s := origins.untold_s()) > WORTH_NAMING * wall_s:
+        yield f"The phase other holds {units.seconds(untold_s)} of kernels that no launch event or op places."
+    if not origins.stacks:
+        return
+    exact = {site.frames[-1].is_exact for site in origins.stacks.sites if site.frames}
+    said = "with_stack=True slows Python, so the time between ops is longer than in a plain run."
+    if not exact:
+        said += " The stacks hold only libraries' code, and no lines of yours."
+    elif not all(exact):
+        which = "Some of its line numbers are" if any(exact) else "Its line numbers are"
+        said += f" {which} where a function starts, and stand for all of it. ridgeline run gives exact lines."
+    yield said

@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from ridgeline.arrays import Ints, latest, nearest, pick
+from ridgeline.arrays import Flags, Ints, latest, nearest, pick
 from ridgeline.cost.calls import BACKWARD_SCOPE, optimizer_of
 from ridgeline.records import Phase
 from ridgeline.traces.table import MODULE
@@ -42,7 +42,9 @@ def locate(tree: Tree) -> Places:
                 labels[kind] = ".".join(path)
     modules = {path: at for at, path in enumerate(dict.fromkeys(labels.values()))}
     own = np.array([modules.get(labels.get(kind, ""), -1) for kind in range(len(signatures))], int)[host.kind]
-    labelled = nearest(tree.parent, (own >= 0) | is_backward)
+    is_optimizer = tree.named(optimizer_of)
+    closures = _in_closure(tree, is_optimizer, is_module | is_backward)
+    labelled = nearest(tree.parent, (own >= 0) | is_backward | closures)
 
     # An op records the number of the next autograd node, so the last one with a node's number made it.
     makers, nodes = np.flatnonzero((host.link >= 0) & ~is_backward), np.flatnonzero(is_backward)
@@ -50,8 +52,18 @@ def locate(tree: Tree) -> Places:
     maker[nodes] = pick(makers, latest(host.link[makers], host.start[makers], host.link[nodes], host.start[nodes]), -1)
     for _ in range(DERIVATIVES):
         own[nodes] = pick(own, pick(labelled, maker[nodes], -1), -1)
-    marks = np.where(tree.named(optimizer_of), PHASES.index("optimizer"), is_backward * PHASES.index("backward"))
-    return Places(list(modules), pick(own, labelled, -1), pick(marks, nearest(tree.parent, marks > 0), 0), maker)
+    marks = np.where(is_optimizer, PHASES.index("optimizer"), is_backward * PHASES.index("backward"))
+    phase = pick(marks, nearest(tree.parent, (marks > 0) | closures), 0)
+    return Places(list(modules), pick(own, labelled, -1), phase, maker)
+
+
+def _in_closure(tree: Tree, is_optimizer: Flags, runs_model: Flags) -> Flags:
+    """What an optimizer's step runs up to the model's last event is its closure's, as Lightning gives it one."""
+    host, began = tree.host, np.sort(tree.host.start[runs_model])
+    steps = np.flatnonzero(is_optimizer)
+    last = np.full(len(host), -np.inf)
+    last[steps] = pick(began, np.searchsorted(began, host.end[steps]) - 1, -np.inf)
+    return np.asarray(host.start <= pick(last, tree.parent, -np.inf))
 
 
 def _module_paths(tree: Tree, enclosing: Ints) -> dict[int, str]:

@@ -11,9 +11,10 @@ import numpy as np
 
 from ridgeline.cost.rows import LayerKey, Scored
 from ridgeline.errors import InputError, warn
-from ridgeline.records import Hardware, Samples, Straggler, Timeline
+from ridgeline.records import Hardware, Samples, Site, Straggler, Timeline
 from ridgeline.records.timeline import Scatter
-from ridgeline.traces import ledger, omissions, scatter, scoring, table, timeline, tree
+from ridgeline.traces import ledger, memory, omissions, scatter, scoring, table, timeline, tree
+from ridgeline.traces.origins import Origins
 from ridgeline.traces.reader import Reader
 
 WORTH_NAMING = 0.02  # of the trace's length
@@ -34,6 +35,10 @@ class Rank:
     scatter: Scatter
     kernel_s: float
     peak_memory_bytes: int | None
+    peak: memory.Held | None
+    python: dict[Site, float]
+    has_stacks: bool
+    has_phases: bool
     notes: list[str]
 
 
@@ -45,7 +50,9 @@ def analyse(reader: Reader, name: str, asked: Hardware | None) -> Rank:
     hardware, choice = omissions.choose_hardware(events, asked)
     steps = timeline.host_steps(calls)
     floors, doubted = scoring.floors_of(calls, steps, hardware)
-    scored, samples = scoring.score(calls, steps, floors)
+    origins = Origins(calls, steps)
+    scored, samples = scoring.score(calls, steps, floors, origins)
+    peak = memory.at_peak(calls, steps, origins)
     job = events.header.distributed
     rank = job.rank if job and job.rank is not None and job.rank >= 0 else None
     return Rank(
@@ -59,7 +66,16 @@ def analyse(reader: Reader, name: str, asked: Hardware | None) -> Rank:
         scatter=scatter.measure(calls, steps),
         kernel_s=float(events.gpu.length[events.is_kernel()].sum()) * timeline.US,
         peak_memory_bytes=events.peak_memory_bytes,
-        notes=[*events.caveats, *choice, *omissions.notes(calls, scored, doubted, has_steps=bool(steps.names))],
+        peak=peak,
+        python=origins.python(),
+        has_stacks=bool(origins.stacks),
+        has_phases=origins.has_phases(),
+        notes=[
+            *events.caveats,
+            *choice,
+            *omissions.notes(calls, scored, doubted, has_steps=bool(steps.names)),
+            *omissions.of_origins(origins, timeline.extent(calls) * timeline.US),
+        ],
     )
 
 

@@ -22,7 +22,12 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     strides: Raw = field(default=ABSENT, name="Input Strides")
     dims: Raw = field(default=ABSENT, name="Input Dims")
     hierarchy: Raw = field(default=ABSENT, name="Module Hierarchy")
+    stack: Raw = field(default=ABSENT, name="Call stack")
+    called_from: str | None = field(default=None, name="CallFrom")
     bytes: Count | None = None
+    change: Count = field(default=0.0, name="Bytes")
+    address: Count = field(default=0.0, name="Addr")
+    device_id: float = field(default=0.0, name="Device Id")
     allocated: Count = field(default=0.0, name="Total Allocated")
     device_type: float = field(default=0.0, name="Device Type")
     collective: str | None = field(default=None, name="Collective name")

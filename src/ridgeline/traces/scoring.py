@@ -16,6 +16,7 @@ from ridgeline.cost.traffic import FREE
 from ridgeline.records import Hardware, Samples
 from ridgeline.records.samples import sampled_steps
 from ridgeline.traces.ledger import Ledger
+from ridgeline.traces.origins import Origins
 from ridgeline.traces.places import PHASES
 from ridgeline.traces.timeline import US, Steps, entry_steps
 
@@ -51,28 +52,31 @@ def _fewer_bytes(call: Call, *, too_fast: bool) -> int | None:
     return least if (least := sum(t.nbytes for t in (*reads, *call.cost.writes))) < call.cost.bytes else None
 
 
-def score(ledger: Ledger, steps: Steps, floors: Sequence[Floor | None]) -> tuple[list[Scored], dict[LayerKey, Samples]]:
+def score(
+    ledger: Ledger, steps: Steps, floors: Sequence[Floor | None], origins: Origins
+) -> tuple[list[Scored], dict[LayerKey, Samples]]:
     """Elementwise calls stay in order behind the call that they follow, so that findings can see their chains."""
     entries, places = ledger.entries, ledger.places
     module, phase = pick(places.module, entries.event, -1), pick(places.phase, entries.event, 0)
     follows = flags(call.family in (*FUSABLE, "norm", "view") for call in ledger.calls)[entries.kind]
     position = np.arange(len(follows))
     since = position - np.maximum.accumulate(np.where(follows, 0, position))
-    runs = Runs.of(since % MAX_CHAIN_CALLS == 0, mix(entries.kind, module, phase))
+    runs = Runs.of(since % MAX_CHAIN_CALLS == 0, mix(entries.kind, module, phase, origins.of_entries))
     counts, times = np.bincount(runs.slot), np.bincount(runs.slot, entries.time)
     example = np.zeros(len(counts), int)
     example[runs.slot] = position
 
-    identities = list(
-        zip(entries.kind[example].tolist(), module[example].tolist(), phase[example].tolist(), strict=True)
-    )
-    placed: dict[tuple[int, int, int], tuple[Call, LayerKey]] = {}
-    for kind, at, stage in dict.fromkeys(identities):
-        call = replace(ledger.calls[kind], module=places.modules[at] if at >= 0 else None, phase=PHASES[stage])
-        placed[kind, at, stage] = call, layer_key(call)
+    columns = (entries.kind, module, phase, origins.of_entries)
+    identities = list(zip(*(column[example].tolist() for column in columns), strict=True))
+    placed: dict[tuple[int, ...], tuple[Call, LayerKey]] = {}
+    for kind, at, stage, origin in dict.fromkeys(identities):
+        path, site = places.modules[at] if at >= 0 else None, origins.site(origin)
+        call = replace(ledger.calls[kind], module=path, phase=PHASES[stage], site=site)
+        placed[kind, at, stage, origin] = call, layer_key(call)
+    sums = counts.tolist(), times.tolist(), np.bincount(runs.slot, (entries.time - ledger.counted).clip(0)).tolist()
     scored = [
-        Scored(*placed[identity], floors[identity[0]], time * US, count)
-        for identity, count, time in zip(identities, counts.tolist(), times.tolist(), strict=True)
+        Scored(*placed[identity], floors[identity[0]], time * US, count, overlapped * US)
+        for identity, count, time, overlapped in zip(identities, *sums, strict=True)
     ]
     return scored, _samples(ledger, steps, scored, runs.slot)
 

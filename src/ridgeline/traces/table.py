@@ -16,7 +16,7 @@ from ridgeline.traces import overruns
 from ridgeline.traces.reader import Reader
 from ridgeline.traces.schema import Args, Event, Header
 
-MODULE = "nn.Module: "
+MODULE, STEP = "nn.Module: ", "ProfilerStep#"
 CUSTOM_OP_SHORTCUT = "<built-in function _peek_should_skip_torch_function>"  # all that torch 2.14 shows of such a call
 KERNEL, COPY, FILL = "kernel", "copy", "fill"
 # Each category under all the names that it has had.
@@ -88,6 +88,30 @@ class Events(Columns):
 
 
 @dataclass
+class PythonCalls(Columns):
+    """They can begin before the trace does, and end after it."""
+
+    kind: Ints  # a position in Table.python_names
+    thread: Ints
+    start: Floats
+    length: Floats
+
+    @property
+    def end(self) -> Floats:
+        return self.start + self.length
+
+
+@dataclass
+class Allocations(Columns):
+    device: Ints  # 0 is the host
+    thread: Ints
+    start: Floats
+    address: Floats
+    change: Floats  # in bytes; negative when freed
+    total: Floats  # by the allocator, afterwards
+
+
+@dataclass
 class Table:
     host: Events
     api: Events
@@ -98,8 +122,15 @@ class Table:
     devices: list[object]
     device_of: Ints  # for each stream
     header: Header
-    peak_memory_bytes: int | None
+    python: PythonCalls
+    python_names: list[tuple[str | bytes, str | None]]  # each with the line that called it, where that is given
+    has_op_stacks: bool  # then `python` holds ops, and its names are the JSON of their whole stacks
+    allocations: Allocations  # on the GPUs, if there are any
     caveats: list[str]
+
+    @property
+    def peak_memory_bytes(self) -> int | None:
+        return int(self.allocations.total.max(initial=0)) or None
 
     def is_kernel(self) -> Flags:
         """For each GPU event, whether it is neither a copy nor a fill."""
@@ -167,18 +198,51 @@ class _Batches:
             self.parts.append(part)
 
 
+class _PythonBatches:
+    def __init__(self) -> None:
+        self.kinds = _numbering()
+        self.parts: list[PythonCalls] = []
+
+    def add(
+        self, events: Sequence[Event], kinds: Iterable[object], threads: Mapping[tuple[object, object], int]
+    ) -> None:
+        if (n := len(events)) or not self.parts:
+            part = PythonCalls(
+                np.fromiter(map(self.kinds.__getitem__, kinds), int, n),
+                np.fromiter([threads[e.pid, e.tid] for e in events], int, n),
+                np.fromiter([e.ts for e in events], float, n),
+                np.fromiter([e.dur for e in events], float, n),
+            )
+            self.parts.append(part)
+
+
+def _allocations(events: Sequence[Event], threads: Mapping[tuple[object, object], int]) -> Allocations:
+    args = [e.args for e in events]
+    return Allocations(
+        np.array([a.device_type != 0 and 1 + min(max(0, a.device_id), 2**20) for a in args], int),
+        np.array([threads[e.pid, e.tid] for e in events], int),
+        np.array([e.ts for e in events], float),
+        np.array([a.address for a in args], float),
+        np.array([a.change for a in args], float),
+        np.array([a.allocated for a in args], float),
+    )
+
+
 def tabulate(reader: Reader) -> Table:
     routes, threads, streams = _Routes(), _numbering(), _numbering()
     host, api, gpu = _Batches(), _Batches(), _Batches()
-    peaks = {False: 0.0, True: 0.0}  # by whether it is a GPU's memory
+    traced, stacked, allocated = _PythonBatches(), _PythonBatches(), [_allocations([], threads)]
     lists = routes.lists
     for batch in reader.batches():
         for event in batch:
             routes[event.cat].append(event)
-        for event in lists["other"]:
-            if (args := event.args).allocated > peaks[args.device_type != 0]:
-                peaks[args.device_type != 0] = args.allocated
+        if changes := [e for e in lists["other"] if e.args.change or e.args.allocated]:
+            allocated.append(_allocations(changes, threads))
+        traced.add(lists["python"], [(e.name, e.args.called_from) for e in lists["python"]], threads)
         ops = [e for e in lists["host"] if e.ph == "X"]
+        # A step's marker has the stack of the call that ended the step before.
+        with_stack = [e for e in ops if len(e.args.stack) > len('""') and not e.name.startswith(STEP)]
+        stacked.add(with_stack, [(bytes(e.args.stack), None) for e in with_stack], threads)
         ops += [e for e in lists["python"] if e.name.startswith((MODULE, CUSTOM_OP_SHORTCUT))]
         ops += [e for e in lists["other"] if e.pid == "CPU functions" and e.ph == "X"]
         host.add(ops, map(_signature, ops), [threads[e.pid, e.tid] for e in ops], host=True)
@@ -202,8 +266,12 @@ def tabulate(reader: Reader) -> Table:
     on_gpu, jobs = tables[2], [_job(*kind) for kind in gpu.kinds]
     lanes = _lanes(on_gpu, jobs, [stream for _, stream in streams])
     on_gpu.length, mended = overruns.mend(lanes, on_gpu.kind, on_gpu.link, on_gpu.start, on_gpu.length)
-    _start_at_zero(tables)
-    _unify_threads(tables[:2], threads)
+    python = traced if traced.kinds else stacked
+    frames, memory = PythonCalls.join(*python.parts), Allocations.join(*allocated)
+    memory = memory[(memory.device > 0) == (len(on_gpu) > 0)]
+    origin = _start_at_zero(tables)
+    frames.start, memory.start = frames.start - origin, memory.start - origin
+    _unify_threads((*tables[:2], frames, memory), threads)
     return Table(
         *tables,
         [Signature(*kind) for kind in host.kinds],
@@ -212,7 +280,10 @@ def tabulate(reader: Reader) -> Table:
         list(devices),
         device_of,
         reader.header,
-        int(peaks[len(tables[2]) > 0]) or None,
+        frames,
+        list(python.kinds),
+        python is stacked,
+        memory,
         [*reader.caveats(), *mended],
     )
 
@@ -224,16 +295,19 @@ def _lanes(gpu: Events, jobs: Sequence[Job], streams: Sequence[object]) -> Ints:
     return np.where(unnamed | (is_zero & is_copy), -1, gpu.thread)
 
 
-def _start_at_zero(tables: Sequence[Events]) -> None:
+def _start_at_zero(tables: Sequence[Events]) -> float:
     starts = np.concatenate([events.start for events in tables])
     # An event whose clock reading was lost has the time 0, which would stretch the trace by the machine's uptime.
     timed, longest = starts[starts > 0], max(events.length.max(initial=0) for events in tables)
     origin = timed.min() if len(timed) and timed.min() > 100 * max(np.ptp(timed), longest, 1e5) else starts.min()
     for events in tables:
         events.start = (events.start - origin).clip(0)
+    return float(origin)
 
 
-def _unify_threads(tables: Sequence[Events], threads: Mapping[tuple[object, object], int]) -> None:
+def _unify_threads(
+    tables: Sequence[Events | PythonCalls | Allocations], threads: Mapping[tuple[object, object], int]
+) -> None:
     """Old traces write one thread's id as a number here and as text there."""
     same = _numbering()
     numbers = np.array([same[str(pid), str(tid)] for pid, tid in threads], int)

@@ -9,8 +9,8 @@ from ridgeline.cost.floors import bus_factor
 from ridgeline.records import Collective, Split, Timeline
 from ridgeline.traces import collectives, idle
 from ridgeline.traces.ledger import COMMUNICATION, COMPUTE, Ledger, Spans
+from ridgeline.traces.table import STEP
 
-STEP = "ProfilerStep#"
 US = 1e-6
 
 

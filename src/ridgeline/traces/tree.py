@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgeline.arrays import Flags, Ints, flags, latest, nearest, pick
+from ridgeline.arrays import Flags, Floats, Ints, flags, latest, nearest, pick
 from ridgeline.errors import InputError
 from ridgeline.traces.table import MODULE, Events, Table
 
@@ -69,12 +69,18 @@ def _parents(host: Events) -> Ints:
     raise InputError(f"The trace's ops are nested more than {MAX_NESTING} deep, the limit.")
 
 
+def around(host: Events, parent: Ints, thread: Ints, start: Floats, until: Floats) -> Ints:
+    """The innermost host event that had begun by each start, and lasts until then."""
+    end, found = np.append(host.end, np.inf), latest(host.thread, host.start, thread, start)
+    pending = np.arange(len(thread))
+    while len(pending := pending[end[found[pending]] < until[pending]]):
+        found[pending] = parent[found[pending]]
+    return found
+
+
 def _callers(host: Events, parent: Ints, api: Events) -> Ints:
     end, middle = np.append(host.end, np.inf), api.start + api.length / 2
-    caller = latest(host.thread, host.start, api.thread, api.start)
-    pending = np.arange(len(api))
-    while len(pending := pending[end[caller[pending]] < middle[pending]]):
-        caller[pending] = parent[caller[pending]]
+    caller = around(host, parent, api.thread, api.start, middle)
     # Some platforms number the driver's threads differently. Trust an id only if its op was running then.
     if (lost := (caller < 0) & (api.external > 0)).any():
         named = latest(host.external, host.start, api.external[lost], api.start[lost])

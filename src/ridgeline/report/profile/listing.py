@@ -69,7 +69,7 @@ class Listing:
     def __init__(self, profile: Profile, prefix: str) -> None:
         """`prefix` keeps apart the anchors of two profiles on one page. No anchor holds any of the user's text."""
         self.profile, self.prefix = profile, prefix
-        self._timed = {(line.file, line.line): line for line in profile.lines or ()}
+        self._timed = {(line.file, line.line): line for line in profile.lines or () if line.line}
         self._findings = grouped(enumerate(profile.findings), lambda pair: (pair[1].file, pair[1].line))
         self._bytes = Counter[tuple[str | None, int | None]]()
         for each in profile.memory or ():
@@ -91,7 +91,7 @@ class Listing:
         found = []
         for name, places in grouped(self._anchors, lambda place: place[0]).items():
             lines = list(self._lines(name, [number for _, number in places]))
-            time_s = sum(line.time_s for line in self._timed.values() if line.file == name)
+            time_s = sum(line.time_s for line in self.profile.lines or () if line.file == name)
             is_open = time_s >= WORTH_OPENING * self.profile.wall_s or any(line.findings for line in lines)
             found.append(File(plain(name), time_s, is_open, lines))
         return sorted(found, key=lambda file: file.time_s, reverse=True)
@@ -106,7 +106,7 @@ class Listing:
                 anchor=self._anchors[file, number],
                 follows_gap=number > before + 1,
                 tokens=tokens(source[number]) if number in source else None,
-                function=plain(timed.function) if timed else "",
+                function=plain(timed.function) + " (any line of it)" * (not timed.is_exact) if timed else "",
                 figures=_figures(timed, self._bytes[file, number]),
                 heat=timed.time_s / longest_s if timed and longest_s else 0,
                 findings=self._findings.get((file, number), []),

@@ -39,6 +39,8 @@ class Chore(NamedTuple):
 def _task_name(activity: Activity) -> str:
     if activity.task == "library" and activity.library:
         return f"Python in {plain(activity.library)}"
+    if activity.task == "python" and not activity.file:
+        return "Python with no recorded stack"
     return TASKS.get(activity.task, activity.task)
 
 

@@ -132,7 +132,10 @@ def place(file: str | None, line: int | None) -> str:
 
 
 def code(profile: Profile, file: str | None, line: int | None) -> str:
-    """The user's line without its indent, or nothing if the profile doesn't hold it."""
+    """The user's line without its indent, or nothing if the profile doesn't hold it. A trace's may be a function."""
+    whole = [e.function for e in profile.lines or () if not e.is_exact and (e.file, e.line) == (file, line)]
+    if whole:
+        return plain(f"# anywhere in {units.listing(whole, 'or')}")
     return plain(profile.sources.get(file or "", {}).get(line or 0, "").strip())
 
 

@@ -47,14 +47,20 @@ def unfused_attention(evidence: Evidence) -> Iterator[Cause]:
     ]
     if rows := evidence.rows_of(item for item in calls if evidence.positions[item.key.row] not in evidence.explained):
         dropout = any(len(args := item.call.op.args or ()) > 4 and args[4] for item in calls)
+        # A row can also hold fused calls on the same shapes.
+        calls = [item for item in calls if evidence.positions[item.key.row] in rows]
+        time_s = sum(item.time_s for item in calls)
+        floor_s = sum(item.floor.time_s * item.count for item in calls if item.floor)
         yield Cause(
             title="Attention runs unfused and stores its scores",
-            detail=f"In {rows.places}, torch fell back to its math backend: {rows.against_floor}.",
+            detail=f"In {rows.places}, torch fell back to its math backend: {units.seconds(time_s)} against a "
+            f"floor of {units.seconds(floor_s)}.",
             advice="The fused CPU kernel doesn't do dropout. Set the attention dropout to 0 if training allows."
             if dropout and evidence.on_cpu
             else "The fused kernels need 4-D inputs whose last axis is contiguous, equal head sizes, a dtype "
             "that they support, and a mask that needs no gradient.",
             rows=rows,
+            at_stake_s=min(rows.recoverable_s, time_s - floor_s),
         )
 
 

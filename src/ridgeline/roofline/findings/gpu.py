@@ -73,14 +73,6 @@ def starved_by_synchronisation(evidence: Evidence) -> Iterator[Cause]:
     return _starved(evidence, "sync", "synchronisation", why, advice)
 
 
-@kind("starved-data", chapter="memories")
-def starved_by_data(evidence: Evidence) -> Iterator[Cause]:
-    if evidence.python:  # the finding `data` has it, with its line
-        return iter(())
-    advice = "Raise the DataLoader's num_workers, set pin_memory and persistent_workers, or preprocess ahead."
-    return _starved(evidence, "data", "the data loader", "while the host waits for the next batch", advice)
-
-
 @kind("starved-allocation", chapter="memories")
 def starved_by_allocation(evidence: Evidence) -> Iterator[Cause]:
     advice = (

@@ -35,7 +35,7 @@ def outside_torch(evidence: Evidence) -> Iterator[Cause]:
             title="Time is spent outside torch's ops",
             detail=f"No op is running for {units.seconds(rows.time_s)}{where}. That is Python, I/O, freeing "
             "large tensors, or native code that torch's profiler can't see.",
-            advice="The report has it by line." if evidence.python else "ridgeline run will show which lines.",
+            advice="The report has it by line." if evidence.has_lines else "ridgeline run will show which lines.",
             rows=rows,
             at_stake_s=rows.time_s,
         )

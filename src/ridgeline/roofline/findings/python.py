@@ -31,7 +31,7 @@ def _with_ops(evidence: Evidence, test: Callable[[Site], object], phase: StepPha
     for item in () if evidence.times_kernels else evidence.calls:
         site = item.call.site
         if site and site.phase == phase and item.call.name != BETWEEN_OPS and site not in trained and test(site):
-            times_s[site] += item.time_s
+            times_s[site] += item.time_s - item.overlapped_s
     return times_s
 
 
@@ -42,10 +42,14 @@ def _by_line(times_s: Mapping[Site, float]) -> list[tuple[Site, float]]:
     return sorted(totals, key=lambda pair: pair[1], reverse=True)
 
 
+def _in_function(site: Site) -> str | None:
+    return f"{site.place}, in {site.frames[-1].function}" if site.frames[-1].is_exact else site.place
+
+
 def _where(times_s: Mapping[Site, float]) -> str:
     lines = _by_line(times_s)
     named = [(site, time_s) for site, time_s in lines[:3] if site.frames and time_s > 0.1 * lines[0][1]]
-    parts = [f"{units.seconds(time_s)} at {site.place}, in {site.frames[-1].function}" for site, time_s in named]
+    parts = [f"{units.seconds(time_s)} at {_in_function(site)}" for site, time_s in named]
     return ": " + "; ".join(parts) if parts else ""
 
 
@@ -76,7 +80,10 @@ def data(evidence: Evidence) -> Iterator[Cause]:
         else "Load batches in a DataLoader with num_workers above 0, so that they are made while the model runs, or "
         "preprocess ahead."
     )
-    return _cause(evidence, times_s, "Waiting for the data loader takes {} of the time", "The next batch takes", advice)
+    if evidence.timelines and not evidence.script:  # a trace doesn't say how many workers there are
+        advice = "Raise the DataLoader's num_workers, set pin_memory and persistent_workers, or preprocess ahead."
+    verb = "The GPU waits for the next batch for" if evidence.times_kernels else "The next batch takes"
+    return _cause(evidence, times_s, "Waiting for the data loader takes {} of the time", verb, advice)
 
 
 @kind("logging", chapter="latency")
@@ -209,9 +216,10 @@ def slow_python(evidence: Evidence) -> Iterator[Cause]:
     for site, time_s in _by_line(unexplained)[:MAX_OF_A_KIND]:
         if time_s > max(LONG_GAP_S, NOTABLE * evidence.wall_s) and site.frames:
             whose = f"Python in {site.library}" if site.library else "Python"
+            where = "on this line of" if site.frames[-1].is_exact else "in"
             yield Cause(
                 title=f"{whose} takes {evidence.share(time_s)} of the time at {site.place}",
-                detail=f"No op is running for {units.seconds(time_s)} on this line of {site.frames[-1].function}.",
+                detail=f"No op is running for {units.seconds(time_s)} {where} {site.frames[-1].function}.",
                 advice="Move it out of the step, do it less often, or do it on whole tensors.",
                 at_stake_s=time_s,
                 site=site,
