@@ -254,7 +254,7 @@ def test_a_real_wait_for_the_loader_is_the_loaders_alone(tmp_path, with_stack):
     assert all(profile.phases.values()) and sum(profile.phases.values()) == approx(profile.wall_s, rel=1e-4)
     for finding in profile.findings:
         if finding is not data:
-            assert finding.at_stake_s <= profile.wall_s - loading_s
+            assert finding.at_stake_s <= profile.wall_s - 0.499  # none has the dataset's sleep
     if with_stack:
         assert data.file.endswith("test_origins.py") and data.line in lines_of(Slow.__getitem__)
         backward = [each for each in profile.rows if each.phase == "backward" and each.matmul_flops]
@@ -308,3 +308,23 @@ def test_unfused_attention_claims_only_its_own_calls_in_a_row(tmp_path):
     profile = trace.load(tmp_path, hardware="H100 SXM")
     assert row(profile, "aten::scaled_dot_product_attention").calls == 2
     assert profile.findings[kinds(profile).index("unfused-attention")].at_stake_s == approx(100e-6, rel=0.01)
+
+
+def test_a_wait_for_the_gpu_is_on_the_line_that_waits(tmp_path):
+    trace = Trace()
+    for at in range(0, 2000, 100):
+        trace.python("a.py(1): compute", at, 10)
+        trace.mm(at, time=60)
+        trace.python("a.py(5): report", at + 12, 60)
+        trace.op("aten::item", at + 12, 60, [])
+        trace.api("cudaStreamSynchronize", at + 13, 58)
+    profile = trace.load(tmp_path)
+    assert profile.findings[kinds(profile).index("starved-sync")].line == 5
+
+
+def test_idle_time_that_python_explains_isnt_the_launches_too(tmp_path):
+    trace = step_on_a_gpu(Trace())
+    trace.mm(990, time=1)
+    profile = trace.load(tmp_path)
+    idle = [each for each in profile.findings if each.kind in ("data", "logging", "starved-launch")]
+    assert len(idle) == 3 and sum(each.at_stake_s for each in idle) <= profile.timelines[0].total.idle_s * 1.001

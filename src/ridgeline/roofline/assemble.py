@@ -74,6 +74,7 @@ def assemble(
     python: Mapping[Site, float] | None = None,
     script: Script | None = None,
     memory: Memory | None = None,
+    sync_site: Site | None = None,
     diagnose: Callable[[Evidence], list[Finding]] = find,
     **observed: Any,
 ) -> Profile:
@@ -87,6 +88,7 @@ def assemble(
     evidence = Evidence(
         rows, positions, scored, sum(walls_s), hardware, usage, timelines, straggler, python or {}, script, memory
     )
+    evidence.sync_site = sync_site
     observed |= fields_of(memory, evidence.wall_s) if memory else {}
     return Profile(
         name=name,

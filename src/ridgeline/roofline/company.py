@@ -79,7 +79,9 @@ class Company(msgspec.Struct, frozen=True):
         }
         line = max(more_s, key=more_s.__getitem__, default=None)
         return (
-            (Site((Frame(line.file, line.line, line.function),)), more_s[line]) if line and more_s[line] > 0 else None
+            (Site((Frame(line.file, line.line or 0, line.function),)), more_s[line])
+            if line and more_s[line] > 0
+            else None
         )
 
     @property

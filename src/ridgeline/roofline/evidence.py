@@ -76,7 +76,6 @@ class Script(NamedTuple):
     rank: int | None = None
     sharers: int | None = 1  # the ranks that run on its cores, itself among them
     lateness: tuple[Site, float] | None = None  # the line that takes it most longer than the other ranks
-    sync_site: Site | None = None  # where it waits longest for its GPU
 
 
 @dataclass
@@ -92,6 +91,7 @@ class Evidence:
     python: Mapping[Site, float] = field(default_factory=dict)  # the time between ops, where it is known whose it is
     script: Script | None = None
     memory: Memory | None = None
+    sync_site: Site | None = None  # where the host waits longest for its GPU
     explained_sites: set[Site] = field(default_factory=set)  # of `python`
     explained: set[int] = field(default_factory=set)
 

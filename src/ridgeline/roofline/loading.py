@@ -76,6 +76,7 @@ def _of_ranks(name: str, found: Sequence[ranks.Rank]) -> Profile:
         scatter=scatter.mean([rank.scatter for rank in found]),
         kernel_s=sum(rank.kernel_s for rank in found),  # 0 in a CPU's trace
         python=python,
+        sync_site=max(found, key=_sync_s).sync_site,
         peak_memory_bytes=fullest.peak_memory_bytes,
     )
     if fullest.peak:
@@ -84,6 +85,10 @@ def _of_ranks(name: str, found: Sequence[ranks.Rank]) -> Profile:
     if not any(rank.has_stacks for rank in found):
         profile = msgspec.structs.replace(profile, lines=None, activities=None)
     return profile if all(rank.has_phases for rank in found) else msgspec.structs.replace(profile, phases=None)
+
+
+def _sync_s(rank: ranks.Rank) -> float:
+    return sum(each.idle_causes.get("sync", 0) for each in rank.timelines)
 
 
 def _saved_profile(data: bytes, path: Path) -> Profile:

@@ -220,7 +220,7 @@ def _of_steps(
 
     run = totals.run if seen.kind != "script" else _as_one_step(totals.run, wall_s)
     script = Script(run, *totals[1:5], workers=max((each.workers for each in workers), default=None))
-    script = script._replace(samples=timed[-1].step.samples, rank=rest.timeline.rank, sync_site=rest.sync_site)
+    script = script._replace(samples=timed[-1].step.samples, rank=rest.timeline.rank)
     timelines = [rest.timeline] if on_gpu or seen.place else []
     if seen.place:
         script = script._replace(sharers=seen.place.sharers)
@@ -240,6 +240,7 @@ def _of_steps(
         straggler=company.straggler if company else None,
         python=rest.python if has_lines else None,
         script=script,
+        sync_site=rest.sync_site,
         diagnose=find if traced else lambda _: [],
         consecutive=len(plain) or None,
         throughput=throughput,

@@ -31,7 +31,7 @@ def explain(
     allocating = table.api[flags(map(ALLOCATOR.search, table.api_names))[table.api.kind]]
     data = during(loading.start, loading.end)
     allocation = np.minimum(during(allocating.start, allocating.end), length - data).clip(0)
-    waits = np.flatnonzero(_blocks(ledger) & (table.api.start < host_end))
+    waits = np.flatnonzero(blocking(ledger) & (table.api.start < host_end))
     waiting = np.minimum(during(table.api.start[waits], table.api.end[waits]), length - data - allocation).clip(0)
     unexplained = (length - data - allocation - waiting).clip(0) * late
 
@@ -59,7 +59,7 @@ def explain(
     return causes, sorted(by_name, key=by_name.__getitem__, reverse=True)[:3]
 
 
-def _blocks(ledger: Ledger) -> Flags:
+def blocking(ledger: Ledger) -> Flags:
     """API calls that wait for the GPU. A copy does if it is over by the time that the call returns."""
     table, launch = ledger.tree.table, ledger.tree.launch
     blocks = flags("Synchronize" in name for name in table.api_names)[table.api.kind]

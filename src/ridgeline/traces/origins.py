@@ -7,7 +7,7 @@ import numpy as np
 from ridgeline.arrays import Cover, Floats, Ints, flags, nearest, pick, totals
 from ridgeline.records import BETWEEN_OPS, Site
 from ridgeline.records.profile import REPLAYED
-from ridgeline.traces import stages
+from ridgeline.traces import idle, stages
 from ridgeline.traces.ledger import Ledger
 from ridgeline.traces.places import DERIVATIVES
 from ridgeline.traces.stacks import Stacks
@@ -66,7 +66,7 @@ class Origins:
         site = self.stacks.at(self.stages.thread, middle)
         origin, in_op = site * count + self.stages.at(middle, self._said[site]), self.stages.working.holds(middle)
 
-        idle, waits = np.zeros(len(middle)), np.zeros(len(entries.kind))
+        empty, waits = np.zeros(len(middle)), np.zeros(len(entries.kind))
         for device in np.unique(spans.device).tolist() or [0]:
             here = spans[spans.device == device]
             busy = Cover.of(here.start, here.end)
@@ -74,13 +74,13 @@ class Origins:
             # A gap before a kernel that was queued already is that kernel's, wherever the host has got to.
             is_queued = np.append(here.ready[busy.opener], np.nan) <= start
             waits += totals(here.entry[busy.opener[is_queued[:-1]]], (end - start)[is_queued], len(waits))
-            idle += Cover.of(start[~is_queued], end[~is_queued]).within(edges[:-1], edges[1:])
+            empty += Cover.of(start[~is_queued], end[~is_queued]).within(edges[:-1], edges[1:])
         # On a CPU, an op that only calls others has a little time of its own.
         waits += ledger.counted * flags(call.name == BETWEEN_OPS for call in ledger.calls)[entries.kind]
         is_backward = pick(self.stages.stage, entries.event, OTHER) == BACKWARD
         waiting = np.where(is_backward, self.of_entries // count * count + BACKWARD, self.of_entries)
 
-        times = np.bincount(np.append(origin * 2 + in_op, waiting * 2 + 1), np.append(idle, waits))
+        times = np.bincount(np.append(origin * 2 + in_op, waiting * 2 + 1), np.append(empty, waits))
         for key in np.flatnonzero(times).tolist():
             each = self.site(key // 2)
             is_unseen = not (self.stacks and self.stacks.is_traced) and each.phase != "other"
@@ -88,6 +88,16 @@ class Origins:
                 each = each._replace(task="dispatch", library="torch")
             found[each] += float(times[key]) * US
         return dict(found)
+
+    def sync_site(self) -> Site | None:
+        """Where the host waited longest for the GPU. A wait after the last launch, as the profiler's own, is free."""
+        tree, api = self._ledger.tree, self._ledger.tree.table.api
+        last_launch = np.nanmax(self._ledger.spans.issued, initial=0)
+        waits = np.flatnonzero(idle.blocking(self._ledger) & (api.start < last_launch))
+        if not len(waits):
+            return None
+        origin = self.of_moments(tree.caller[waits], api.thread[waits], api.start[waits])
+        return self.site(int(np.bincount(origin, api.length[waits] + 1).argmax()))
 
     def _find_for_events(self) -> Ints:
         """A backward op has its forward op's. One that has none, as a gradient's accumulation, has `backward()`'s."""

@@ -37,6 +37,7 @@ class Rank:
     peak_memory_bytes: int | None
     peak: memory.Held | None
     python: dict[Site, float]
+    sync_site: Site | None
     has_stacks: bool
     has_phases: bool
     notes: list[str]
@@ -68,6 +69,7 @@ def analyse(reader: Reader, name: str, asked: Hardware | None) -> Rank:
         peak_memory_bytes=events.peak_memory_bytes,
         peak=peak,
         python=origins.python(),
+        sync_site=origins.sync_site(),
         has_stacks=bool(origins.stacks),
         has_phases=origins.has_phases(),
         notes=[

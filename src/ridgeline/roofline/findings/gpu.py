@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ridgeline import units
+from ridgeline.grouping import grouped
 from ridgeline.records import BETWEEN_OPS, COLLECTIVE, IdleCause, Site, Straggler
 from ridgeline.records.profile import DIRECT, REPLAYED, TRANSFER, UNLINKED
 from ridgeline.roofline.evidence import LONG_GAP_S, Evidence, Script, describe
@@ -15,16 +16,27 @@ REPLAY = "Replay the step as a CUDA graph (torch.compile with mode='reduce-overh
 
 def _idle_s(evidence: Evidence, cause: IdleCause) -> float:
     idle_s = sum(timeline.idle_causes.get(cause, 0) for timeline in evidence.own_timelines)
-    if evidence.script and cause in ("launch", "data"):  # the findings on its Python have named their part
+    if evidence.script and cause == "launch":  # the findings on its Python have named their part
         return min(idle_s, evidence.select(lambda row: row.op == BETWEEN_OPS).time_s)
+    if cause == "launch":
+        named_s = sum(evidence.python.get(site, 0) for site in evidence.explained_sites)
+        return max(0.0, idle_s - max(0.0, named_s - _idle_s(evidence, "data")))
     return idle_s
+
+
+def _idle_site(evidence: Evidence, cause: IdleCause) -> Site | None:
+    """The line with the most kernel time says nothing of why a GPU idles."""
+    if cause == "launch" and evidence.is_trace:
+        left = grouped(evidence.python.keys() - evidence.explained_sites, lambda site: site.place).values()
+        return max(left, key=lambda sites: sum(map(evidence.python.__getitem__, sites)), default=[Site()])[0]
+    site = evidence.sync_site if cause == "sync" else None
+    return site or (Site() if evidence.is_trace else None)
 
 
 def _starved(evidence: Evidence, cause: IdleCause, by: str, why: str, advice: str) -> Iterator[Cause]:
     if (idle_s := _idle_s(evidence, cause)) > STARVED * evidence.wall_s:
         detail = f"It is idle for {units.seconds(idle_s)}, {evidence.share(idle_s)} of the time, {why}."
-        site = evidence.script.sync_site if evidence.script and cause == "sync" else None
-        yield Cause(f"The GPU is starved by {by}", detail, advice, at_stake_s=idle_s, site=site)
+        yield Cause(f"The GPU is starved by {by}", detail, advice, at_stake_s=idle_s, site=_idle_site(evidence, cause))
 
 
 @kind("starved-launch", chapter="threads")
@@ -39,7 +51,7 @@ def starved_by_launches(evidence: Evidence) -> Iterator[Cause]:
 
 
 def _busy_host(evidence: Evidence) -> str:
-    return f"{BUSY_HOST} {'The report has it by line.' if evidence.python else 'ridgeline run will show what.'}"
+    return f"{BUSY_HOST} {'The report has it by line.' if evidence.has_lines else 'ridgeline run will show what.'}"
 
 
 def _waits_for_host(evidence: Evidence) -> Iterator[Cause]:
@@ -91,6 +103,7 @@ def unexplained_idle(evidence: Evidence) -> Iterator[Cause]:
             advice="Another process may share the GPU, or the trace may lack kernels: the profiler drops them once "
             "its buffers fill, so record fewer steps.",
             at_stake_s=idle_s,
+            site=Site(),
         )
 
 
@@ -116,6 +129,7 @@ def straggler(evidence: Evidence) -> Iterator[Cause]:
         else "It computes for longer. Balance the shards or sequence lengths, check its GPU for throttling, and run "
         "`ridgeline diff` on its trace and another rank's.",
         at_stake_s=late.lag_s * len(others),
+        site=Site(),
     )
 
 

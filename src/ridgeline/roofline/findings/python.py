@@ -80,7 +80,7 @@ def data(evidence: Evidence) -> Iterator[Cause]:
         else "Load batches in a DataLoader with num_workers above 0, so that they are made while the model runs, or "
         "preprocess ahead."
     )
-    if evidence.timelines and not evidence.script:  # a trace doesn't say how many workers there are
+    if evidence.is_trace:  # a trace doesn't say how many workers there are
         advice = "Raise the DataLoader's num_workers, set pin_memory and persistent_workers, or preprocess ahead."
     verb = "The GPU waits for the next batch for" if evidence.times_kernels else "The next batch takes"
     return _cause(evidence, times_s, "Waiting for the data loader takes {} of the time", verb, advice)
