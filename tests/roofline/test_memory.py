@@ -1,5 +1,6 @@
 """A profile's memory, against closed forms and the allocator's own records."""
 
+import gc
 import linecache
 from collections import Counter, deque
 
@@ -120,6 +121,17 @@ def test_the_peak_is_the_allocators_and_has_last_steps_gradients(model, update):
     assert profile.memory_curve[0].bytes["gradients"] == 4 * PARAMETERS
     saved = [part for part in profile.memory if part.kind == "activations" and part.module in ("1", "3", "5")]
     assert [(part.bytes, text_at(part)) for part in saved] == [(x.nbytes, "loss = model(x).square().mean()")] * 3
+
+
+def test_a_frozen_heap_hides_nothing(model, update):
+    x = torch.randn(2, WIDTH)
+    update(model(x).sum())
+    gc.freeze()
+    try:
+        totals = by_kind(profile_of(lambda: update(model(x).sum())))
+    finally:
+        gc.unfreeze()
+    assert [totals[kind] // PARAMETERS for kind in ("parameters", "gradients", "optimizer state")] == [4, 4, 8]
 
 
 def test_tensors_that_the_step_leaves_alone_are_not_its_own(model, x):

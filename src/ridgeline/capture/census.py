@@ -24,7 +24,7 @@ NO_NUMBER = 2**63  # and above: a node that adds to a leaf's gradient
 MAPS = Path("/proc/self/maps")
 
 
-def take(named: Iterable[tuple[nn.Module, str]] = (), optimizers: Iterable[Optimizer] = ()) -> Census:
+def take(named: Iterable[tuple[nn.Module, str]] = ()) -> Census:
     """`named` gives modules their names. Others are found anyway, as optimizers are, unless gc.freeze() hides them."""
     with garbage.uncollected(), internals.no_torch_functions():
         found = _instances(Tensor, nn.Module, Optimizer)
@@ -35,7 +35,7 @@ def take(named: Iterable[tuple[nn.Module, str]] = (), optimizers: Iterable[Optim
         for module, name in (*named, *((module, None) for module in modules)):
             with suppress(AttributeError):  # it is still being built
                 count.add_module(module, name)
-        for optimizer in (*optimizers, *stepping):
+        for optimizer in stepping:
             count.add_optimizer(optimizer)
         return count.finish(tensors)
 

@@ -70,7 +70,9 @@ class Lifetimes:
         self._device, self._number, self._everything = device, number, everything
         self._live: dict[int, Block] = {}
         self._seen: set[int] = set()
-        self._parameters = (after or before or Census({})).parameters
+        census = after or before
+        self._parameters = census.parameters if census else frozenset()
+        self._hides_optimizers = bool(census and not census.optimized)  # as gc.freeze() does
         events = [(event, call) for call in calls for event in call.events()]
         self.start_s = min((event.start_s for event, _ in events), default=0.0)
         self.end_s = max((event.end_s for event, _ in events), default=0.0)
@@ -150,6 +152,8 @@ class Lifetimes:
             self._open(Block(address, 0, is_sized=False))
         if (block := self._live.get(address)) is None:
             return
+        if self._hides_optimizers and call.phase == "optimizer" and block.used_s == block.born_s == -inf:
+            block.kind = block.kind if block.owners or block.kind != "other" else "optimizer state"
         block.is_counted, block.used_s = True, max(block.used_s, call.op.end_s)
         if block.is_mapped:
             read = (each.nbytes for each in (call.cost.reads if call.cost else ()) if each.storage == address)
