@@ -12,6 +12,7 @@ from torch import nn
 import ridgeline
 from ridgeline.roofline import following, live, sampling
 
+MEMORY_KINDS = ("memory-growth", "needless-gradients", "retained-graph")
 WIDTH, BATCH = 256, 128
 ROW = 4 * WIDTH * BATCH  # one activation
 PARAMETERS = 3 * (WIDTH + 1) * WIDTH
@@ -71,7 +72,7 @@ def text_at(placed):
 
 
 def about_memory(profile):
-    return [finding for finding in profile.findings if finding.kind in ("memory-growth", "needless-gradients")]
+    return [finding for finding in profile.findings if finding.kind in MEMORY_KINDS]
 
 
 def top(profile, kind, text):
@@ -164,6 +165,18 @@ def test_a_hoarded_loss(model, x, update, retain):
     finding = top(profile, "memory-growth", "losses.append(loss)")
     assert finding.at_stake_s == 0 and f"test_memory.py:{finding.line - 3}," in finding.detail
     assert finding.at_stake_bytes == profile.memory_growth_bytes == 4 + retain * 3 * ROW
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+def test_a_retained_graph_is_needed_only_by_a_second_pass(model, x, passes):
+    def step():
+        loss = model(x).mean()
+        for _ in range(passes):
+            loss.backward(retain_graph=True)
+
+    found = [(each.kind, text_at(each), each.at_stake_bytes) for each in about_memory(profile_of(step))]
+    expected = ("retained-graph", "loss.backward(retain_graph=True)", pytest.approx(3 * ROW, abs=8))
+    assert found == [expected] * (passes == 1)
 
 
 def test_a_running_total(model, x, update):

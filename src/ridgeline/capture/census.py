@@ -164,10 +164,11 @@ class _Count:
         for tensor in seen:
             if isinstance(tensor, nn.Parameter):
                 self._add_parameter(tensor, None)
-            elif self._add(tensor) and tensor.requires_grad:
+            elif (addresses := self._add(tensor)) and tensor.requires_grad:
                 with suppress(RuntimeError):  # a view that was changed in place where autograd forbids it
                     if (node := internals.node_of(tensor)) is not None:
                         nodes.append(node)
+                        self._storages[addresses[0]] = self._storages[addresses[0]]._replace(has_graph=True)
                     elif tensor.is_leaf and tensor.grad is not None:
                         self._add(tensor.grad, "gradients")
         for address, owners in self._owners.items():

@@ -132,6 +132,7 @@ class Lifetimes:
                         self.blocks.remove(found)
                     nbytes = sum(owner.bytes for owner in stored.owners) if stored.is_mapped else stored.bytes
                     found = self._open(Block(address, nbytes, is_mapped=stored.is_mapped, is_counted=self._everything))
+                    found.kind = "activations" if stored.has_graph else "other"
                 found.adopt(stored)
 
     def _follow(self, calls: Sequence[Call], events: Sequence[tuple[Op, Call]]) -> None:

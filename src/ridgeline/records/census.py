@@ -18,6 +18,7 @@ class Stored(NamedTuple):
     device_type: str
     owners: tuple[Owner, ...] = ()
     is_mapped: bool = False  # from a file, so only what is read of it takes memory
+    has_graph: bool = False
 
 
 class Census(NamedTuple):

@@ -18,7 +18,7 @@ def find(evidence: Evidence) -> list[Finding]:
     causes = ((kind, cause) for kind in kinds for cause in kind.detect(evidence))
     found = [(finding, cause.held) for kind, cause in causes if (finding := _claim(evidence, kind, cause))]
     ranked = sorted((finding for finding, held in found if not held), key=lambda each: each.at_stake_s, reverse=True)
-    weights = [_weight(finding, evidence.wall_s) for finding in ranked]
+    weights = [_weight(finding, evidence) for finding in ranked]
     for finding, held in found:
         if held:
             weight = max(held.weight, finding.at_stake_s / evidence.wall_s)
@@ -28,14 +28,17 @@ def find(evidence: Evidence) -> list[Finding]:
     return ranked
 
 
-def _weight(finding: Finding, wall_s: float) -> float:
+def _weight(finding: Finding, evidence: Evidence) -> float:
     """Sets time against memory, each as its share of the whole.
 
     The script's own Python wastes the time that was measured. Any other time is only the most that could be won,
-    and never outweighs a sure mistake.
+    and never outweighs a sure mistake. That goes for the Python on a line that calls a model too.
     """
-    share = finding.at_stake_s / wall_s
-    return share if KINDS[finding.kind].detect.__module__ == python.__name__ else min(share, MISTAKE / 2)
+    is_wasted = KINDS[finding.kind].detect.__module__ == python.__name__
+    if finding.kind == python.slow_python.name:
+        sites = {item.call.site for item in evidence.calls if item.call.module and item.call.phase == "forward"}
+        is_wasted = all(frame[:2] != (finding.file, finding.line) for site in sites if site for frame in site.frames)
+    return min(finding.at_stake_s / evidence.wall_s, 1 if is_wasted else MISTAKE / 2)
 
 
 def _claim(evidence: Evidence, kind: Kind, cause: Cause) -> Finding | None:

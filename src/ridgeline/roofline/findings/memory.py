@@ -114,7 +114,8 @@ def _keeper(hoard: Hoard, sources: Sources) -> Keeper | None:
     return sources.container(hoard.site.frames, needs_graph=hoard.kind == "graphs")
 
 
-def _growing(hoards: Sequence[Hoard], keeper: Keeper | None, sources: Sources, peak_bytes: int) -> Cause:
+def _growing(hoards: Sequence[Hoard], keeper: Keeper | None, memory: Memory) -> Cause:
+    peak_bytes = memory.peak.bytes
     hoard = max(hoards, key=lambda each: (each.has_graph, each.bytes))
     nbytes, site = sum(each.bytes for each in hoards), Site((keeper.frame,)) if keeper else hoard.site
     who, made = keeper and f"`{keeper.name}`{_at(site)}", f"tensor that is made{_at(hoard.site) or ' in each step'}"
@@ -131,8 +132,8 @@ def _growing(hoards: Sequence[Hoard], keeper: Keeper | None, sources: Sources, p
     else:
         title = "Memory grows by one autograd graph a step"
         detail += " Its tensors are small or freed, but its nodes stay in the host's memory."
-    if sum(each.saved_bytes for each in hoards) >= FEW_BYTES and (frame := sources.retaining()):
-        detail += f" retain_graph=True at {frame.file}:{frame.line} keeps the graph's activations too."
+    if sum(each.saved_bytes for each in hoards) >= FEW_BYTES and memory.retained:
+        detail += f" retain_graph=True at {memory.retained.site.place} keeps the graph's activations too."
     held = Held(nbytes, HORIZON * nbytes / (HORIZON * nbytes + peak_bytes or 1), is_mistake=hoard.has_graph)
     return Cause(title, detail, STOPPING[hoard.kind], at_stake_s=0, site=site, held=held)
 
@@ -148,6 +149,24 @@ def memory_growth(evidence: Evidence) -> Iterator[Cause]:
         kept = [(keeper or holder, hoard) for keeper, hoard in kept]  # such as the batch, which its graph has saved
     unbounded = ((keeper, hoard) for keeper, hoard in kept if not (keeper and keeper.is_bounded))
     lines = grouped(unbounded, lambda pair: pair[0].frame[:2] if pair[0] else pair[1].site.place).values()
-    causes = (_growing([hoard for _, hoard in pairs], pairs[0][0], sources, memory.peak.bytes) for pairs in lines)
+    causes = (_growing([hoard for _, hoard in pairs], pairs[0][0], memory) for pairs in lines)
     said = [(c.held.weight, c) for c in causes if c.held and (c.held.is_mistake or _is_worth_saying(c.held))]
     yield from (cause for _, cause in sorted(said, key=lambda pair: -pair[0])[:MAX_OF_A_KIND])
+
+
+@kind("retained-graph", chapter="attention")
+def retained_graph(evidence: Evidence) -> Iterator[Cause]:
+    """If the graphs also pile up, the finding on growth names this line."""
+    if not ((memory := evidence.memory) and (retained := memory.retained)) or retained.is_needed:
+        return
+    held = Held(retained.bytes, retained.bytes / (memory.peak.bytes or 1), is_mistake=True)
+    if _is_worth_saying(held) and not (memory.growth and any(hoard.saved_bytes for hoard in memory.growth.hoards)):
+        yield Cause(
+            title=f"retain_graph=True keeps {units.size(retained.bytes)} of activations that nothing uses again",
+            detail=f"The backward pass{_at(retained.site)} frees none as it goes, and no other runs the same graph. "
+            f"The peak is {units.size(memory.peak.bytes)}.",
+            advice="Drop retain_graph=True.",
+            at_stake_s=0,
+            site=retained.site,
+            held=held,
+        )

@@ -1,7 +1,9 @@
 """The autograd graph that a step records: which line made each node, and which calls of a model needed none."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from math import inf
 from typing import NamedTuple
 
 from ridgeline.cost.calls import BACKWARD_SCOPE, Call
@@ -10,6 +12,7 @@ from ridgeline.grouping import grouped
 from ridgeline.records import BETWEEN_OPS, Frame, Op, Site
 from ridgeline.records.census import Census
 
+RETAINS = re.compile(r"\bretain_graph\s*=\s*True")
 COMPILED = "CompiledFunction"  # the one node of a compiled graph, which under no_grad isn't there
 
 
@@ -24,17 +27,40 @@ class Needless(NamedTuple):
     runs_backward: bool  # for gradients that no optimizer takes
 
 
+class Retained(NamedTuple):
+    """A backward pass with retain_graph=True."""
+
+    site: Site
+    bytes: int  # of the step's activations that outlive it
+    is_needed: bool  # some node runs again
+
+
 class Graph(NamedTuple):
     makers: dict[int, Site]  # by each node's number
     ran: set[int]  # the nodes that a backward pass ran, whichever step made them
     needless: list[Needless]
+    retained: Retained | None
 
 
 def graph_of(calls: Sequence[Call], blocks: Sequence[Block], after: Census | None) -> Graph:
     reader = _Reader(calls, blocks, after)
     found = grouped(reader.needless(calls[0].op) if calls else (), lambda each: (each.site.place, each.runs_backward))
     makers = {number: reader.owners[op].site or Site() for op, number in reader.last.items()}
-    return Graph(makers, reader.ran, [reader.merged(alike) for alike in found.values()])
+    needless = [reader.merged(alike) for alike in found.values()]
+    return Graph(makers, reader.ran, needless, _retained(calls, blocks, min(makers, default=inf)))
+
+
+def _retained(calls: Sequence[Call], blocks: Sequence[Block], first_number: float) -> Retained | None:
+    """The op that makes the first gradient has the line of the backward pass."""
+    sites = (call.site for call in calls if call.site and call.site.phase == "backward" and call.site.frames)
+    site = next((site for site in sites if RETAINS.search(site.frames[-1].text)), None)
+    nodes = [op for call in calls for op in call.events() if op.name.startswith(BACKWARD_SCOPE)] if site else []
+    numbers = [op.sequence[1] for op in nodes if op.sequence]
+    if not (site and numbers):
+        return None
+    start_s, end_s = min(op.start_s for op in nodes), max(op.end_s for op in nodes)
+    nbytes = sum(b.bytes for b in blocks if b.kind == "activations" and -inf < b.born_s < start_s and end_s < b.freed_s)
+    return Retained(site, nbytes, is_needed=len(set(numbers)) < len(numbers) or min(numbers) < first_number)
 
 
 class _Scope(NamedTuple):

@@ -105,4 +105,4 @@ def growth_of(steps: Sequence[Followed], device: str) -> Growth | None:
         hoards += _concatenations(steps)
     added = [later - earlier for earlier, later in pairwise(totals)]
     steady = statistics.median_low(added) if min(added) > 0 else 0
-    return Growth(sum(hoard.bytes for hoard in hoards) or steady, hoards)
+    return Growth(max(sum(hoard.bytes for hoard in hoards), steady), hoards)

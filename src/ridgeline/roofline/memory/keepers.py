@@ -211,12 +211,3 @@ class Sources:
         # Within a model, `x = layer(x)` only passes it on.
         lasting = [each for each in assigned if each.frame.function != "forward" or "." in each.name]
         return next(iter(lasting or assigned), None)
-
-    def retaining(self) -> Frame | None:
-        """A backward pass that leaves its graph's tensors alive."""
-        for scope in self._scopes:
-            for node in scope.nodes():
-                match node:
-                    case ast.keyword(arg="retain_graph", value=ast.Constant(value=True)):
-                        return scope.frame(node)
-        return None

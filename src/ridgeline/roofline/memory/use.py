@@ -11,7 +11,7 @@ from ridgeline.cost.peak_memory import Peak, added_up, peak_of
 from ridgeline.grouping import grouped
 from ridgeline.records.census import Around
 from ridgeline.records.source import Allocated
-from ridgeline.roofline.memory.graphs import Needless, graph_of
+from ridgeline.roofline.memory.graphs import Needless, Retained, graph_of
 from ridgeline.roofline.memory.growth import Followed, Growth, growth_of
 
 
@@ -22,6 +22,7 @@ class Memory(NamedTuple):
     growth: Growth | None
     needless: list[Needless]  # the largest first
     paths: Mapping[str, str]  # of the user's files
+    retained: Retained | None = None
 
 
 class MemoryUse:
@@ -83,7 +84,10 @@ class MemoryUse:
         return [alike[0] for alike in lines.values()]
 
     def evidence(self, paths: Mapping[str, str]) -> Memory | None:
-        return self.peak and Memory(self.peak, growth_of(self._longest, self._device), self._needless(), paths)
+        steps = self._longest
+        retained = (step.graph.retained for step in steps if step.graph.retained)
+        needed = max(retained, key=lambda each: each.is_needed, default=None)
+        return self.peak and Memory(self.peak, growth_of(steps, self._device), self._needless(), paths, needed)
 
 
 def fields_of(memory: Memory, wall_s: float) -> dict[str, Any]:
