@@ -54,7 +54,13 @@ def _with_graphs(steps: Sequence[Followed], censuses: Sequence[Census]) -> Itera
     last = censuses[-1]
     # A step's last ops bear the number of the next step's first node.
     made = {number: (at, site) for at, step in enumerate(steps) for number, site in step.graph.makers.items()}
-    links = [(made[child][0], *made[parent]) for child, parent in last.edges if child in made and parent in made]
+    oldest: dict[int, int] = {}  # that each node keeps alive
+    for child, parent in sorted(last.edges):
+        oldest[child] = min(oldest.get(child, child), oldest.get(parent, parent))
+    # A loss that is added up just after its step has ended crosses over too, but leads no further back.
+    first = min(steps[-2].graph.makers, default=0)
+    edges = ((child, parent) for child, parent in last.edges if parent < first or oldest.get(parent, parent) < first)
+    links = [(made[child][0], *made[parent]) for child, parent in edges if child in made and parent in made]
     crossing = ([site for newer, older, site in links if older == at < newer] for at in range(len(steps) - 1))
     yield from (Hoard("chain", site, 0) for site in _in_every(crossing))
     if _rises(len(census.graphs) for census in censuses):
