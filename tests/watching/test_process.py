@@ -188,3 +188,19 @@ for _ in range(12):
         ("forward", 5),
         ("backward", 5),
     }
+
+
+def test_quick_steps_and_a_late_evaluation_are_counted_after_the_report(run):
+    source = f"""import time
+{LOOP}
+for step in range(300):
+    train()
+    if step == 250:
+        model.eval()
+        with torch.no_grad():
+            model(torch.ones(64)), time.sleep(0.3), model(torch.ones(64))
+        model.train()
+"""
+    _, profile = run(source, "--steps", "5")
+    assert profile["run"]["steps"] == 300
+    assert profile["run"]["evaluation_s"] >= 0.3

@@ -27,10 +27,14 @@ class StackSampler:
         self._collecting_s = 0.0
         self._is_on = False
 
-    def take(self) -> Track:
+    @property
+    def count(self) -> int:
+        return len(self._track.stacks)
+
+    def take(self, most: int = sys.maxsize) -> Track:
         """The samples so far. The time since the last of them goes to the next."""
         taken, self._track = self._track, Track()
-        del taken.times_s[len(taken.stacks) :]
+        del taken.times_s[min(most, len(taken.stacks)) :]
         return taken
 
     @contextmanager

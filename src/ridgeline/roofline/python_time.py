@@ -8,6 +8,7 @@ from ridgeline.records import BETWEEN_OPS, Site
 from ridgeline.records.source import Leaf, Spent, StepPhase
 
 MAX_DISPATCH_S = 10e-6  # for each op
+ROUNDING_S = 1e-15
 
 
 def outside_ops(spent: Iterable[Spent], shares: Mapping[Leaf, float], wall_s: float) -> dict[Site, float]:
@@ -33,9 +34,14 @@ def shared_out(between_s: float, sampled: Mapping[Site, float], calls: Sequence[
         dispatch_s = min(dispatch_s, MAX_DISPATCH_S * counts.total())
     scale = (between_s - dispatch_s) / (sampled_s or 1)
     python = defaultdict(float, {site: time_s * scale for site, time_s in sampled.items()})
-    for site, count in (counts or Counter([Site()])).items():
-        python[site] += dispatch_s * count / (counts.total() or 1)
-    return dict(python)
+    # Autograd's own time between two nodes goes with their ops, to the lines of the forward pass.
+    backward = Counter({site: count for site, count in counts.items() if site.phase == "backward"})
+    engine = [site for site in python if backward and (site.phase, site.task) == ("backward", "dispatch")]
+    for time_s, among in ((sum(map(python.pop, engine)), backward), (dispatch_s, counts or Counter([Site()]))):
+        total = among.total()
+        for site, count in among.items():
+            python[site] += time_s * count / total
+    return {site: time_s for site, time_s in python.items() if time_s > ROUNDING_S}
 
 
 def _phase(call: Call) -> StepPhase:

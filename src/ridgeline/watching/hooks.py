@@ -1,4 +1,8 @@
-"""Listens to a script's modules, backward passes, optimizers, checkpoints and compilations, on its main thread."""
+"""Listens to a script's modules, backward passes, optimizers, checkpoints and compilations, on its main thread.
+
+Listening takes about 50 µs a step. So once quick steps have been reported, it dozes: it only counts them, until a model
+is put in evaluation mode, something is saved or compiled, or a second has passed.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -6,6 +10,7 @@ from functools import wraps
 from threading import get_ident
 from time import perf_counter
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -18,7 +23,10 @@ from ridgeline.watching.leads import Beat
 from ridgeline.watching.window import Window
 
 BACKWARD = Beat("backward", None, "backward()")
-QUICK_S = 1e-3  # a step of inference that the hook on modules would slow by over 1%
+NAMED = object()
+QUICK_TRAINING_S, QUICK_INFERENCE_S = 20e-3, 3e-3
+CALM = 3  # ordinary steps before a doze, which costs several to begin
+DOZE_S = 1.0
 
 
 class Hooks:
@@ -29,7 +37,8 @@ class Hooks:
         self._in_module = self._in_backward = self._in_optimizer = self._in_save = False
         self._modules, self._forever = ExitStack(), ExitStack()
         self._hears_modules = True
-        self._compile_s = 0.0
+        self._compile_s = self._wake_s = 0.0
+        self._counted: object = None  # while it dozes: what ends a step
 
     def install(self) -> None:
         self._hook_modules()
@@ -45,7 +54,40 @@ class Hooks:
         if self._hears_modules:
             self._modules.enter_context(loops.around_modules(self._module))
 
+    @never_compiled
+    def _hear(self, beat: Beat, source: object) -> None:
+        window, ledger, steps = self._window, self._ledger, self._ledger.steps
+        window.hear(beat)
+        is_quick = (ledger.usual_s or QUICK_TRAINING_S) < QUICK_TRAINING_S
+        if is_quick and ledger.steps > steps and ledger.calm >= CALM and not (window.is_open or self._in_module):
+            self._counted, self._wake_s = source, perf_counter() + DOZE_S
+            self._modules.close()
+            self._modules.enter_context(patch.object(nn.Module, "train", self._mode(nn.Module.train)))
+
+    @never_compiled
+    def _count(self, source: object) -> None:
+        now_s = perf_counter()
+        if source == self._counted:
+            self._ledger.count_step(now_s)
+        if now_s > self._wake_s:
+            self._wake()
+
+    def _wake(self) -> None:
+        if self._counted:
+            self._counted, self._ledger.calm = None, 0
+            self._modules.close()
+            self._hook_modules()
+
+    def _mode(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        def train(module: nn.Module, mode: bool = True) -> Any:
+            if not mode and get_ident() == self._thread:
+                self._wake()
+            return original(module, mode)
+
+        return train
+
     def _compile_began(self, *_: object) -> None:
+        self._wake()
         self._modules.close()  # Dynamo would trace it
         self._compile_s = perf_counter()
         if get_ident() == self._thread:
@@ -119,7 +161,7 @@ class Hooks:
             window.hear(model.beat._replace(kind="decode"))
         else:
             window.hear(model.beat, prompt_s=within and within[1])
-        if not window.is_open and (ledger.usual_s or QUICK_S) < QUICK_S and window.stop_counting():
+        if not window.is_open and (ledger.usual_s or QUICK_INFERENCE_S) < QUICK_INFERENCE_S and window.stop_counting():
             self._hears_modules = False
             self._modules.close()
 
@@ -127,15 +169,17 @@ class Hooks:
         @transparent
         @wraps(original)
         def backward(*args: Any, **kwargs: Any) -> Any:
-            if is_dynamo_compiling() or not self._enter_backward():
+            if is_dynamo_compiling() or self._counted not in (None, BACKWARD) or not self._enter_backward():
                 return original(*args, **kwargs)
             try:
                 with self._timing_callbacks(args):
                     result = original(*args, **kwargs)
             finally:
                 self._in_backward = False
-            if not (self._in_module or self._in_optimizer):
-                self._window.hear(BACKWARD)
+            if self._counted:
+                self._count(BACKWARD)
+            elif not (self._in_module or self._in_optimizer):
+                self._hear(BACKWARD, BACKWARD)
             return result
 
         return backward
@@ -157,25 +201,26 @@ class Hooks:
 
         @transparent
         def step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if is_dynamo_compiling() or not self._enter_optimizer():
+            if is_dynamo_compiling() or self._in_optimizer or not (self._counted or self._hears_optimizer()):
                 return original(optimizer, *args, **kwargs)
+            self._in_optimizer = True
             try:
                 result = original(optimizer, *args, **kwargs)
             finally:
                 self._in_optimizer = False
-            self._leave_optimizer(optimizer)
+            if self._counted:
+                self._count(id(optimizer))
+            else:
+                self._leave_optimizer(optimizer)
             return result
 
         return wraps(original)(step)
 
     @never_compiled
-    def _enter_optimizer(self) -> bool:
+    def _hears_optimizer(self) -> bool:
         if self._in_backward:  # each parameter has its own, and the backward pass is the step
             self._window.has_optimizer = False
-        if self._in_optimizer or not self._is_heard():
-            return False
-        self._in_optimizer = True
-        return True
+        return self._is_heard()
 
     @never_compiled
     def _leave_optimizer(self, optimizer: Any) -> None:
@@ -185,18 +230,21 @@ class Hooks:
         # By its first parameter, since a careless script makes its optimizer again for every step.
         first = next((each for group in optimizer.param_groups for each in group["params"]), optimizer)
         name = f"{type(optimizer).__name__}.step"
-        self._window.hear(Beat("optimizer", (name, id(first)), name))
+        self._hear(Beat("optimizer", (name, id(first)), name), id(optimizer))
 
     @never_compiled
     def named(self) -> None:
-        if self._is_heard():
-            self._window.hear(Beat("named", None, self._window.options.step or ""))
+        if self._counted:
+            self._count(NAMED)
+        elif self._is_heard():
+            self._hear(Beat("named", None, self._window.options.step or ""), NAMED)
 
     def saving(self, original: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(original)
         def save(*args: Any, **kwargs: Any) -> Any:
             if self._in_save or not self._is_heard():
                 return original(*args, **kwargs)
+            self._wake()
             self._in_save, start_s = True, perf_counter()
             self._window.look_away()
             try:

@@ -72,6 +72,7 @@ class Ledger:
     def __init__(self, start_s: float) -> None:
         self.turn = Turn(start_s)
         self.steps = self.saves = 0
+        self.calm = 0  # ordinary steps in a row
         self.save_site: Site | None = None
         self.graded_site: Site | None = None
         self._start_s = start_s
@@ -143,6 +144,7 @@ class Ledger:
         time_s = now_s - turn.start_s
         if turn.evaluations or turn.saves or turn.compiles or turn.pauses:
             time_s -= self._book_asides(turn)
+        self.calm = 0 if turn.oddity else self.calm + 1
         if is_prefill:
             self._prefill_s += time_s
             return turn
@@ -152,6 +154,12 @@ class Ledger:
         elif not is_first:
             self._steps_s += time_s
         return turn
+
+    def count_step(self, now_s: float) -> None:
+        """In place of `end_turn`, for one in which nothing was heard."""
+        self.steps += 1
+        self._steps_s += now_s - self.turn.start_s
+        self.turn.start_s = now_s
 
     def add_prefill(self, time_s: float) -> None:
         self._prefill_s += time_s

@@ -29,13 +29,14 @@ class Timed:
         self._running.enter_context(self._sampler.running())
         self._pending: list[tuple[Turn, Step, tuple[float, float, float]]] = []
         self._before, self._is_over = _usage(), False
+        self._samples = 0  # by the end of the last step. A later one may show what came after the loop
         self._clock = DeviceClock(device) if device.startswith("cuda") else None
         self.taken_s = perf_counter()
 
     def add(self, turn: Turn, step: Step) -> None:
         cpu_s, system_s, faults = (now - then for now, then in zip(_usage(), self._before, strict=True))
         self._pending.append((turn, step, (cpu_s, system_s, faults)))
-        self._before = _usage()
+        self._before, self._samples = _usage(), self._sampler.count
         if self._clock:
             self._clock.end_step()
         if not step.is_prefill:
@@ -54,7 +55,7 @@ class Timed:
         self._running.close()
 
     def take(self) -> Iterator[PlainStep]:
-        track, pending, self._pending = self._sampler.take(), self._pending, []
+        track, pending, self._pending = self._sampler.take(self._samples), self._pending, []
         waits.mark(track, (turn for turn, *_ in pending))
         steps = [
             PlainStep(step, track.spent(step.span, turn.apart(), self._locator), usage, self._is_late)

@@ -35,6 +35,11 @@ def unscale(gradients: Tensors) -> Cost:
     return total([moves((g,), (g,), flops=2 * g.numel()) for g in gradients])
 
 
+@builtin("optimizer", "_amp_update_scale_")
+def update_scale(scale: Tensor, tracker: Tensor, found_inf: Tensor) -> Cost:
+    return moves((scale, tracker, found_inf), (scale, tracker), flops=1)
+
+
 @builtin("reduction", "_foreach_norm _foreach_max _foreach_powsum")
 @each
 def foreach_norm(x: Tensor, *_: Arg) -> Cost:

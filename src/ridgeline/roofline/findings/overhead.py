@@ -6,6 +6,7 @@ from ridgeline import units
 from ridgeline.records import BETWEEN_OPS, Row
 from ridgeline.records.profile import DIRECT, REPLAYED, UNLINKED
 from ridgeline.roofline.evidence import LONG_GAP_S, Evidence
+from ridgeline.roofline.findings.python import by_line
 from ridgeline.roofline.findings.registry import NO_FLOOR, Cause, kind
 
 
@@ -53,7 +54,8 @@ def tiny_ops(evidence: Evidence) -> Iterator[Cause]:
             )
         title = f"Python and dispatch take {evidence.share(rows.time_s)} of the time"
         advice = "Give each op more to do with a larger batch, or issue fewer with torch.compile."
-        yield Cause(title, " ".join(parts), advice, rows)
+        left = {site: s for site, s in evidence.python.items() if site.frames and site not in evidence.explained_sites}
+        yield Cause(title, " ".join(parts), advice, rows, site=by_line(left)[0][0] if left else None)
 
 
 def _lacks_a_rule(row: Row, evidence: Evidence) -> bool:

@@ -35,7 +35,7 @@ def _with_ops(evidence: Evidence, test: Callable[[Site], object], phase: StepPha
     return times_s
 
 
-def _by_line(times_s: Mapping[Site, float]) -> list[tuple[Site, float]]:
+def by_line(times_s: Mapping[Site, float]) -> list[tuple[Site, float]]:
     """The longest first."""
     lines = grouped(times_s, lambda site: site.place).values()
     totals = ((max(sites, key=times_s.__getitem__), sum(map(times_s.__getitem__, sites))) for sites in lines)
@@ -47,7 +47,7 @@ def _in_function(site: Site) -> str | None:
 
 
 def _where(times_s: Mapping[Site, float]) -> str:
-    lines = _by_line(times_s)
+    lines = by_line(times_s)
     named = [(site, time_s) for site, time_s in lines[:3] if site.frames and time_s > 0.1 * lines[0][1]]
     parts = [f"{units.seconds(time_s)} at {_in_function(site)}" for site, time_s in named]
     return ": " + "; ".join(parts) if parts else ""
@@ -56,7 +56,7 @@ def _where(times_s: Mapping[Site, float]) -> str:
 def _cause(evidence: Evidence, times_s: Mapping[Site, float], title: str, verb: str, advice: str) -> Iterator[Cause]:
     if time_s := sum(times_s.values()):
         detail = f"{verb} {units.seconds(time_s)} {evidence.period}{_where(times_s)}."
-        site = _by_line(times_s)[0][0]
+        site = by_line(times_s)[0][0]
         yield Cause(title.format(evidence.share(time_s)), detail, advice, at_stake_s=time_s, site=site, python=times_s)
 
 
@@ -181,6 +181,7 @@ def python_loop(evidence: Evidence) -> Iterator[Cause]:
     for alike in loops.values():
         loop, turns = max(alike, key=lambda pair: pair[1])
         items = [i for i in evidence.calls if i.call.name != BETWEEN_OPS and _is_within(i.call.site, loop)]
+        items = [item for item in items if item.call.site not in evidence.explained_sites]
         python = _python(evidence, lambda site: site.phase != "data" and _is_within(site, loop))  # noqa: B023
         time_s = sum(item.time_s for item in items) + sum(python.values())
         batched_s = max(time_s / turns, sum(item.floor.compute_s * item.count for item in items if item.floor))
@@ -213,7 +214,7 @@ def _is_not_dispatch(site: Site) -> bool:
 @kind("slow-python", chapter="threads")
 def slow_python(evidence: Evidence) -> Iterator[Cause]:
     unexplained = _python(evidence, _is_not_dispatch)
-    for site, time_s in _by_line(unexplained)[:MAX_OF_A_KIND]:
+    for site, time_s in by_line(unexplained)[:MAX_OF_A_KIND]:
         if time_s > max(LONG_GAP_S, NOTABLE * evidence.wall_s) and site.frames:
             whose = f"Python in {site.library}" if site.library else "Python"
             where = "on this line of" if site.frames[-1].is_exact else "in"
