@@ -76,7 +76,8 @@ def about_memory(profile):
 
 
 def top(profile, kind, text):
-    finding = profile.findings[0]
+    """A function may be meant to record gradients, so that finding is only first among those about memory."""
+    finding = next(each for each in profile.findings if kind != "needless-gradients" or each.kind in MEMORY_KINDS)
     assert (finding.kind, text_at(finding)) == (kind, text)
     return finding
 

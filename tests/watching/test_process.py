@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -204,3 +205,10 @@ for step in range(300):
     _, profile = run(source, "--steps", "5")
     assert profile["run"]["steps"] == 300
     assert profile["run"]["evaluation_s"] >= 0.3
+
+
+def test_a_dataset_in_memory_is_no_part_of_a_forecast_for_a_gpu(run, cli):
+    _, profile = run(f"{LOOP}\ndataset = torch.ones(2**24)\nfor _ in range(12): train()", "-o", "p.json")
+    assert profile["peak_memory_bytes"] > 2**26
+    assert "such as a dataset" in (printed := cli("predict", "p.json", "--hardware", "L4", "--json").stdout)
+    assert all(int(each) < 2**20 for each in re.findall(r'"peak_memory_bytes": ?(\d+)', printed))

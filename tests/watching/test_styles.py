@@ -261,3 +261,8 @@ def test_a_model_in_a_second_file_has_its_backward_pass_on_its_forward_lines(wat
     for text in "hidden = F.gelu(self.up(self.norm2(x)))", "logits = self.head(self.norm(x))":
         assert lines[text].backward_s > 0
         assert lines[text].floor_s > 0
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_code_after_the_loop_is_no_part_of_the_step(watch, name):
+    assert {line.file for line in watch(name)[0].lines} <= {f"{name}.py", "gpt.py"}

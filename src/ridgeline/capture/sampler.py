@@ -9,16 +9,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
-from ridgeline.capture.stacks import stack_of
+from ridgeline.capture.stacks import OURS, Stack, stack_of
 from ridgeline.capture.tracks import Track
 
 FIRST_INTERVAL_S = 1e-3
 SAMPLES = 400  # the interval grows as if there had been so many
+HOOKS = f"{OURS}watching/"
 SWITCH_S = 1e-4  # how long a sample waits for Python that holds the lock
 
 
 class StackSampler:
-    """While `is_wanted` says no, it takes none, and that time goes to the next."""
+    """It takes none in Ridgeline's hooks, or while `is_wanted` says no. That time goes to the next."""
 
     def __init__(self, is_wanted: Callable[[], bool] = lambda: True) -> None:
         self._is_wanted = is_wanted
@@ -57,6 +58,12 @@ class StackSampler:
         elif _thread.get_ident() == self._thread and (now_s := perf_counter()) - self._collecting_s > SWITCH_S:
             self._track.collections.append(((self._collecting_s, now_s), stack_of(sys._getframe())))
 
+    def _stack(self) -> Stack:
+        frame = sys._current_frames().get(self._thread)
+        return (
+            stack_of(frame) if frame and not frame.f_code.co_filename.startswith(HOOKS) and self._is_wanted() else None
+        )
+
     def _sample(self) -> None:
         """A late sample stands for every time that fell due meanwhile, or native code would get more than its share."""
         jitter, started_s = random.Random(0), perf_counter()
@@ -65,11 +72,11 @@ class StackSampler:
             time.sleep(max(0.0, due_s - perf_counter()))
             if not self._is_on:
                 return
-            stack, now_s, last_s = stack_of(sys._current_frames().get(self._thread)), perf_counter(), due_s
+            stack, now_s, last_s = self._stack(), perf_counter(), due_s
             while due_s <= now_s:
                 interval_s = max(FIRST_INTERVAL_S, (due_s - started_s) / SAMPLES)
                 last_s, due_s = due_s, due_s + interval_s * jitter.uniform(0.5, 1.5)
-            if self._is_wanted():
+            if stack:
                 track = self._track
                 track.times_s.append(last_s)
                 track.stacks.append(stack)

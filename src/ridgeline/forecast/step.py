@@ -6,10 +6,17 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from ridgeline import units
 from ridgeline.cost.calls import Call
 from ridgeline.cost.rows import Scored, build_rows, layer_key
 from ridgeline.errors import InputError
 from ridgeline.records import BETWEEN_OPS, Hardware, Profile, Row, Samples
+
+MOSTLY_DATA = 0.1
+ON_THE_HOST = (
+    "The memory leaves out {} that the script holds throughout and that is no part of training's state, such as a "
+    "dataset. Add it if the script moves that to the device."
+)
 
 
 @dataclass
@@ -39,6 +46,11 @@ class Step:
         if profile.is_trace and (devices := len(profile.timelines)) > 1:
             step.rows = [_share(row, devices) for row in rows]
             step.notes.append(f"The forecast is for the mean of the trace's {devices} devices.")
+        if profile.run and profile.memory_curve and step.peak_memory_bytes and profile.kernel_s is None:
+            idle_bytes = min(point.bytes.get("other", 0) for point in profile.memory_curve)
+            if idle_bytes > MOSTLY_DATA * step.peak_memory_bytes:
+                step.peak_memory_bytes -= idle_bytes
+                step.notes.append(ON_THE_HOST.format(units.size(idle_bytes)))
         if profile.steps and profile.steps > 1:
             step.settings["steps"] = profile.steps
         return step

@@ -120,6 +120,7 @@ class Hooks:
         if not self._is_heard():
             window.ran_elsewhere |= get_ident() != self._thread and not self._in_backward
             return None
+        entered_s = perf_counter()
         model, is_training, has_grad = self._models.of(module), module.training, torch.is_grad_enabled()
         is_evaluation = window.is_training and self._ledger.is_evaluation(model.weights, is_training)
         is_text = False
@@ -131,8 +132,10 @@ class Hooks:
             is_text = bool(batch and batch.tokens) or "past_key_values" in kwargs or window.is_decoding
             if batch:
                 self._ledger.turn.fed(model.beat.key, batch)
-        self._in_module = True
-        return model, is_training, has_grad, is_evaluation, is_text, perf_counter()
+        self._in_module, start_s = True, perf_counter()
+        if not is_evaluation:
+            self._ledger.spent_in_hook(entered_s, start_s)
+        return model, is_training, has_grad, is_evaluation, is_text, start_s
 
     @never_compiled
     def _leave(
@@ -157,6 +160,7 @@ class Hooks:
         if not is_whole or self._in_optimizer or window.is_training:
             return
         within = calls.generation(model.beat.key, start_s) if is_text else None
+        ledger.spent_in_hook(span[1], perf_counter())
         if within and not within[0]:
             window.hear(model.beat._replace(kind="decode"))
         else:

@@ -42,6 +42,7 @@ class Turn:
     batches: dict[object, Batch] = field(default_factory=dict)  # by module, and whether it recorded gradients
     callbacks: list[Span] = field(default_factory=list)  # at the ends of a rank's backward passes
     prompt_s: float | None = None  # when generate() began its first pass, if this turn ends with that one
+    hooks_s: float = 0  # in our own, where that is measured
     oddity: int = 0
 
     def apart(self) -> list[Span]:
@@ -64,7 +65,7 @@ class Turn:
         main = [each for each in batches if each.size >= MINOR * max(other.size for other in batches)]
         # A GAN's discriminator sees real and fake batches, and its generator only one.
         samples, tokens, *_ = min(main, key=lambda each: each.samples or 0, default=(None, None))
-        time_s = self.end_s - self.start_s - total_s(self.apart())
+        time_s = max(0.0, self.end_s - self.start_s - total_s(self.apart()) - self.hooks_s)
         return Step((self.start_s, self.end_s), time_s, self.oddity, samples, tokens, is_prefill)
 
 
@@ -121,6 +122,11 @@ class Ledger:
             self.turn.evaluations.append(self._evaluating)
             self.graded_site = self.graded_site or (self._graded[1] if self._graded else None)
         self._evaluating = self._graded = None
+
+    def spent_in_hook(self, start_s: float, end_s: float) -> None:
+        """Unless a pause has that time already."""
+        turn = self.turn
+        turn.hooks_s += end_s - max(start_s, turn.start_s, turn.pauses[-1][1] if turn.pauses else 0)
 
     def pause(self, span: Span) -> None:
         self._paused_s += span[1] - span[0]

@@ -199,6 +199,7 @@ class Window:
                 self._begin(beat, before, turn)
         elif self.is_open:
             self._advance(turn, is_prefill)
+            self.ledger.spent_in_hook(now_s, perf_counter())
         elif now_s > self._totals_due_s:
             with self.working():
                 self._send_totals("running")

@@ -96,7 +96,11 @@ def needless_gradients(evidence: Evidence) -> Iterator[Cause]:
     if script and script.run.kind == "script" and script.run.ending != "finished":
         return  # its backward pass may have been next
     causes = [_needless(evidence, memory, each) for each in memory.needless[:MAX_OF_A_KIND]] if memory else []
-    yield from (causes := [cause for cause in causes if cause.held and _is_worth_saying(cause.held)])
+    causes = [cause for cause in causes if cause.held and _is_worth_saying(cause.held)]
+    for cause in causes:
+        # A function that is profiled may be meant as the forward half of a training step, so it ranks by its time.
+        is_unsure = not (script or cause.at_stake_s or (memory and memory.growth and memory.growth.hoards))
+        yield cause._replace(held=Held(cause.held.bytes, 0, False)) if is_unsure and cause.held else cause
     if script and (site := script.graded_site) and all(each.site and each.site.place != site.place for each in causes):
         yield Cause(
             title="A missing no_grad makes evaluation keep its activations",
@@ -118,7 +122,8 @@ def _growing(hoards: Sequence[Hoard], keeper: Keeper | None, memory: Memory) -> 
     peak_bytes = memory.peak.bytes
     hoard = max(hoards, key=lambda each: (each.has_graph, each.bytes))
     nbytes, site = sum(each.bytes for each in hoards), Site((keeper.frame,)) if keeper else hoard.site
-    who, made = keeper and f"`{keeper.name}`{_at(site)}", f"tensor that is made{_at(hoard.site) or ' in each step'}"
+    elsewhere = _at(hoard.site) if not keeper or site.place != hoard.site.place else " there"
+    who, made = keeper and f"`{keeper.name}`{_at(site)}", f"tensor that is made{elsewhere or ' in each step'}"
     detail = {
         "graphs": f"{who or 'Something'} keeps the {made}, and with it that step's autograd graph.",
         "chain": f"{who or f'The {made}'} goes into the next step undetached, so its autograd graph reaches back "
