@@ -3,6 +3,7 @@
 import gzip
 import inspect
 import json
+import random
 import time
 
 import msgspec
@@ -328,3 +329,29 @@ def test_idle_time_that_python_explains_isnt_the_launches_too(tmp_path):
     profile = trace.load(tmp_path)
     idle = [each for each in profile.findings if each.kind in ("data", "logging", "starved-launch")]
     assert len(idle) == 3 and sum(each.at_stake_s for each in idle) <= profile.timelines[0].total.idle_s * 1.001
+
+
+@pytest.mark.filterwarnings("ignore:.*GPU event")
+@pytest.mark.parametrize("seed", range(60))
+def test_events_in_any_disorder_load_and_add_up(tmp_path, seed):
+    chance, trace = random.Random(seed), Trace()
+    names = ["a.py(1): f", "a.py(-1): <module>", "(0): ", "", "<built-in function print>", "nn.Module: A_0", "/(3): g"]
+    stacks = ["", "a.py(1): f;b.py(2): g", ["a.py(1): f"], 12345, {"a": 1}, "nn.Module: A_0;a.py(1): f;"]
+    for _ in range(chance.randrange(1, 30)):
+        at, length, tid = chance.randrange(500), chance.choice([0, 1, 20, 400]), chance.choice([100, 101, 102])
+        if seed % 2:
+            trace.python(chance.choice(names), at - 50, length, chance.choice([None, "a.py:3", ":", "x"]), tid)
+        trace.memory(at, chance.randrange(1, 4), chance.randrange(-50, 50), chance.randrange(900), seed % 3, tid)
+        more = {"Sequence number": chance.randrange(4), "Call stack": chance.choice(stacks)}
+        if seed % 3:
+            trace.kernel("k", at + 5, length + 1, trace.api("cudaLaunchKernel", at, tid=tid), stream=tid, gpu=tid % 2)
+        if seed % 5 or not seed % 3:
+            name = chance.choice(["aten::relu", NODE, LOADER, "Optimizer.step#SGD.step", "ProfilerStep#1"])
+            trace.op(name, at, length, [8], tid=tid, more=more)
+    profile = trace.load(tmp_path)
+    if profile.phases:
+        assert sum(profile.phases.values()) == approx(sum(each.total.wall_s for each in profile.timelines), abs=1e-8)
+    if profile.memory:
+        assert sum(each.bytes for each in profile.memory) == profile.peak_memory_bytes
+    profile.save(tmp_path / "saved.json")
+    assert ridgeline.load(tmp_path / "saved.json").phases == profile.phases

@@ -34,6 +34,7 @@ LIBRARIES = re.compile(
     r"typing_extensions|requests|urllib3|google|grpc|zmq|msgspec|matplotlib|colorama|anyio|uvloop|uvicorn|starlette|"
     r"fastapi|IPython|ipykernel(_launcher)?|traitlets|tornado|debugpy|_?pytest|pluggy|" + LOGGERS
 )
+HUB_KERNELS = ("kernels/_internals/", "kernels/layer/")  # transformers calls it, and users have folders of that name
 
 
 def frame_of(name: str) -> Frame | None:
@@ -76,7 +77,8 @@ def place(path: str) -> tuple[str, str | None]:
     if NOT_RELATIVE.search(path):
         return base, None
     package = _package(path)
-    return path, package if package in stdlib_module_names or LIBRARIES.fullmatch(package) else None
+    is_library = package in stdlib_module_names or LIBRARIES.fullmatch(package) or path.startswith(HUB_KERNELS)
+    return path, package if is_library else None
 
 
 def _package(name: str) -> str:

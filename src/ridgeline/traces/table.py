@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import count
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -205,15 +205,17 @@ class _PythonBatches:
 
     def add(
         self, events: Sequence[Event], kinds: Iterable[object], threads: Mapping[tuple[object, object], int]
-    ) -> None:
-        if (n := len(events)) or not self.parts:
-            part = PythonCalls(
-                np.fromiter(map(self.kinds.__getitem__, kinds), int, n),
-                np.fromiter([threads[e.pid, e.tid] for e in events], int, n),
+    ) -> Ints:
+        """Returns their kinds."""
+        kind = np.fromiter(map(self.kinds.__getitem__, kinds), int, n := len(events))
+        if n or not self.parts:
+            thread = np.fromiter([threads[e.pid, e.tid] for e in events], int, n)
+            start, length = (
                 np.fromiter([e.ts for e in events], float, n),
                 np.fromiter([e.dur for e in events], float, n),
             )
-            self.parts.append(part)
+            self.parts.append(PythonCalls(kind, thread, start, length))
+        return kind
 
 
 def _allocations(events: Sequence[Event], threads: Mapping[tuple[object, object], int]) -> Allocations:
@@ -232,18 +234,22 @@ def tabulate(reader: Reader) -> Table:
     routes, threads, streams = _Routes(), _numbering(), _numbering()
     host, api, gpu = _Batches(), _Batches(), _Batches()
     traced, stacked, allocated = _PythonBatches(), _PythonBatches(), [_allocations([], threads)]
-    lists = routes.lists
+    lists, is_scope = routes.lists, np.zeros(0, bool)  # for each kind of Python call, whether it is a host event too
     for batch in reader.batches():
         for event in batch:
             routes[event.cat].append(event)
         if changes := [e for e in lists["other"] if e.args.change or e.args.allocated]:
             allocated.append(_allocations(changes, threads))
-        traced.add(lists["python"], [(e.name, e.args.called_from) for e in lists["python"]], threads)
+        kind = traced.add(lists["python"], [(e.name, e.args.called_from) for e in lists["python"]], threads)
+        if new := list(islice(reversed(traced.kinds), len(traced.kinds) - len(is_scope))):
+            is_scope = np.append(
+                is_scope, flags(name.startswith((MODULE, CUSTOM_OP_SHORTCUT)) for name, _ in new[::-1])
+            )
         ops = [e for e in lists["host"] if e.ph == "X"]
         # A step's marker has the stack of the call that ended the step before.
         with_stack = [e for e in ops if len(e.args.stack) > len('""') and not e.name.startswith(STEP)]
         stacked.add(with_stack, [(bytes(e.args.stack), None) for e in with_stack], threads)
-        ops += [e for e in lists["python"] if e.name.startswith((MODULE, CUSTOM_OP_SHORTCUT))]
+        ops += [lists["python"][at] for at in np.flatnonzero(is_scope[kind]).tolist()]
         ops += [e for e in lists["other"] if e.pid == "CPU functions" and e.ph == "X"]
         host.add(ops, map(_signature, ops), [threads[e.pid, e.tid] for e in ops], host=True)
         calls = [e for e in lists["api"] if not _is_query(e.name)]
@@ -268,6 +274,7 @@ def tabulate(reader: Reader) -> Table:
     on_gpu.length, mended = overruns.mend(lanes, on_gpu.kind, on_gpu.link, on_gpu.start, on_gpu.length)
     python = traced if traced.kinds else stacked
     frames, memory = PythonCalls.join(*python.parts), Allocations.join(*allocated)
+    del traced.parts, stacked.parts, allocated
     memory = memory[(memory.device > 0) == (len(on_gpu) > 0)]
     origin = _start_at_zero(tables)
     frames.start, memory.start = frames.start - origin, memory.start - origin
