@@ -56,14 +56,15 @@ class Stacks:
     def __init__(self, table: Table, extent: float) -> None:
         calls, self._lane = table.python, extent + 4
         self.is_traced = not table.has_op_stacks  # Python's own calls were timed, and not only the ops' stacks kept
-        calls = calls[np.lexsort((-calls.length, calls.start, calls.thread))]
+        order = np.lexsort((-calls.length, calls.start, calls.thread))
         is_older = _older_than_recording(calls, table.python_names)
         start, end = (calls.thread * self._lane + at.clip(-1, extent + 1) for at in (calls.start, calls.end))
-        seen = end > start
-        nesting, kind = Nesting(start[seen], end[seen]), calls.kind[seen]
+        order = order[(end > start)[order]]
+        nesting, kind, is_older = Nesting(start[order], end[order]), calls.kind[order], is_older[order]
+        del start, end, order  # there can be millions
         parent = nesting.parents()
         if self.is_traced:
-            stacks, stack = _traced(table.python_names, kind * 2 + is_older[seen], parent, nesting.depth)
+            stacks, stack = _traced(table.python_names, kind * 2 + is_older, parent, nesting.depth)
         else:
             stacks, stack = [_written_out(text) for text, _ in table.python_names], kind
         numbers, read = {Site(): 0}, cache(site_of)
