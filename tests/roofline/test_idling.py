@@ -73,6 +73,7 @@ def profile(probed, wall_ms, host_ms, kernel_ms=10, *, nccl_ms=0, device="cuda:0
         kernel = Kernel("ncclDevKernel_AllReduce", kernel_ms * MS, 9 * nccl_ms * MS)
         inner = Op("record_param_comms", MS, 2 * MS, kernels=[kernel])
         ops.append(Op("c10d::allreduce_", MS, 2 * MS, [[X]], children=[inner], site=MODEL))
+        ops.append(Op("nccl:coalesced", 2 * MS, 3 * MS, kernels=[kernel]))
     ops += [Op("aten::item", 3 * MS, 4 * MS, [Tensor((), "fp32")], site=site) for site in (OTHER_ITEM, ITEM)]
     calls = find_calls(Op("step", 0, 1, children=ops), on_gpu=True)
     step, spent = Step((0, 1), wall_ms * MS, 0, None, None), {at(site): ms * MS for site, ms in host_ms.items()}

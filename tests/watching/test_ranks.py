@@ -2,14 +2,22 @@
 
 import json
 import re
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import torch
+from msgspec.structs import replace
+from support import paper_profile
 
 import ridgeline
+from ridgeline import sysinfo
 from ridgeline.forecast.step import Step
+from ridgeline.roofline.evidence import Evidence, Script, Usage
+from ridgeline.roofline.findings.system import thread_count
 
 SCRIPT = (Path(__file__).parent / "styles" / "ranks.py").read_text()
 TORCHRUN = [
@@ -174,3 +182,51 @@ def test_a_script_that_starts_its_own_ranks_is_told_what_is_missing(tmp_path, ho
     profile = json.loads(done.stdout)
     assert any(said in note for note in profile["notes"])
     assert any(row["family"] == "collective" for row in profile["rows"]) == (how == "again")
+
+
+def test_nodes_need_no_shared_folder(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    job = [*TORCHRUN[:3], "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    ours = ["-m", "ridgeline", "run", "--stop", "--steps=9", "-o", "out/step.json", "train.py", "--slow-rank=1"]
+    for folder in ("0/out", "1"):
+        (tmp_path / folder).mkdir(parents=True)
+    with ThreadPoolExecutor(2) as pool:
+        nodes = pool.map(lambda node: launch(tmp_path / node, *job, f"--node-rank={node}", *ours), "01")
+        assert [done.stderr.count("a step against a floor") for done in nodes] == [1, 0]
+    profile = json.loads((tmp_path / "0/out/step.json").read_text())
+    assert profile["rank"] == 1
+    assert "# planted" in profile["sources"]["train.py"][str(finding(profile, "straggler")["line"])]
+
+
+@pytest.mark.parametrize(("sharers", "said"), [(1, "uses 1 of 8"), (2, "uses 1 of 4"), (8, None), (None, None)])
+def test_the_cores_are_shared_among_the_local_ranks(sharers, said):
+    profile = paper_profile(lambda: torch.ones(256, 256) @ torch.ones(256, 256))
+    hardware = replace(profile.hardware, system=replace(sysinfo.describe(), usable_cores=8))
+    script = Script(None, sharers=sharers)
+    evidence = Evidence(profile.rows, {}, [], profile.wall_s, hardware, Usage(1, 1, 0, 0), script=script)
+    assert [said in cause.title for cause in thread_count.detect(evidence)] == [True] * bool(said)
+
+
+COMPILED = """
+import torch, torch.distributed as dist
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
+optimizer, work, logged = torch.optim.SGD(model.parameters(), lr=0.01), None, torch.ones(2**20)
+@torch.compile(backend="aot_eager")
+def differentiate(x):
+    model(x).exp().sum().backward()
+for _ in range(30):
+    differentiate(torch.ones(8, 64))
+    work and work.wait()
+    work = dist.all_reduce(logged, async_op=True)
+    optimizer.step()
+work.wait()
+dist.destroy_process_group()
+"""
+
+
+def test_a_compiled_backward_pass_and_a_collective_that_outlasts_its_step(tmp_path):
+    profile, done = watched(tmp_path, "--steps=9", "train.py", source=COMPILED)
+    assert "Dynamo does not know" not in done.stderr
+    assert {each["bytes"] for each in profile["timelines"][0]["collectives"]} >= {4 * 2**20, 4 * 65 * 64}

@@ -45,6 +45,7 @@ def command(
     from ridgeline.report.profile import ProfileView
     from ridgeline.report.writing import Outputs
     from ridgeline.watching import launch
+    from ridgeline.watching.board import Job
     from ridgeline.watching.naming import NamedStep
     from ridgeline.watching.options import Options
 
@@ -54,7 +55,12 @@ def command(
     name = _check_module(options.target) if module else _check_script(options.target)
     if options.names_code:
         NamedStep(step or "", None if module else Path(options.target)).check()
-    outputs = Outputs(ProfileView.formats, output, inputs=[options.target, hardware])
+    try:
+        outputs = Outputs(ProfileView.formats, output, inputs=[options.target, hardware])
+    except InputError:
+        if not ((job := Job.of_launcher()) and job.rank):  # the folder need only be on rank 0's node
+            raise
+        outputs = Outputs(ProfileView.formats, None)
     descriptors = Reporter(name, outputs, choice.elsewhere(hardware), top, json).start()
     if json:
         os.dup2(2, 1)

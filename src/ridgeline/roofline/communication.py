@@ -11,12 +11,13 @@ from ridgeline.arrays import Cover
 from ridgeline.cost.calls import Call
 from ridgeline.cost.rows import LayerKey, Scored, layer_key
 from ridgeline.grouping import grouped
-from ridgeline.records import BETWEEN_OPS, Collective, Op, Samples, Site, Tensor
+from ridgeline.records import BETWEEN_OPS, Collective, Kernel, Op, Samples, Site, Tensor
 from ridgeline.records.source import Spent
 from ridgeline.roofline.attribution import TimedStep
 from ridgeline.traces import collectives, timeline
 from ridgeline.traces.collectives import Exchange
 from ridgeline.traces.ledger import exchange_call
+from ridgeline.traces.table import KERNEL, Job
 from ridgeline.watching.messages import IN_COLLECTIVE
 
 OPS = ("c10d::", "_c10d_functional::", "c10d_functional::", "_c10d_functional_autograd::", "record_param_comms")
@@ -47,6 +48,17 @@ def is_work(calls: Sequence[Call]) -> list[bool]:
     """Not so a collective, a wait for one, or what gloo's threads do for one."""
     threads = {op.thread for op in _backend_events(calls)} - {0}
     return [not (call.name.startswith(OPS) or call.thread in threads) for call in calls]
+
+
+def without_kernels(call: Call) -> Call:
+    """Of collectives that no op stands behind, as NCCL's are when it joins several."""
+    if call.name != BETWEEN_OPS:
+        return call
+    return replace(call, own=[op for op in call.own if not any(map(_communicates, op.kernels))])
+
+
+def _communicates(kernel: Kernel) -> bool:
+    return collectives.is_collective(Job(kernel.name, KERNEL, None, None))
 
 
 def _exchange(op: Op, kind: str, world: int | None) -> Exchange:

@@ -98,7 +98,7 @@ def _ops(traced: TracedStep, wall_s: float) -> TimedStep:
     works = communication.is_work(traced.calls)
     calls, times_s = [*compress(traced.calls, works)], [*compress(traced.times_s, works)]
     if traced.devices[0].startswith("cuda"):
-        calls, times_s, *_ = on_device.timed_step(calls, wall_s, wall_s)
+        calls, times_s, *_ = on_device.timed_step([*map(communication.without_kernels, calls)], wall_s, wall_s)
     kept = [at for at, call in enumerate(calls) if call.name != BETWEEN_OPS]
     return TimedStep([calls[at] for at in kept], [times_s[at] for at in kept])
 

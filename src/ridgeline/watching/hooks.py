@@ -5,7 +5,7 @@ is put in evaluation mode, something is saved or compiled, or a second has passe
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from functools import wraps
 from threading import get_ident
 from time import perf_counter
@@ -175,11 +175,11 @@ class Hooks:
         def backward(*args: Any, **kwargs: Any) -> Any:
             if is_dynamo_compiling() or self._counted not in (None, BACKWARD) or not self._enter_backward():
                 return original(*args, **kwargs)
+            timing = self._time_callbacks(args)
             try:
-                with self._timing_callbacks(args):
-                    result = original(*args, **kwargs)
+                result = original(*args, **kwargs)
             finally:
-                self._in_backward = False
+                self._leave_backward(timing)
             if self._counted:
                 self._count(BACKWARD)
             elif not (self._in_module or self._in_optimizer):
@@ -189,9 +189,17 @@ class Hooks:
         return backward
 
     @never_compiled
-    def _timing_callbacks(self, args: Any) -> AbstractContextManager[None]:
-        is_wanted = self._window.is_open and args and ranks.has_group()
-        return waits.timing_callbacks(args[0], self._ledger.turn) if is_wanted else nullcontext()
+    def _time_callbacks(self, args: Any) -> ExitStack | None:
+        if not (self._window.is_open and args and ranks.has_group()):
+            return None
+        (timing := ExitStack()).enter_context(waits.timing_callbacks(args[0], self._ledger.turn))
+        return timing
+
+    @never_compiled
+    def _leave_backward(self, timing: ExitStack | None) -> None:
+        self._in_backward = False
+        if timing:
+            timing.close()
 
     @never_compiled
     def _enter_backward(self) -> bool:

@@ -113,11 +113,14 @@ def around_forwards(before: Callable[..., None], after: Callable[..., None]) -> 
 _listeners: list[tuple[Callable[[], None], Callable[[], None]]] = []
 
 
+@never_compiled
 def _compile_began(*_: object) -> None:
+    """A backward graph is compiled as it first runs, which can be within a compiled function."""
     for before, _after in reversed(_listeners):
         before()
 
 
+@never_compiled
 def _compile_ended(*_: object) -> None:
     for _before, after in _listeners:
         after()

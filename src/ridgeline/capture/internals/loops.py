@@ -10,6 +10,7 @@ from torch import nn
 from torch.autograd import profiler
 
 from ridgeline.capture.internals import find
+from ridgeline.capture.internals.compiler import never_compiled
 
 Decorator = Callable[[Any], Any]
 
@@ -31,8 +32,9 @@ def around_backward(decorate: Decorator) -> None:
 def before_callbacks(outputs: Any, action: Callable[[], None]) -> Iterator[None]:
     """Goes around the backward pass of these outputs. Its callbacks run after its nodes, in the order they came."""
 
+    @never_compiled
     def first(_: object) -> None:
-        torch.autograd.Variable._execution_engine.queue_callback(action)
+        torch.autograd.Variable._execution_engine.queue_callback(never_compiled(action))
 
     with ExitStack() as undo:
         if not getattr(_compiled_autograd, "compiled_autograd_enabled", False):  # which would trace the hook

@@ -28,6 +28,8 @@ def render(profile: Profile, top: int, width: int, plain_ascii: bool) -> Iterato
     yield terminal.title(profile.name, text.subtitle(profile))
     yield Text(profile.verdict, "bold")
     quoted = [f"{rate} {name}/s" for name, rate in text.rates(profile)]
+    if len(quoted) > 1 and profile.throughput and profile.throughput.ranks > 1:
+        quoted[-1] += f" over {profile.throughput.ranks} ranks"
     if mfu := text.mfu(profile):
         quoted.append(f"{mfu} model FLOP utilisation")
     if quoted:

@@ -39,7 +39,7 @@ def subtitle(profile: Profile) -> str:
 
 
 def timing_basis(profile: Profile) -> str:
-    if profile.timelines and not profile.run:
+    if profile.is_trace:
         return "measured under the profiler"
     count, spread = len(profile.samples.times_s), profile.samples.spread
     if count < 2:

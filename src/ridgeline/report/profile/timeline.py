@@ -1,4 +1,4 @@
-"""A trace's timelines and collectives in words, and in the terminal."""
+"""A profile's timelines and collectives in words, and in the terminal."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ def lines(profile: Profile, most: int) -> tuple[list[Line], int]:
     for timeline in (timeline for timeline in profile.timelines if any(timeline is each for each in shown)):
         device = _device(profile, timeline)
         found.append(
-            Line((device or "whole trace") + " (straggler)" * _is_late(profile, timeline), timeline.total, True)
+            Line((device or timeline.total.name) + " (straggler)" * _is_late(profile, timeline), timeline.total, True)
         )
         found += [Line(f"{device} {step.name}".strip(), step, False) for step in (timeline.steps or [])[:room]]
     return found, sum(1 + len(timeline.steps or ()) for timeline in profile.timelines) - len(found)
