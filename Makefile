@@ -10,7 +10,7 @@ TORCH_ENV := .venvs/torch-$(TORCH)-transformers-$(TRANSFORMERS)-numpy-$(NUMPY)
 # The tests whose results depend on the version of torch, of Triton, which comes with it, or of transformers.
 TESTS := $(addprefix tests/,capture cost diffing forecast inference roofline traces tuning workloads test_hub.py \
 	cli/test_predict.py cli/test_profile.py cli/test_tune.py gpt2/test_model.py gpt2/test_checkpoints.py \
-	gpu_kernels/test_rungs.py kernels/test_in_torch.py llm/test_transformers.py)
+	gpu_kernels/test_rungs.py kernels/test_in_torch.py llm/test_transformers.py watching/test_process.py)
 
 .PHONY: demo test test-torch torch-env lint sweep-ops sweep-decoders
 

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ridgeline.watching.leads import SILENCE, Beat, Leads
+from ridgeline.watching.leads import MAX_RESTARTS, Beat, Leads
 
 BEATS = {
     "m": Beat("module", "model", "Model", 1000),
@@ -52,9 +52,16 @@ def test_a_step_has_a_turn_of_every_optimizer(critic_turns, critic_first):
 
 def test_the_next_folds_steps_are_counted_without_starting_afresh():
     leads = Leads()
-    steps("D" * 5, leads)
-    leads.is_settled = True
-    assert len(steps("G" * (SILENCE + 10), leads)) == 10
+    events = [leads.hear(Beat("optimizer", fold, "Adam.step", 100)) for fold in range(5) for _ in range(8)]
+    assert events.count("lead") == 1
+    assert len([*filter(None, events)]) + leads.missed == 40
+
+
+def test_a_sweep_of_unlike_models_starts_afresh_only_so_often():
+    leads = Leads()
+    events = [leads.hear(Beat("optimizer", width, "Adam.step", width)) for width in range(20) for _ in range(4)]
+    assert events.count("lead") == 1 + MAX_RESTARTS
+    assert "unlike" in events
 
 
 def test_a_named_kind_shuts_out_the_others():

@@ -212,3 +212,28 @@ def test_a_dataset_in_memory_is_no_part_of_a_forecast_for_a_gpu(run, cli):
     assert profile["peak_memory_bytes"] > 2**26
     assert "such as a dataset" in (printed := cli("predict", "p.json", "--hardware", "L4", "--json").stdout)
     assert all(int(each) < 2**20 for each in re.findall(r'"peak_memory_bytes": ?(\d+)', printed))
+
+
+def test_a_whole_step_may_be_compiled(run):
+    source = f"{LOOP}\ncompiled = torch.compile(train, backend='aot_eager')\nfor _ in range(14): compiled()"
+    _, profile = run(source)
+    assert (profile["matmul_flops"], profile["run"]["kind"]) == (FLOPS, "optimizer")
+
+
+def test_tracing_and_export_are_left_alone(run):
+    source = """import torch
+model, x = torch.nn.Sequential(torch.nn.Linear(64, 32)).eval().requires_grad_(False), torch.ones(16, 64)
+torch.export.export(model, (x,), dynamic_shapes=({0: torch.export.Dim("batch")},))
+traced = torch.jit.trace(model, x)
+for _ in range(20): traced(x)
+"""
+    done, profile = run(source)
+    assert profile["matmul_flops"] == FLOPS / 2
+    assert "TracerWarning" not in done.stderr
+
+
+def test_a_smaller_last_batch_is_not_set_against_a_full_ones_work(run):
+    source = LOOP.replace("train()", "train(n)").replace("(16,", "(n,") + "for n in (16, 16, 3): train(n)"
+    _, profile = run(source)
+    assert profile["matmul_flops"] == FLOPS
+    assert profile["throughput"]["samples_per_s"] == pytest.approx(16 / profile["wall_s"])

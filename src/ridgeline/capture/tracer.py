@@ -96,6 +96,7 @@ class Tracer:
         """The frame drops its trace function as it returns, which is the only sign of that with tracing off."""
         started_s = perf_counter()
 
+        @never_compiled
         def ended() -> None:
             self.imports.append((started_s, perf_counter()))
             self.resume()

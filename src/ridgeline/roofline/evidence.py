@@ -140,6 +140,7 @@ class Evidence:
         if row.op != BETWEEN_OPS or not self.explained_sites:
             return row
         left_s = max(0.0, row.time_s - sum(self.python.get(site, 0) for site in self.explained_sites))
+        left_s = round(left_s, 12)
         return replace(row, time_s=left_s, recoverable_s=left_s)
 
     def rows_of(self, calls: Iterable[Scored]) -> Rows:

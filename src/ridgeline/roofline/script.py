@@ -32,6 +32,7 @@ from ridgeline.watching.messages import WAITING, Place, PlainStep, Probe, Step, 
 
 S = TypeVar("S", PlainStep, TracedStep)
 FEW = 3
+ENOUGH_SAMPLED_S = 0.03  # less has too few samples, and the traced steps must say where Python's time goes
 LONE_STALL = 3  # times the median
 TRACED_ONLY = "No step ran without tracing, so the times include its cost, most of all in pure Python."
 COLD = "It ran once, with no warm-up, so the times include first-call costs and the profiler's own."
@@ -62,6 +63,8 @@ def _ordinary(steps: Sequence[S], seen: Seen, is_prefill: bool) -> list[S]:
     """An epoch's last batch may be smaller than the others."""
     sizes = Counter(each.step.samples for kind in (seen.traced, seen.plain) for each in kind)
     usual = next((size for size, count in sizes.items() if count > sizes.total() / 2), None)
+    if usual is None and len(sizes) == 2 and None not in sizes:
+        usual = max(filter(None, sizes))
 
     def oddity(each: S) -> tuple[bool, int]:
         return usual is not None and each.step.samples != usual, each.step.oddity
@@ -169,6 +172,8 @@ def _of_steps(
 ) -> Profile | None:
     traced, plain = _ordinary(seen.traced, seen, is_prefill), _steady(_ordinary(seen.plain, seen, is_prefill))
     traced = [each for each in traced if not each.is_first] or traced
+    if traced and len({each.step.samples for each in plain} - {traced[-1].step.samples}) == len(plain) == 1:
+        plain = []  # the only one is of another size
     if is_prefill and traced:  # prompts differ in length
         traced = traced[-1:]
         plain = [each for each in plain if each.step.tokens == traced[0].step.tokens]
@@ -184,11 +189,9 @@ def _of_steps(
     workers = [each for each in seen.workers if any(_overlap(each.span, step.step.span) for step in timed)]
     shares = {leaf: share for each in (*seen.traced, *traced) for leaf, share in (each.shares or {}).items()}
     has_lines = all(each.shares is not None for each in traced)
-    sampled = (
-        python_time.outside_ops(_in_workers([each.spent for each in timed], workers), shares, wall_s)
-        if has_lines
-        else {}
-    )
+    watched = timed if sum(samples.times_s) > ENOUGH_SAMPLED_S or not traced else traced
+    in_python = _in_workers([each.spent for each in watched], workers)
+    sampled = python_time.outside_ops(in_python, shares, wall_s) if has_lines else {}
     sampled, spent = communication.apart(sampled)[1], [each.spent for each in timed]
     on_gpu = bool(traced) and traced[-1].devices[0].startswith("cuda")
     ops = [step for each in traced if (step := _ops(each, wall_s)).calls]

@@ -32,7 +32,7 @@ DOZE_S = 1.0
 class Hooks:
     def __init__(self, window: Window) -> None:
         self._window, self._ledger = window, window.ledger
-        self._models = calls.Models()
+        self._models, self._optimizers = calls.Known(calls.model_of), calls.Known(calls.optimizer_beat)
         self._thread = get_ident()
         self._in_module = self._in_backward = self._in_optimizer = self._in_save = False
         self._modules, self._forever = ExitStack(), ExitStack()
@@ -48,7 +48,9 @@ class Hooks:
         torch.save = torch.serialization.save = self.saving(torch.save)
 
     def _is_heard(self) -> bool:
-        return get_ident() == self._thread and self._window.is_listening and not self._in_backward
+        """A model that is being traced or exported doesn't run, and its tensors would record what we ask of them."""
+        is_traced = torch.jit.is_tracing() or torch.compiler.is_compiling()
+        return get_ident() == self._thread and self._window.is_listening and not (self._in_backward or is_traced)
 
     def _hook_modules(self) -> None:
         if self._hears_modules:
@@ -220,7 +222,7 @@ class Hooks:
                 result = original(optimizer, *args, **kwargs)
             finally:
                 self._in_optimizer = False
-            if self._counted:
+            if self._counted and (self._counted == id(optimizer) or self._optimizers.has(optimizer)):
                 self._count(id(optimizer))
             else:
                 self._leave_optimizer(optimizer)
@@ -236,13 +238,13 @@ class Hooks:
 
     @never_compiled
     def _leave_optimizer(self, optimizer: Any) -> None:
+        self._wake()
+        if not self._is_heard():
+            return
         if not self._hears_modules:
             self._hears_modules = True
             self._hook_modules()
-        # By its first parameter, since a careless script makes its optimizer again for every step.
-        first = next((each for group in optimizer.param_groups for each in group["params"]), optimizer)
-        name = f"{type(optimizer).__name__}.step"
-        self._hear(Beat("optimizer", (name, id(first)), name), id(optimizer))
+        self._hear(self._optimizers.of(optimizer), id(optimizer))
 
     @never_compiled
     def named(self) -> None:
@@ -252,6 +254,7 @@ class Hooks:
             self._hear(Beat("named", None, self._window.options.step or ""), NAMED)
 
     def saving(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        @never_compiled
         @wraps(original)
         def save(*args: Any, **kwargs: Any) -> Any:
             if self._in_save or not self._is_heard():

@@ -72,7 +72,7 @@ class Turn:
 class Ledger:
     def __init__(self, start_s: float) -> None:
         self.turn = Turn(start_s)
-        self.steps = self.saves = 0
+        self.steps = self.missed = self.saves = 0
         self.calm = 0  # ordinary steps in a row
         self.save_site: Site | None = None
         self.graded_site: Site | None = None
@@ -163,9 +163,12 @@ class Ledger:
 
     def count_step(self, now_s: float) -> None:
         """In place of `end_turn`, for one in which nothing was heard."""
+        turn = self.turn
+        if turn.pauses:
+            turn.start_s, turn.pauses = turn.start_s + total_s(turn.pauses), []
         self.steps += 1
-        self._steps_s += now_s - self.turn.start_s
-        self.turn.start_s = now_s
+        self._steps_s += now_s - turn.start_s
+        turn.start_s = now_s
 
     def add_prefill(self, time_s: float) -> None:
         self._prefill_s += time_s
@@ -229,7 +232,7 @@ class Ledger:
         return ScriptRun(
             kind=lead.kind,
             step=lead.name,
-            steps=self.steps,
+            steps=self.steps + self.missed,
             ending=ending,
             wall_s=wall_s,
             start_up_s=start_up_s,

@@ -136,6 +136,7 @@ class Window:
             if self._recording:
                 self._recording.stop()
 
+    @never_compiled
     def give_way(self) -> None:
         """To a profiler of the script's own."""
         if self.is_listening:
@@ -193,10 +194,16 @@ class Window:
             return
         is_traced = self._is_recording or self._probing is not None
         turn = self.ledger.end_turn(now_s, is_first=event == "lead", is_prefill=is_prefill, is_traced=is_traced)
+        self.ledger.missed = self._leads.missed
         turn.prompt_s, before, self._prompt = prompt_s, self._prompt, turn if prompt_s else None
         if event == "lead":
             with self.working():
                 self._begin(beat, before, turn)
+        elif self.is_open and event == "unlike":
+            with self.working():
+                self._leave_stage()
+                self._enter("done")
+            self._report()
         elif self.is_open:
             self._advance(turn, is_prefill)
             self.ledger.spent_in_hook(now_s, perf_counter())

@@ -114,6 +114,7 @@ _listeners: list[tuple[Callable[[], None], Callable[[], None]]] = []
 
 
 @never_compiled
+@never_compiled
 def _compile_began(*_: object) -> None:
     """A backward graph is compiled as it first runs, which can be within a compiled function."""
     for before, _after in reversed(_listeners):
@@ -121,7 +122,9 @@ def _compile_began(*_: object) -> None:
 
 
 @never_compiled
+@never_compiled
 def _compile_ended(*_: object) -> None:
+    """Dynamo holds a lock meanwhile, and would wait for it for ever if it met a frame here to compile."""
     for _before, after in _listeners:
         after()
 

@@ -80,6 +80,11 @@ def data(evidence: Evidence) -> Iterator[Cause]:
         else "Load batches in a DataLoader with num_workers above 0, so that they are made while the model runs, or "
         "preprocess ahead."
     )
+    if workers and times_s and (frames := by_line(times_s)[0][0].frames) and frames[-1].line == frames[-1].loop:
+        advice = (
+            "Little of it is your dataset's own code. If it goes on starting the workers for each epoch, set "
+            "persistent_workers=True. If the batches are cheap, try num_workers=0; if not, raise it."
+        )
     if evidence.is_trace:  # a trace doesn't say how many workers there are
         advice = "Raise the DataLoader's num_workers, set pin_memory and persistent_workers, or preprocess ahead."
     verb = "The GPU waits for the next batch for" if evidence.times_kernels else "The next batch takes"
@@ -138,13 +143,14 @@ def _loop_of(frames: Sequence[Frame], over_layers: bool) -> tuple[Frame, ...] | 
 def _repeats(calls: Sequence[Scored]) -> dict[tuple[Frame, ...], int]:
     """Loops, by their frames, that issue the same op on the same module again and again."""
     forward = (item for item in calls if item.call.site and item.call.phase == "forward" and item.call.cost)
-    turns: dict[tuple[Frame, ...], int] = {}
+    counts: dict[tuple[Frame, ...], list[int]] = defaultdict(list)
     for (site, name), items in grouped(forward, lambda item: (item.call.site, item.call.name)).items():
         modules = Counter(item.call.module for item in items for _ in range(item.count))
-        is_repeated = name != BETWEEN_OPS and site and site.phase != "data" and max(modules.values()) >= MANY_TURNS
-        if is_repeated and site and (loop := _loop_of(site.frames, len(modules) > 1)):
-            turns[loop] = max(turns.get(loop, 0), *modules.values())
-    return turns
+        is_candidate = name != BETWEEN_OPS and site and site.phase != "data"
+        if is_candidate and site and (loop := _loop_of(site.frames, len(modules) > 1)):
+            counts[loop] += [count for count in modules.values() if count > 1]
+    # A line may issue the same op twice.
+    return {loop: min(each) for loop, each in counts.items() if each and min(each) >= MANY_TURNS}
 
 
 def _is_within(site: Site | None, loop: Sequence[Frame]) -> bool:
@@ -179,7 +185,7 @@ def python_loop(evidence: Evidence) -> Iterator[Cause]:
         (repeats or _one_at_a_time(evidence)).items(), lambda pair: (*pair[0][:-1], pair[0][-1].file, pair[0][-1].loop)
     )
     for alike in loops.values():
-        loop, turns = max(alike, key=lambda pair: pair[1])
+        loop, turns = min(alike, key=lambda pair: pair[1])
         items = [i for i in evidence.calls if i.call.name != BETWEEN_OPS and _is_within(i.call.site, loop)]
         items = [item for item in items if item.call.site not in evidence.explained_sites]
         python = _python(evidence, lambda site: site.phase != "data" and _is_within(site, loop))  # noqa: B023

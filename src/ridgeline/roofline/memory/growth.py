@@ -107,7 +107,8 @@ def growth_of(steps: Sequence[Followed], device: str) -> Growth | None:
         hoards[0] = hoards[0]._replace(bytes=hoards[0].bytes + more, saved_bytes=saved_bytes + more)
     # A queue that is full drops as much as it takes in, from before any of these steps.
     if _rises(totals) or _rises(census.tensors for census in censuses):
-        hoards += [Hoard("tensors", site, nbytes) for site, nbytes in plain.items()]
+        # An optimizer's own history, as L-BFGS keeps one, has its limit.
+        hoards += [Hoard("tensors", site, nbytes) for site, nbytes in plain.items() if site.phase != "optimizer"]
         hoards += _concatenations(steps)
     added = [later - earlier for earlier, later in pairwise(totals)]
     steady = statistics.median_low(added) if min(added) > 0 else 0
