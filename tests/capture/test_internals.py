@@ -19,6 +19,7 @@ OF_OTHER_LIBRARIES = NAMED_TUPLE | {
     "_exit",
     "_from_config",
     "_getframe",
+    "_run_exitfuncs",
     "_run_module_as_main",
     "_init_weights",
 }

@@ -96,7 +96,9 @@ def test_what_was_seen_is_reported_however_it_ends(run, last, status, ending):
 
 
 def test_the_report_comes_while_the_script_runs_and_ctrl_c_reaches_it_once(tmp_path):
-    (tmp_path / "train.py").write_text(f"{LOOP}\ntry:\n    while True: train()\nfinally:\n    print('tidied')")
+    # A shell may have us ignore Ctrl-C, and the alarm ends a script that a killed test run leaves behind.
+    start = "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\nsignal.alarm(300)"
+    (tmp_path / "train.py").write_text(f"{start}{LOOP}\ntry:\n    while True: train()\nfinally:\n    print('tidied')")
     command = [sys.executable, "-m", "ridgeline", "run", "--steps", "5", "-o", "p.json", "train.py", "--key=hunter2"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **pipes) as process:

@@ -40,7 +40,7 @@ HUB_KERNELS = ("kernels/_internals/", "kernels/layer/")  # transformers calls it
 def frame_of(name: str) -> Frame | None:
     """None for a native function that tells nothing."""
     if name.startswith(MODULE):
-        return Frame("torch/nn/modules/module.py", 0, "_call_impl", "torch")
+        return Frame("torch/nn/modules/module.py", 0, "forward", "torch")
     if native := NATIVE_CALL.match(name):
         function, owner = native.groups()
         if function == "collect" and not owner:
