@@ -13,7 +13,8 @@ from ridgeline.hardware import choice
 from ridgeline.records import BETWEEN_OPS, Frame, Kernel, Op, Site, Tensor
 from ridgeline.records.script import ScriptRun
 from ridgeline.roofline import idling
-from ridgeline.roofline.script import NOT_PROBED, ON_MPS, Seen, profile_of
+from ridgeline.roofline.script import NOT_PROBED, ON_MPS, profile_of
+from ridgeline.roofline.seen import Seen
 from ridgeline.traces import beats
 from ridgeline.watching.messages import BEAT, Place, PlainStep, Probe, Step, Totals, TracedStep
 

@@ -1,12 +1,13 @@
 """Calls the user's function: plainly, for its real time, and under the profiler, for its parts."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import torch
 
 from ridgeline import timing
+from ridgeline.capture import threads
 from ridgeline.capture.events import in_bulk
 from ridgeline.capture.internals.cuda import has_context
 from ridgeline.capture.internals.dispatcher import TorchDispatchMode
@@ -36,6 +37,13 @@ def drain() -> None:
                 synchronize(f"cuda:{index}")
     elif torch.backends.mps.is_available():
         synchronize("mps")
+
+
+def end_midway(session: ExitStack) -> None:
+    """Ends a capture within the user's code, which may have a scope open."""
+    drain()
+    session.close()
+    threads.end_scopes()
 
 
 def calls_of(capture: Capture, step: Op) -> list[Call]:

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from ridgeline.records import Hardware, Profile
 from ridgeline.records.script import Ending
 from ridgeline.roofline.company import Company
-from ridgeline.roofline.script import Seen, profile_of
+from ridgeline.roofline.script import profile_of
+from ridgeline.roofline.seen import Seen
 from ridgeline.watching.leads import RANKS
 from ridgeline.watching.messages import Began, Note, Place, PlainStep, Probe, Totals, TracedStep, WorkerSamples
 

@@ -7,7 +7,7 @@ from ridgeline.records.script import Ending
 from ridgeline.roofline import gathering
 from ridgeline.roofline.company import Company, Summary
 from ridgeline.roofline.inbox import Inbox
-from ridgeline.roofline.script import Seen
+from ridgeline.roofline.seen import Seen
 from ridgeline.watching.board import Board, Job
 from ridgeline.watching.messages import Place
 

@@ -2,11 +2,9 @@
 
 import os
 import statistics
-from collections import ChainMap, Counter, defaultdict
+from collections import ChainMap, Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import compress
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -16,24 +14,21 @@ from ridgeline.cost.floors import Floor, peak_flops
 from ridgeline.cost.rows import Scored, layer_key
 from ridgeline.cost.traffic import FREE
 from ridgeline.hardware import local
-from ridgeline.records import BETWEEN_OPS, Hardware, Profile, Samples, Site
-from ridgeline.records.script import ScriptRun, StepKind, Throughput
-from ridgeline.records.source import Leaf, Spent
+from ridgeline.records import BETWEEN_OPS, Hardware, Profile, Samples
+from ridgeline.records.script import ScriptRun, Throughput
 from ridgeline.roofline import communication, python_time, remainder
 from ridgeline.roofline import device as on_device
 from ridgeline.roofline.assemble import assemble
 from ridgeline.roofline.attribution import Attribution, TimedStep, attribute
-from ridgeline.roofline.company import Company, Summary, summary_of
+from ridgeline.roofline.company import Company, summary_of
 from ridgeline.roofline.evidence import Script, Usage
 from ridgeline.roofline.excerpts import with_sources
 from ridgeline.roofline.findings import find
 from ridgeline.roofline.memory.use import Memory, MemoryUse
-from ridgeline.watching.messages import WAITING, Place, PlainStep, Probe, Step, Totals, TracedStep, WorkerSamples
+from ridgeline.roofline.seen import Seen, chosen_steps, in_workers
+from ridgeline.watching.messages import PlainStep, Step, Totals, TracedStep
 
-S = TypeVar("S", PlainStep, TracedStep)
-FEW = 3
 ENOUGH_SAMPLED_S = 0.03  # less has too few samples, and the traced steps must say where Python's time goes
-LONE_STALL = 3  # times the median
 TRACED_ONLY = "No step ran without tracing, so the times include its cost, most of all in pure Python."
 COLD = "It ran once, with no warm-up, so the times include first-call costs and the profiler's own."
 ON_MPS = (
@@ -42,59 +37,6 @@ ON_MPS = (
 )
 NOT_PROBED = "The GPU's idle time is put down to lines by a step that tracing slowed, and its causes are unknown."
 NO_OPS = "No step could be traced, so there are times but no ops, work or floors."
-
-
-@dataclass
-class Seen:
-    """Of one kind of step."""
-
-    kind: StepKind
-    traced: list[TracedStep] = field(default_factory=list)
-    plain: list[PlainStep] = field(default_factory=list)
-    workers: list[WorkerSamples] = field(default_factory=list)
-    totals: Totals | None = None
-    hardware: Hardware | None = None  # once it has been measured
-    probe: Probe | None = None
-    place: Place | None = None
-    summary: Summary | None = None  # for the other ranks, once a profile has been made
-
-
-def _ordinary(steps: Sequence[S], seen: Seen, is_prefill: bool) -> list[S]:
-    """An epoch's last batch may be smaller than the others."""
-    sizes = Counter(each.step.samples for kind in (seen.traced, seen.plain) for each in kind)
-    usual = next((size for size, count in sizes.items() if count > sizes.total() / 2), None)
-    if usual is None and len(sizes) == 2 and None not in sizes:
-        usual = max(filter(None, sizes))
-
-    def oddity(each: S) -> tuple[bool, int]:
-        return usual is not None and each.step.samples != usual, each.step.oddity
-
-    alike = [each for each in steps if each.step.is_prefill == is_prefill]
-    least = min(map(oddity, alike), default=None)
-    return [each for each in alike if oddity(each) == least]
-
-
-def _steady(steps: Sequence[PlainStep]) -> list[PlainStep]:
-    """A loader's workers get ahead during our pauses, so the steps right after one are too quick."""
-    late = [each for each in steps if each.is_late]
-    kept = late[len(late) // 3 :] if len(late) >= FEW else list(steps)
-    usual_s = statistics.median(each.step.time_s for each in kept) if kept else 0
-    stalls = [each for each in kept if each.step.time_s > LONE_STALL * usual_s]
-    return [each for each in kept if len(stalls) != 1 or each is not stalls[0]]
-
-
-def _in_workers(spent: Sequence[Spent], workers: Sequence[WorkerSamples]) -> list[Spent]:
-    """Gives the time that the script waits for them to the lines that they were busy on."""
-    busy = defaultdict[Site, float](float)
-    for site, time_s in (pair for each in workers for pair in each.spent):
-        busy[site] += time_s
-    moved = defaultdict[tuple[Site, Leaf], float](float)
-    for (site, leaf), time_s in (item for each in spent for item in each.items()):
-        is_waiting = busy and site.phase == "data" and site.library == "torch" and leaf[0] in WAITING
-        for theirs, their_s in busy.items() if is_waiting else ((site, 1.0),):
-            whose = theirs._replace(frames=(*site.frames, *theirs.frames), phase="data") if is_waiting else site
-            moved[whose, leaf] += time_s * their_s / (sum(busy.values()) if is_waiting else 1)
-    return [moved]
 
 
 def _ops(traced: TracedStep, wall_s: float) -> TimedStep:
@@ -170,13 +112,7 @@ def _of_steps(
     *,
     is_prefill: bool,
 ) -> Profile | None:
-    traced, plain = _ordinary(seen.traced, seen, is_prefill), _steady(_ordinary(seen.plain, seen, is_prefill))
-    traced = [each for each in traced if not each.is_first] or traced
-    if traced and len({each.step.samples for each in plain} - {traced[-1].step.samples}) == len(plain) == 1:
-        plain = []  # the only one is of another size
-    if is_prefill and traced:  # prompts differ in length
-        traced = traced[-1:]
-        plain = [each for each in plain if each.step.tokens == traced[0].step.tokens]
+    traced, plain = chosen_steps(seen, is_prefill)
     timed: Sequence[PlainStep | TracedStep] = plain or traced
     if not timed or not (wall_s := (samples := Samples([each.step.time_s for each in timed])).mean_s):
         return None
@@ -190,7 +126,7 @@ def _of_steps(
     shares = {leaf: share for each in (*seen.traced, *traced) for leaf, share in (each.shares or {}).items()}
     has_lines = all(each.shares is not None for each in traced)
     watched = timed if sum(samples.times_s) > ENOUGH_SAMPLED_S or not traced else traced
-    in_python = _in_workers([each.spent for each in watched], workers)
+    in_python = in_workers([each.spent for each in watched], workers)
     sampled = python_time.outside_ops(in_python, shares, wall_s) if has_lines else {}
     sampled, spent = communication.apart(sampled)[1], [each.spent for each in timed]
     on_gpu = bool(traced) and traced[-1].devices[0].startswith("cuda")

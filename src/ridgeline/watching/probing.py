@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from time import perf_counter
 
-from ridgeline.capture import threads
 from ridgeline.capture.internals import profiling
 from ridgeline.capture.profiler import Capture
-from ridgeline.capture.runner import drain
+from ridgeline.capture.runner import end_midway
 from ridgeline.capture.sampler import StackSampler
 from ridgeline.capture.stacks import Locator
 from ridgeline.watching import waits
@@ -37,9 +36,7 @@ class Probing:
     def stop(self) -> None:
         if session := self._session:
             self._session = None
-            drain()
-            session.close()
-            threads.end_scopes()
+            end_midway(session)
 
     def result(self) -> Iterator[Probe]:
         """Once it has stopped."""

@@ -8,13 +8,12 @@ from types import FrameType
 
 import torch
 
-from ridgeline.capture import threads
 from ridgeline.capture.events import in_bulk
 from ridgeline.capture.internals.dispatcher import record_ops
 from ridgeline.capture.modules import ModuleMarks
 from ridgeline.capture.overhead import measure_overhead
 from ridgeline.capture.profiler import STEP, Capture
-from ridgeline.capture.runner import calls_of, drain
+from ridgeline.capture.runner import calls_of, drain, end_midway
 from ridgeline.capture.stacks import Locator
 from ridgeline.capture.tracer import Tracer
 from ridgeline.capture.tracks import python_shares
@@ -75,9 +74,7 @@ class Recording:
     def stop(self) -> None:
         if session := self._session:
             self._session = None
-            drain()
-            session.close()
-            threads.end_scopes()
+            end_midway(session)
 
     def take_census(self, at_s: float) -> None:
         """As a step ends."""

@@ -18,7 +18,7 @@ from ridgeline.capture.stacks import Locator
 from ridgeline.errors import first_line
 from ridgeline.records import Site
 from ridgeline.records.script import Ending, StepKind
-from ridgeline.watching import ranks
+from ridgeline.watching import caveats, ranks
 from ridgeline.watching.channel import Channel, signals_deferred
 from ridgeline.watching.device_clock import is_capturing
 from ridgeline.watching.leads import Beat, Leads
@@ -36,20 +36,6 @@ SPARE = 3  # further steps that are tried when one is odd
 RANKS_TIMED = 24  # ranks must keep in step, so their clocks can't decide
 SEND_EVERY_S = 0.5
 WHOLE = Beat("script", None, "the whole script")
-OWN_PROFILER = (
-    "The script runs its own torch.profiler, and only one can run at a time. Ridgeline gave way, and used the steps "
-    "outside it. For all of them, switch that profiler off, or give its trace to ridgeline profile."
-)
-TOO_LONG = "A step runs too many ops, or too much Python, to be traced. Name a shorter one with --step."
-NEVER_BEGAN = (
-    "The script called no module, optimizer or backward pass. On a machine with a GPU, Ridgeline records nothing "
-    "before one, to leave the choice of device to the script. Name its loop with --step FILE:LINE."
-)
-PROCESSES = (
-    "The script started processes of its own, and their work isn't watched. If they are ranks, as those of "
-    "mp.spawn are, start them with torchrun ... -m ridgeline run."
-)
-ELSEWHERE = "Some modules ran on other threads. Only the main thread's ops are in the report."
 
 
 class Stopped(SystemExit):
@@ -144,7 +130,7 @@ class Window:
             self.ledger.turn.oddity |= DISTURBED
             if self.is_open:
                 with self.working():
-                    self._channel.send([Note(OWN_PROFILER)])
+                    self._channel.send([Note(caveats.OWN_PROFILER)])
                     if self._probing:
                         self._probing.stop()
                     if self._recording and self._recording.is_on:
@@ -327,12 +313,12 @@ class Window:
             raise Stopped(0)
 
     def _send_notes(self) -> None:
-        skipped = f"The script took {self.ledger.steps:,} steps, and --skip let them all pass."
-        notes = {TOO_LONG: self._overflows >= 2, ELSEWHERE: self.ran_elsewhere}
+        skipped = caveats.SKIPPED.format(self.ledger.steps)
+        notes = {caveats.TOO_LONG: self._overflows >= 2, caveats.ELSEWHERE: self.ran_elsewhere}
         notes[skipped] = self._stage == "skipping" or 0 < self.ledger.steps <= self.options.skip
         if not self._leads.lead and self._stage == "first":
             is_blind = not (self._recorded_from_s > self._start_s or self._other_profilers or self.has_processes)
-            notes |= {PROCESSES: self.has_processes, NEVER_BEGAN: is_blind}
+            notes |= {caveats.PROCESSES: self.has_processes, caveats.NEVER_BEGAN: is_blind}
         self._channel.send(Note(text) for text, applies in notes.items() if applies)
 
     def _send_totals(self, ending: Ending, lead: Beat | None = None, now_s: float | None = None) -> None:
@@ -355,9 +341,7 @@ class Window:
             if self._is_counting:
                 self._send_totals(ending)
             else:
-                self._channel.send(
-                    [Note(f"Only the first {self.ledger.steps:,} steps were counted, to spare the rest.")]
-                )
+                self._channel.send([Note(caveats.UNCOUNTED.format(self.ledger.steps))])
         self.is_listening = False
         self._channel.report(Report(is_final=True, ending=ending))
 
@@ -369,11 +353,9 @@ class Window:
         whole.pauses = [(a, min(b, end_s)) for a, b in (*whole.pauses, *recording.imports) if a < end_s]
         self._channel.send([Began("script"), *recording.cut([(whole, whole.step())], is_first=True)])
         if self._overflows:
-            self._channel.send([Note(f"{TOO_LONG} The report covers only a part of the script.")])
+            self._channel.send([Note(caveats.PARTIAL)])
         if self.options.step not in (None, "script"):
-            self._channel.send(
-                [Note(f"--step {self.options.step} didn't come twice, so the whole script is one step.")]
-            )
+            self._channel.send([Note(caveats.NOT_REPEATED.format(self.options.step))])
 
 
 def _prefill(turn: Turn) -> Step:
