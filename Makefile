@@ -10,24 +10,31 @@ TORCH_ENV := .venvs/torch-$(TORCH)-transformers-$(TRANSFORMERS)-numpy-$(NUMPY)
 # The tests whose results depend on the version of torch, of Triton, which comes with it, or of transformers.
 TESTS := $(addprefix tests/,capture cost diffing forecast inference roofline traces tuning workloads test_hub.py \
 	cli/test_predict.py cli/test_profile.py cli/test_tune.py gpt2/test_model.py gpt2/test_checkpoints.py \
-	gpu_kernels/test_rungs.py kernels/test_in_torch.py llm/test_transformers.py watching/test_process.py)
+	gpu_kernels/test_rungs.py kernels/test_in_torch.py llm/test_transformers.py \
+	$(addprefix watching/test_process.py::test_,a_whole_step_may_be_compiled tracing_and_export_are_left_alone \
+	its_own_profiler_gets_its_events_and_a_message waiting_for_workers_goes_to_the_line_in_the_dataset))
 
-.PHONY: demo test test-torch torch-env lint sweep-ops sweep-decoders
+.PHONY: demo test test-long test-torch torch-env lint sweep-ops sweep-decoders
 
 demo: $(READY)
 	$(BIN)/ridgeline profile -o demo.html
 
 # Takes a Python and test paths. Tests that time things run last, with the cores to themselves. All share one cache, so
-# the C is built once. pytest's status 5 means that the paths hold no test of that kind.
+# the C is built once. pytest's status 5 means that the paths hold no test of that kind. Hundreds of
+# tests start the command, which would compile its source each time where Python is told to write no bytecode.
 define run_tests
+	$(1) -m compileall -q src
 	export RIDGELINE_TEST_CACHE=$$(mktemp -d) && trap 'rm -rf "$$RIDGELINE_TEST_CACHE"' EXIT && \
-	{ OMP_WAIT_POLICY=passive $(1) -m pytest -q -m "not runs_exclusively" -n auto --maxprocesses 4 --dist worksteal $(2) || \
+	{ OMP_WAIT_POLICY=passive $(1) -m pytest -q -m "not runs_exclusively and not long" -n auto --maxprocesses 4 --dist worksteal $(2) || \
 	  { [ $$? = 5 ] && first_was_empty=1; }; } && \
 	{ $(1) -m pytest -q -m runs_exclusively $(2) || [ $$?$$first_was_empty = 5 ]; }
 endef
 
 test: $(READY)
 	$(call run_tests,$(BIN)/python)
+
+test-long: $(READY)
+	$(BIN)/python -m pytest -q -m long
 
 # As in: make test-torch TORCH=2.6.0 TRANSFORMERS=4.56.2 NUMPY=1.26.4
 test-torch: torch-env

@@ -114,10 +114,22 @@ def test_diff_and_predict_take_it_for_one_step(ddp, cli):
 @pytest.mark.parametrize(
     ("wrap", "sizes"),
     [
-        (["--wrap=fsdp1"], {"all_gather": {GRADIENT_BYTES}, "reduce_scatter": {GRADIENT_BYTES}}),
+        pytest.param(
+            ["--wrap=fsdp1"],
+            {"all_gather": {GRADIENT_BYTES}, "reduce_scatter": {GRADIENT_BYTES}},
+            marks=pytest.mark.long,
+        ),
         (["--wrap=fsdp2"], {"all_gather": {GRADIENT_BYTES}, "reduce_scatter": {GRADIENT_BYTES}}),
-        (["--wrap=manual"], {"all_reduce": {4 * count for count in WEIGHTS}, "barrier": {None}}),
-        (["--norm"], {"all_reduce": {GRADIENT_BYTES + 4 * 2 * 256}, "broadcast": {4 * 2 * 256, 8}}),
+        pytest.param(
+            ["--wrap=manual"],
+            {"all_reduce": {4 * count for count in WEIGHTS}, "barrier": {None}},
+            marks=pytest.mark.long,
+        ),
+        pytest.param(
+            ["--norm"],
+            {"all_reduce": {GRADIENT_BYTES + 4 * 2 * 256}, "broadcast": {4 * 2 * 256, 8}},
+            marks=pytest.mark.long,
+        ),
     ],
     ids=["fsdp1", "fsdp2", "manual", "buffers"],
 )
@@ -133,6 +145,7 @@ def test_a_wait_is_a_collective_wherever_it_falls_and_stop_ends_every_rank(tmp_p
     assert not [row["op"] for row in profile["rows"] if row["flops"] is None and row["family"] != "collective"]
 
 
+@pytest.mark.long
 def test_ranks_that_share_their_samples_count_a_shard_and_are_not_added_up(tmp_path):
     profile, _ = watched(tmp_path, "--stop", "--steps=3", "train.py", "--wrap=tensor")
     assert profile["matmul_flops"] == FLOPS / 2
@@ -140,6 +153,7 @@ def test_ranks_that_share_their_samples_count_a_shard_and_are_not_added_up(tmp_p
     assert profile["throughput"]["samples_per_s"] == pytest.approx(8 / profile["wall_s"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("death", ["raise ValueError", "os.kill(os.getpid(), 9)"])
 def test_a_rank_that_dies_costs_a_note(tmp_path, death):
     source = SCRIPT.replace(
@@ -176,6 +190,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("how", "said"), [("spawn", "their work isn't watched"), ("again", "rank 0 alone, of 2")])
 def test_a_script_that_starts_its_own_ranks_is_told_what_is_missing(tmp_path, how, said):
     done = launch(tmp_path, sys.executable, "-m", "ridgeline", "run", "--json", "train.py", how, source=STARTS_RANKS)
@@ -184,6 +199,7 @@ def test_a_script_that_starts_its_own_ranks_is_told_what_is_missing(tmp_path, ho
     assert any(row["family"] == "collective" for row in profile["rows"]) == (how == "again")
 
 
+@pytest.mark.long
 def test_nodes_need_no_shared_folder(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -226,6 +242,7 @@ dist.destroy_process_group()
 """
 
 
+@pytest.mark.long
 def test_a_compiled_backward_pass_and_a_collective_that_outlasts_its_step(tmp_path):
     profile, done = watched(tmp_path, "--steps=9", "train.py", source=COMPILED)
     assert "Dynamo does not know" not in done.stderr

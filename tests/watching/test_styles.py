@@ -7,6 +7,7 @@ import re
 import runpy
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -162,7 +163,7 @@ STEPS = (
 
 @pytest.fixture(scope="module")
 def watch(tmp_path_factory):
-    """Runs a script once for all the tests. Gives its profile and what it printed."""
+    """Runs a script once for all the tests. Gives its profile, and what it printed with Ridgeline and without."""
 
     @functools.cache
     def watch_(name):
@@ -172,14 +173,16 @@ def watch(tmp_path_factory):
         if name == "compiled_loop":
             require("g++")
         saved = tmp_path_factory.mktemp(name) / "profile.json"
-        printed = python("-m", "ridgeline", "run", "-o", saved, f"{name}.py")
-        return ridgeline.load(saved), printed
+        with ThreadPoolExecutor() as pool:  # side by side, since most of either is imports
+            plain = pool.submit(python, f"{name}.py")
+            printed = python("-m", "ridgeline", "run", "-o", saved, f"{name}.py")
+        return ridgeline.load(saved), printed, plain.result()
 
     return watch_
 
 
 def python(*arguments):
-    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "1", "OMP_WAIT_POLICY": "passive"}
     done = subprocess.run([sys.executable, *arguments], cwd=STYLES, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -241,7 +244,7 @@ def test_nine_tenths_of_the_step_lie_on_a_line_or_in_a_named_phase(watch, name):
 
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_results_are_those_of_plain_python(watch, name):
-    assert result(watch(name)[1]) == result(python(f"{name}.py"))
+    assert result(watch(name)[1]) == result(watch(name)[2])
 
 
 @pytest.mark.parametrize("name", ["plain_loop", "trainer_lora", "lightning_classifier"])
