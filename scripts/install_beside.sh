@@ -22,3 +22,7 @@ fi
 "$folder/bin/pip" check
 
 install --constraint "$folder/before.txt" altair expecttest gguf hypothesis playwright pytest pytest-xdist scipy
+
+# Compiles only what the tests' many processes import, even where Python is told to write no bytecode.
+PYTHONDONTWRITEBYTECODE='' "$folder/bin/python" -c \
+    'import pytest, typer, rich.console, transformers.modeling_utils, torch._inductor.compile_fx, ridgeline.roofline.live'
