@@ -1,7 +1,8 @@
 """`itertools.groupby`, for items that aren't sorted."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -14,3 +15,9 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
+
+
+def numbered(keys: Iterable[K]) -> Iterator[tuple[K, int]]:
+    """Each key, with how often it came before."""
+    counters: dict[K, Iterator[int]] = defaultdict(count)
+    return ((key, next(counters[key])) for key in keys)

@@ -1,8 +1,6 @@
 """Shares a step's measured time out among its calls."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import count
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +10,7 @@ from ridgeline.cost.calls import Call
 from ridgeline.cost.floors import call_floor
 from ridgeline.cost.residency import accesses
 from ridgeline.cost.rows import LayerKey, Scored, layer_key
-from ridgeline.grouping import grouped
+from ridgeline.grouping import grouped, numbered
 from ridgeline.records import Hardware, Samples
 
 
@@ -39,11 +37,11 @@ def attribute(steps: Sequence[TimedStep], hardware: Hardware, wall_s: float) -> 
     whole = sorted((step for step in steps if step.calls), key=lambda step: sum(step.times_s))
     typical = whole[(len(whole) - 1) // 2]
     scored = score(typical.calls, hardware)
-    columns = {key: at for at, key in enumerate(_numbered([item.key for item in scored]))}
+    columns = {key: at for at, key in enumerate(numbered([item.key for item in scored]))}
     table, raw = np.full((2, len(steps), len(scored)), np.nan)
     for row, raw_row, step in zip(table, raw, steps, strict=True):
-        numbered = columns if step.calls is typical.calls else _numbered(step.keys or list(map(layer_key, step.calls)))
-        for key, time_s, raw_s in zip(numbered, step.times_s, step.raw_s or step.times_s, strict=True):
+        keys = columns if step.calls is typical.calls else numbered(step.keys or map(layer_key, step.calls))
+        for key, time_s, raw_s in zip(keys, step.times_s, step.raw_s or step.times_s, strict=True):
             if key in columns:
                 row[columns[key]], raw_row[columns[key]] = time_s, raw_s
     times_s = _fit_quantile(table, wall_s)
@@ -56,11 +54,6 @@ def attribute(steps: Sequence[TimedStep], hardware: Hardware, wall_s: float) -> 
         for key, at in layers.items()
     }
     return Attribution(scored, samples, scale)
-
-
-def _numbered(keys: Sequence[LayerKey]) -> Iterator[tuple[LayerKey, int]]:
-    counters: dict[LayerKey, Iterator[int]] = defaultdict(count)
-    return ((key, next(counters[key])) for key in keys)
 
 
 def _fit_quantile(table: NDArray[np.float64], wall_s: float) -> NDArray[np.float64]:

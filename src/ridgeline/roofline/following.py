@@ -1,7 +1,6 @@
 """Gives the calls of a function that is being profiled their lines, and its time between ops an owner."""
 
 from collections.abc import Iterator, Sequence
-from itertools import count
 from time import perf_counter
 
 from ridgeline import timing
@@ -11,6 +10,7 @@ from ridgeline.capture.tracer import Tracer
 from ridgeline.capture.tracks import python_shares
 from ridgeline.cost.calls import Call
 from ridgeline.cost.rows import Scored
+from ridgeline.grouping import numbered
 from ridgeline.records import BETWEEN_OPS, Op, Site
 from ridgeline.records.source import Leaf, Spent
 from ridgeline.roofline import python_time
@@ -61,6 +61,4 @@ class Follower:
 
 
 def _numbered(calls: Sequence[Call]) -> Iterator[tuple[Key, int]]:
-    counters: dict[Key, Iterator[int]] = {}
-    keys = ((call.name, call.module, call.phase) for call in calls)
-    return ((key, next(counters.setdefault(key, count()))) for key in keys)
+    return numbered((call.name, call.module, call.phase) for call in calls)
