@@ -212,7 +212,7 @@ def test_the_contractions_are_those_of_one_step(watch, build):
     assert watch(build.__name__)[0].matmul_flops == counted(build).matmul_flops
 
 
-@pytest.mark.parametrize("build", [build for build in STEPS if build is not compiled_loop])
+@pytest.mark.parametrize("build", STEPS)
 def test_all_the_flops_are_those_of_one_step(watch, build):
     # A library's loop adds sums of its own on scalars and labels.
     slack = 1e-5 if build in (trainer_lora, lightning_classifier) else 0

@@ -42,6 +42,7 @@ class Call:
     thread: int = 0  # 0 is the step's own
     site: Site | None = None  # in the backward pass, that of its forward op
     recomputed: bool = False  # a forward op that activation checkpointing runs again
+    fused: Cost | None = None  # the FLOPs of compiled kernels, whose bytes are unknown
 
     def events(self) -> list[Op]:
         return [*self.own, *(event for op in self.whole for event in op.walk())]

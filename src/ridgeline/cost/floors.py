@@ -84,7 +84,7 @@ def call_floor(call: Call, accesses: Sequence[Access], hardware: Hardware) -> Fl
 
 def group_floor(group: OpGroup, traffic: Traffic, hardware: Hardware) -> Floor | None:
     """Of one of its calls."""
-    if group.flops is None or group.family in WAITING_FAMILIES:
+    if group.flops is None or group.bytes is None or group.family in WAITING_FAMILIES:
         return None
     work = Work(group.flops // group.calls, (group.matmul_flops or 0) // group.calls)
     return _floor(work, group.dtype, traffic.accesses(), hardware)

@@ -89,6 +89,7 @@ def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Sample
     layers = grouped(group, lambda item: item.key)
     between = key.op == BETWEEN_OPS
     costs = [(item.call.cost, item.count) for item in group if item.call.cost]
+    sums = costs or [(item.call.fused, item.count) for item in group if item.call.fused]
     floors = [item.floor.times(item.count) for item in group if item.floor]
     calls, longest = sum(item.count for item in group), max(group, key=lambda item: item.time_s).call
     time_s, sizes = sum(item.time_s for item in group), Counter[Contraction]()
@@ -109,8 +110,8 @@ def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Sample
         time_s=time_s,
         floor_s=floor_s,
         recoverable_s=None if floor_s is None else max(0.0, time_s - floor_s),
-        flops=sum(cost.flops * n for cost, n in costs) if costs else None,
-        matmul_flops=sum(cost.matmul_flops * n for cost, n in costs) if costs else None,
+        flops=sum(cost.flops * n for cost, n in sums) if sums else None,
+        matmul_flops=sum(cost.matmul_flops * n for cost, n in sums) if sums else None,
         bytes=sum(cost.bytes * n for cost, n in costs) if costs else None,
         persistent_bytes=sum(persistent_bytes(item.call) * item.count for item in group) if costs else None,
         contractions=[replace(size, per_call=n / calls) for size, n in sizes.items()],

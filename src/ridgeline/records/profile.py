@@ -110,7 +110,7 @@ class Row(OpGroup, frozen=True, kw_only=True):
 
     @property
     def is_uncosted(self) -> bool:
-        return self.flops is None and self.family != COLLECTIVE
+        return None in (self.flops, self.bytes) and self.family != COLLECTIVE
 
     @property
     def efficiency(self) -> float | None:

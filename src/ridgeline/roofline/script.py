@@ -67,8 +67,8 @@ def _throughput(steps: Sequence[Step], calls: Sequence[Call], hardware: Hardware
 
     work = Counter[str | None]()
     for call in calls:
-        if call.cost and not call.recomputed:
-            work[call.cost.dtype] += call.cost.matmul_flops
+        if (cost := call.cost or call.fused) and not call.recomputed:
+            work[cost.dtype] += cost.matmul_flops
     peaks = {dtype: peak_flops(hardware, dtype) if hardware else None for dtype in +work}
     return Throughput(
         steps_per_s=1 / wall_s,

@@ -12,6 +12,7 @@ import torch
 
 from ridgeline.capture import profiler
 from ridgeline.capture.internals import loops
+from ridgeline.capture.internals.compiler import around_backends
 from ridgeline.capture.stacks import Locator
 from ridgeline.watching import naming, ranks, workers
 from ridgeline.watching.hooks import Hooks
@@ -35,6 +36,7 @@ def attach(window: Window, imports: Imports, locator: Locator, reporter: socket.
     sampled = partial(workers.work, reporter, locator.roots, locator.package)
     loops.in_workers(lambda: sampled if window.is_open and window.is_listening else loops.worker_loop)
     ranks.before_processes(lambda: setattr(window, "has_processes", True))
+    around_backends(window.graphs.compiling)
     loops.around_profilers(window.give_way, window.way_is_free)
     profiler.asked_to_stop.append(window.give_way)  # by a script that calls Ridgeline itself
     os.register_at_fork(before=before_fork, after_in_parent=fork.close, after_in_child=window.forked)

@@ -9,6 +9,7 @@ from types import FrameType
 import torch
 
 from ridgeline.capture.events import in_bulk
+from ridgeline.capture.graphs import Graphs
 from ridgeline.capture.internals.dispatcher import record_ops
 from ridgeline.capture.modules import ModuleMarks
 from ridgeline.capture.overhead import measure_overhead
@@ -32,8 +33,8 @@ LOST = "The profiler recorded no kernel for {:,} launches. Their work is left ou
 class Recording:
     """It is several sessions if the script forks, or begins to use a GPU. `on_full` should stop it."""
 
-    def __init__(self, locator: Locator, on_full: Callable[[], None]) -> None:
-        self._locator, self._on_full = locator, on_full
+    def __init__(self, locator: Locator, graphs: Graphs, on_full: Callable[[], None]) -> None:
+        self._locator, self._graphs, self._on_full = locator, graphs, on_full
         self._tracer = Tracer(self._stop_if_safe, MAX_STACKS, skips=locator.is_library)
         self._captures: list[Capture] = []
         self._marks = ModuleMarks(frees_models=True)
@@ -70,10 +71,11 @@ class Recording:
             session.enter_context(capture.step())
             self._session = session.pop_all()
         self._captures.append(capture)
+        self._graphs.is_marking = True
 
     def stop(self) -> None:
         if session := self._session:
-            self._session = None
+            self._session, self._graphs.is_marking = None, False
             end_midway(session)
 
     def take_census(self, at_s: float) -> None:
@@ -121,6 +123,7 @@ class Recording:
                     if is_first and not at:
                         memory = with_origins(memory, sessions, step.span[0], track, locator)
             calls = calls_of(last, op)
+            self._graphs.fill_in(op, calls)
             spent = track.spent(step.span, apart, locator)
             kernels = [(k.start_s, k.start_s + k.time_s) for call in calls for k in call.kernels()]
             yield TracedStep(

@@ -12,6 +12,7 @@ from itertools import pairwise
 from time import perf_counter
 from typing import Literal, get_args
 
+from ridgeline.capture.graphs import Graphs
 from ridgeline.capture.internals import profiling
 from ridgeline.capture.internals.compiler import never_compiled
 from ridgeline.capture.stacks import Locator
@@ -44,7 +45,7 @@ class Stopped(SystemExit):
 
 class Window:
     def __init__(self, options: Options, channel: Channel, locator: Locator, start_s: float) -> None:
-        self.options, self.ledger = options, Ledger(start_s)
+        self.options, self.ledger, self.graphs = options, Ledger(start_s), Graphs()
         self.is_listening = self.is_open = True
         self.is_training = self.is_decoding = self.has_optimizer = self.ran_elsewhere = False
         self.has_processes = False
@@ -112,7 +113,7 @@ class Window:
 
     def _record(self) -> None:
         if not (self._other_profilers or profiling.is_on()):
-            self._recording = Recording(self._locator, self._overflow)
+            self._recording = Recording(self._locator, self.graphs, self._overflow)
             self._recording.start()
             self._recorded_from_s, self._full_at_s = perf_counter(), None
 

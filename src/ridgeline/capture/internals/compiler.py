@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, TypeVar
 from unittest.mock import patch
 
@@ -110,10 +110,22 @@ def around_forwards(before: Callable[..., None], after: Callable[..., None]) -> 
     return undo.close
 
 
+def around_backends(decorate: Callable[[Any, Callable[[], Any]], Any]) -> None:
+    """`decorate` gets each graph that Dynamo makes and what compiles it, and returns what runs in its place."""
+    output = find("torch._dynamo.output_graph:OutputGraph")
+    original = output.call_user_compiler
+
+    def call_user_compiler(self: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
+        compile_ = partial(original, self, graph, *args, **kwargs)
+        is_saved = self.export or getattr(self, "package", None) is not None
+        return compile_() if is_saved else decorate(graph, compile_)
+
+    output.call_user_compiler = call_user_compiler
+
+
 _listeners: list[tuple[Callable[[], None], Callable[[], None]]] = []
 
 
-@never_compiled
 @never_compiled
 def _compile_began(*_: object) -> None:
     """A backward graph is compiled as it first runs, which can be within a compiled function."""
@@ -121,7 +133,6 @@ def _compile_began(*_: object) -> None:
         before()
 
 
-@never_compiled
 @never_compiled
 def _compile_ended(*_: object) -> None:
     """Dynamo holds a lock meanwhile, and would wait for it for ever if it met a frame here to compile."""

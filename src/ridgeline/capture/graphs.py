@@ -1,0 +1,151 @@
+"""The FLOPs of torch.compile's fused CPU kernels, which leave no event: those of their graph, less those that show.
+
+Each graph is kept as Dynamo hands it to the compiler. Afterwards it runs again on fake tensors like the real ones.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from copy import deepcopy
+from functools import wraps
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, fx, nn
+
+from ridgeline.capture.events import in_bulk
+from ridgeline.capture.internals import profiling
+from ridgeline.capture.internals.tensors import FakeTensorMode, uncached_fake_ops
+from ridgeline.capture.profiler import Capture
+from ridgeline.cost import Cost
+from ridgeline.cost.calls import BACKWARD_SCOPE, COMPILED_KERNELS, Call, find_calls
+from ridgeline.grouping import grouped
+from ridgeline.records import Op
+
+MARK = "ridgeline.graph "
+# Any other function is one that the user allowed into the graph, and a second call might change their program.
+PURE = ("torch", "_operator", "math", "builtins", "einops")
+
+
+class _Like(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    requires_grad: bool
+
+
+class _Entry(NamedTuple):
+    """All that the work of one call of a graph depends on."""
+
+    graph: fx.GraphModule
+    args: tuple[_Like | int | float, ...]
+    has_grad: bool
+    autocast: torch.dtype | None
+
+
+class Graphs:
+    def __init__(self) -> None:
+        self.is_marking = False
+        self._entries: dict[_Entry, int] = {}
+        self._counted: dict[_Entry, list[Call] | None] = {}
+
+    def compiling(self, graph: fx.GraphModule, compile_: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
+        kept = _copy(graph)  # the compiler rewrites it
+        compiled = compile_()
+        if kept is None:
+            return compiled
+
+        @wraps(compiled)
+        def marked(*args: Any) -> Any:
+            if not (self.is_marking and (entry := _entry(kept, args))):
+                return compiled(*args)
+            with profiling.Mark(f"{MARK}{self._entries.setdefault(entry, len(self._entries))}"):
+                return compiled(*args)
+
+        return marked
+
+    def fill_in(self, step: Op, calls: Sequence[Call]) -> None:
+        """Gives the fused kernels among the step's calls their FLOPs. No profiler may be running."""
+        entries, owners = [*self._entries], {call.op: call for call in calls}
+        for number, is_backward, scopes in _passes(step) if entries else ():
+            shown = [owners[event] for scope in scopes for event in scope.walk() if event in owners]
+            fused = [call for call in shown if call.name == COMPILED_KERNELS]
+            if fused and (eager := self._eager(entries[number])):
+                whole = [call for call in eager if (call.phase == "backward") == is_backward]
+                for call in fused:
+                    call.fused = _hidden(whole, shown) if call is fused[0] else Cost()
+
+    def _eager(self, entry: _Entry) -> list[Call] | None:
+        """On a thread of its own, since the script's has its modes, such as autocast, and a graph may change them."""
+        if entry not in self._counted:
+            self._counted[entry] = None
+            with suppress(Exception), ThreadPoolExecutor(1) as pool:  # as where a shape depends on values
+                self._counted[entry] = pool.submit(_count, entry).result()
+        return self._counted[entry]
+
+
+def _copy(graph: fx.GraphModule) -> fx.GraphModule | None:
+    nodes = [node for each in graph.modules() if isinstance(each, fx.GraphModule) for node in each.graph.nodes]
+    packages = {(getattr(node.target, "__module__", None) or "torch").partition(".")[0] for node in nodes}
+    if not packages.issubset(PURE) or any(node.op == "call_module" for node in nodes):
+        return None
+    copy = deepcopy(graph.graph)
+    for node in copy.nodes:
+        node.meta = {}  # which would keep its tensors alive
+    return fx.GraphModule(graph, copy)
+
+
+def _entry(graph: fx.GraphModule, args: Iterable[Any]) -> _Entry | None:
+    described: list[_Like | int | float] = []
+    for arg in args:
+        if type(arg) in (Tensor, nn.Parameter) and arg.is_cpu and arg.layout == torch.strided and not arg.is_nested:
+            described.append(_Like(tuple(arg.shape), arg.stride(), arg.dtype, arg.requires_grad))
+        elif isinstance(arg, int | float):
+            described.append(arg)
+        else:
+            return None
+    autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+    return _Entry(graph, tuple(described), torch.is_grad_enabled(), autocast)
+
+
+def _passes(step: Op) -> Iterator[tuple[int, bool, list[Op]]]:
+    """Each call of a graph, and then its backward pass: the number of its entry, whether it is that, and its events."""
+    events = list(step.walk())
+    nodes = grouped((op for op in events if op.name.startswith(BACKWARD_SCOPE)), lambda op: op.sequence)
+    for mark in (op for op in events if op.name.startswith(MARK)):
+        number = int(mark.name.removeprefix(MARK))
+        yield number, False, [mark]
+        made = {op.sequence for op in mark.walk() if op.sequence and op.name == "CompiledFunction"}
+        for scopes in zip(*(nodes.get(sequence, ()) for sequence in made), strict=False):  # again, with retain_graph
+            yield number, True, list(scopes)
+
+
+def _count(entry: _Entry) -> list[Call] | None:
+    """A compiled backward pass works out every output's share, with zeros for those that the loss leaves out."""
+    capture = Capture(cuda=False)
+    with FakeTensorMode(allow_non_fake_inputs=True, shape_env=None), uncached_fake_ops():
+        args = [_fake(arg) if isinstance(arg, _Like) else arg for arg in entry.args]
+        with capture.running(), capture.step():
+            with torch.set_grad_enabled(entry.has_grad), torch.autocast("cpu", entry.autocast, bool(entry.autocast)):
+                outputs = entry.graph.forward(*args)
+            inputs, outputs = ([t for t in each if getattr(t, "requires_grad", False)] for each in (args, outputs))
+            if inputs and outputs:
+                torch.autograd.grad(outputs, inputs, [torch.empty_like(t) for t in outputs], allow_unused=True)
+    with in_bulk():
+        calls = find_calls(capture.steps()[0])
+    return calls if all(call.cost for call in calls) else None
+
+
+def _fake(like: _Like) -> Tensor:
+    return torch.empty_strided(like.shape, like.strides, dtype=like.dtype, requires_grad=like.requires_grad)
+
+
+def _hidden(whole: Sequence[Call], shown: Sequence[Call]) -> Cost:
+    """Contractions are set against contractions, since the compiler may pad one, or drop one that nothing uses."""
+    all_, seen = ([call.cost for call in calls if call.cost] for calls in (whole, shown))
+    matmul_flops, other_flops = (
+        max(0, sum(map(part, all_)) - sum(map(part, seen)))
+        for part in (lambda cost: cost.matmul_flops, lambda cost: cost.flops - cost.matmul_flops)
+    )
+    dtype = next((cost.dtype for cost in all_ if cost.matmul_flops), None)
+    return Cost(flops=matmul_flops + other_flops, matmul_flops=matmul_flops, dtype=dtype)
