@@ -1,19 +1,20 @@
 """Does the top finding of `ridgeline run` name a planted fault, its line and its cost?
 
 Each script in faults/ takes a fault's name, and is clean without one. The true cost is what the script measures of
-itself under plain Python, less what its clean twin measures. Arguments choose faults by name.
+itself under plain Python, less what its clean twin measures. The three runs take turns, and a time is judged by its
+median ratio to the truth. Arguments choose faults by name.
 """
 
-import functools
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from harness import Scorecard
+from harness import Scorecard, ratio_text
 
 from ridgeline import units
 
@@ -21,6 +22,7 @@ FOLDER = Path(__file__).parent / "faults"
 CLEAN = "none"
 TOLERANCE = 0.25
 TARGET = 0.9
+ROUNDS = 3  # for times. Bytes don't drift
 # What a finding's kind or title must say.
 DATA, GROWTH, COLLECTING = r"^data\b", r"grow|leak", r"garbage|gc\.collect"
 
@@ -62,7 +64,6 @@ def python(*arguments: str, **env: str) -> str:
     return done.stdout
 
 
-@functools.cache
 def own_measure(script: str, fault: str, of_memory: bool) -> dict[str, float]:
     # With a fixed threshold, glibc hands back each tensor as it is freed, so resident memory is what is alive.
     printed = python(script, fault, **({"MALLOC_MMAP_THRESHOLD_": "16384"} if of_memory else {}))
@@ -91,21 +92,30 @@ def describe(finding: Any) -> str:
     return f"{finding['kind']} at {finding['file']}:{finding['line']}"
 
 
-def judge(fault: Fault) -> tuple[bool, str]:
-    truth, findings = true_cost(fault), profile_of(fault.script, fault.name)["findings"]
-    field, text = ("at_stake_s", units.seconds) if fault.cost == "time" else ("at_stake_bytes", units.size)
-    if not findings:
-        return False, f"no finding, for a true {text(truth)}"
-    top, places = findings[0], guilty_places(fault)
-    wrong = []
-    if not names(fault.cause, top):
+def mistakes(fault: Fault, findings: Any) -> list[str]:
+    wrong, places = [], guilty_places(fault)
+    if not names(fault.cause, findings[0]):
         rank = next((n for n, finding in enumerate(findings, 1) if names(fault.cause, finding)), None)
         wrong.append(f"the cause is finding {rank}" if rank else "no finding has the cause")
-    if (top["file"], top["line"]) not in places:
+    if (findings[0]["file"], findings[0]["line"]) not in places:
         wrong.append(f"the line is {places[-1][1]}")
-    if top[field] is None or abs(top[field] - truth) > TOLERANCE * truth:
+    return wrong
+
+
+def judge(fault: Fault) -> tuple[bool, str]:
+    """The cause and the line must be right in every round."""
+    field, text = ("at_stake_s", units.seconds) if fault.cost == "time" else ("at_stake_bytes", units.size)
+    wrong, truths, ratios = [], [], []
+    for _ in range(ROUNDS if fault.cost == "time" else 1):
+        truths.append(true_cost(fault))
+        if not (findings := profile_of(fault.script, fault.name)["findings"]):
+            return False, f"no finding, for a true {text(truths[-1])}"
+        wrong += mistakes(fault, findings)
+        ratios.append((findings[0][field] or 0) / truths[-1])
+    if abs(statistics.median(ratios) - 1) > TOLERANCE:
         wrong.append("the cost is off")
-    return not wrong, "; ".join([f"{describe(top)}, {text(top[field])} for a true {text(truth)}", *wrong])
+    said = f"{describe(findings[0])}, {ratio_text(ratios)} of a true {text(statistics.median(truths))}"
+    return not wrong, "; ".join([said, *dict.fromkeys(wrong)])
 
 
 def false_findings(script: str) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ridgeline.errors import InputError
+from ridgeline.workloads.targets import as_script
 
 
 @dataclass(frozen=True)
@@ -20,14 +21,10 @@ class Version:
     to_rebuild: list[Path] = field(default_factory=list)  # the work tree's C and the like, where it differs
 
 
-def is_live(target: str) -> bool:
-    return target.endswith(".py") or target.rpartition(":")[0].endswith(".py")
-
-
 def parse(target: str) -> tuple[Path, str]:
     """The file, in its folder's real place, and the function."""
-    name, _, function = (target, "", "") if target.endswith(".py") else target.rpartition(":")
-    file = Path(name).expanduser()
+    file, function = as_script(target) or (Path(target), "")
+    name = target.removesuffix(f":{function}")
     if not os.path.isfile(file):  # noqa: PTH113  # never raises
         raise InputError(f"There is no file {name}.")
     if not function:

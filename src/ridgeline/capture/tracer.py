@@ -11,7 +11,8 @@ from typing import Any
 
 from ridgeline.capture.internals.compiler import never_compiled
 from ridgeline.capture.stacks import OURS, Stack, stack_of
-from ridgeline.capture.tracks import Span, Track
+from ridgeline.capture.tracks import Track
+from ridgeline.records.source import Span
 
 SHORTEST_OP_S = 1.5e-6  # under the profiler. Lines that take less are lumped together,
 LUMP_S = 100e-6  # up to this much at a time

@@ -10,10 +10,9 @@ from ridgeline.arrays import Cover, Floats
 from ridgeline.capture.stacks import Locator, Stack
 from ridgeline.cost.calls import Call
 from ridgeline.records import BETWEEN_OPS, Op, Site
-from ridgeline.records.source import Leaf, Spent
+from ridgeline.records.source import Leaf, Span, Spent
 from ridgeline.sites import COLLECTOR
 
-Span = tuple[float, float]  # on perf_counter's clock
 ISSUED_S = 2e-6  # into an op, which is past any error between the two clocks
 NO_LEAF = ("", 0)
 

@@ -51,10 +51,10 @@ def command(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
     json: shared.Json = False,
 ) -> None:
-    from ridgeline.abtest import versions
     from ridgeline.report.diff import DiffView
     from ridgeline.report.writing import Outputs
     from ridgeline.workloads.options import Options
+    from ridgeline.workloads.targets import as_script
 
     threshold = THRESHOLD if fail_above is None else _parse_percent(fail_above, "--fail-above")
     memory_threshold = None if fail_above is None else threshold
@@ -69,7 +69,7 @@ def command(
     options = Options(batch, seq, dtype, device, mode, compile).parsed()
     _check_sides(old, new, against)
     outputs = Outputs(DiffView.formats, output, inputs=[old, new])
-    if new and not versions.is_live(new):
+    if new and not as_script(new):
         if options != Options() or threads or budget or timeout:
             raise InputError(f"{old} and {new} have already run, so options for running them don't apply.")
         diff = _of_saved(old, new, threshold, memory_threshold)
@@ -96,16 +96,16 @@ def command(
 
 
 def _check_sides(old: str, new: str | None, against: str | None) -> None:
-    from ridgeline.abtest.versions import is_live
+    from ridgeline.workloads.targets import as_script
 
     if against is not None and new is not None:
         raise InputError("--against takes the place of one side. Name one file.py:function, or leave it out.")
-    if against is not None and not is_live(old):
+    if against is not None and not as_script(old):
         raise InputError(f"--against runs a commit's code, so it needs file.py:function, not {old}.")
     if against is None and not new:
         raise InputError("Name two things to compare, or file.py:function and --against with a git ref.")
-    if new and is_live(old) != is_live(new):
-        live, saved = (old, new) if is_live(old) else (new, old)
+    if new and bool(as_script(old)) != bool(as_script(new)):
+        live, saved = (old, new) if as_script(old) else (new, old)
         raise InputError(
             f"{live} is live code, and {saved} isn't, so they can't take turns. Name file.py:function on both sides, "
             f"or save a profile first: ridgeline profile {live} -o FILE.json"

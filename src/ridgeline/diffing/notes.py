@@ -9,6 +9,8 @@ from ridgeline.records import Profile
 from ridgeline.records.diff import Basis, Verdict
 from ridgeline.records.profile import WORTH_NAMING
 
+MORE_WORK = 0.01
+
 
 def about(old: Profile, new: Profile, verdict: Verdict, basis: Basis) -> Iterator[str]:
     if basis == "mean":
@@ -31,6 +33,7 @@ def about(old: Profile, new: Profile, verdict: Verdict, basis: Basis) -> Iterato
 
 
 def about_set_up(old: Profile, new: Profile) -> Iterator[str]:
+    yield from _work(old, new)
     yield from _memory(old, new)
     yield from _differences(old, new)
 
@@ -46,6 +49,16 @@ def _slow_steps(profile: Profile) -> str:
     if any(samples.stalls_s()):
         return samples.describe_stalls("the new run's ") + "."
     return "The new run's mean rose by more than its best steps did."
+
+
+def _work(old: Profile, new: Profile) -> Iterator[str]:
+    """No noise touches this. A trace's total is of all its steps, and an uncosted row's is missing."""
+    is_whole = not any(each.is_trace or each.uncosted_s for each in (old, new))
+    if is_whole and old.flops and new.flops and abs(new.flops / old.flops - 1) > MORE_WORK:
+        yield (
+            f"The profiled step's work went from {units.flops(old.flops)} to {units.flops(new.flops)}, "
+            f"which is {new.flops / old.flops:.2f}x."
+        )
 
 
 def _memory(old: Profile, new: Profile) -> Iterator[str]:

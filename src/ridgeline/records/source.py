@@ -11,6 +11,7 @@ StepPhase = Literal["data", "forward", "backward", "optimizer", "other"]
 Task = Literal[
     "loader", "tokenising", "logging", "garbage collection", "checkpointing", "dispatch", "library", "python"
 ]
+Span = tuple[float, float]  # on perf_counter's clock, which all processes share
 MemoryKind = Literal["parameters", "gradients", "optimizer state", "activations", "other"]
 
 

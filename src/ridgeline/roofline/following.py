@@ -42,6 +42,8 @@ class Follower:
             track.clear()
 
     def sample(self, step: timing.Step) -> None:
+        if not self._sites:
+            return
         sampler, start_s = StackSampler(), perf_counter()
         with sampler.running():
             timing.repeat(step, budget_s=SAMPLING_S, min_calls=1, max_calls=10_000)

@@ -24,13 +24,13 @@ class _Disturbance:
     def __init__(self) -> None:
         self._ran_and_waited_ns = dict.fromkeys(Path("/proc/self/task").glob("*/schedstat"), (0, 0))
         self._longest_wait_s()
-        self._before = usage.reading()
+        self._before = timing.usage()
 
     def lost_s(self, time_s: float, best_s: float) -> float:
         """Of a call that has just taken `time_s`. Page faults that take more than a whole step are no bad luck."""
         if timing.clock() - self._before[0] < ASK_EVERY_S:
             return 0.0
-        wait_s, now = min(time_s, self._longest_wait_s()), usage.reading()
+        wait_s, now = min(time_s, self._longest_wait_s()), timing.usage()
         _, cpu_s, system_s, faults = (after - before for after, before in zip(now, self._before, strict=True))
         self._before = now
         faulting = min(1.0, system_s / cpu_s) if faults >= MANY_FAULTS and cpu_s else 0.0

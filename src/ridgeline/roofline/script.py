@@ -3,7 +3,7 @@
 import os
 import statistics
 from collections import ChainMap, Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress
 
 from msgspec.structs import replace
@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from ridgeline.cost.calls import Call
 from ridgeline.cost.device_work import named_call
 from ridgeline.cost.floors import Floor, peak_flops
-from ridgeline.cost.rows import Scored, layer_key
+from ridgeline.cost.rows import LayerKey, Scored, layer_key
 from ridgeline.cost.traffic import FREE
 from ridgeline.hardware import local
-from ridgeline.records import BETWEEN_OPS, Hardware, Profile, Samples
+from ridgeline.records import BETWEEN_OPS, Hardware, Profile, Samples, Site
 from ridgeline.records.script import ScriptRun, Throughput
+from ridgeline.records.source import Leaf
 from ridgeline.roofline import communication, python_time, remainder
 from ridgeline.roofline import device as on_device
 from ridgeline.roofline.assemble import assemble
@@ -26,7 +27,9 @@ from ridgeline.roofline.excerpts import with_sources
 from ridgeline.roofline.findings import find
 from ridgeline.roofline.memory.use import Memory, MemoryUse
 from ridgeline.roofline.seen import Seen, chosen_steps, in_workers
-from ridgeline.watching.messages import PlainStep, Step, Totals, TracedStep
+from ridgeline.watching.messages import PlainStep, Step, Totals, TracedStep, WorkerSamples
+
+Timed = Sequence[PlainStep | TracedStep]
 
 ENOUGH_SAMPLED_S = 0.03  # less has too few samples, and the traced steps must say where Python's time goes
 TRACED_ONLY = "No step ran without tracing, so the times include its cost, most of all in pure Python."
@@ -36,6 +39,10 @@ ON_MPS = (
     "may have run beside the GPU, and a step's time is right only if the script waits for a result in every step."
 )
 NOT_PROBED = "The GPU's idle time is put down to lines by a step that tracing slowed, and its causes are unknown."
+SCALED = (
+    "The traced steps' ops took {:.2f}x the time that the other steps leave for them. The rows are scaled to fit, so "
+    "trust their order more than their values."
+)
 NO_OPS = "No step could be traced, so there are times but no ops, work or floors."
 
 
@@ -49,10 +56,10 @@ def _ops(traced: TracedStep, wall_s: float) -> TimedStep:
 
 
 def _attributed(
-    steps: Sequence[TimedStep], hardware: Hardware, wall_s: float, python_s: float, *, on_gpu: bool
+    steps: Sequence[TimedStep], hardware: Hardware | None, wall_s: float, python_s: float, *, on_gpu: bool
 ) -> Attribution:
     """The ops get what Python leaves of the step. On a GPU they take their kernels' time, with Python beside."""
-    if not steps:
+    if not (steps and hardware):
         return Attribution([], {}, 1.0)
     ops_s = statistics.median_low(sum(step.times_s) for step in steps)
     if on_gpu:
@@ -102,6 +109,45 @@ def _hardware(traced: TracedStep, totals: Totals) -> Hardware:
     return local.measure(traced.devices[0], traced.threads)
 
 
+def _in_python(
+    seen: Seen, traced: Sequence[TracedStep], timed: Timed, workers: Sequence[WorkerSamples], wall_s: float
+) -> tuple[dict[Leaf, float], dict[Site, float]]:
+    """The part of each line's time in which no op runs, and the host's time outside ops and collectives."""
+    shares = {leaf: share for each in (*seen.traced, *traced) for leaf, share in (each.shares or {}).items()}
+    if any(each.shares is None for each in traced):
+        return shares, {}
+    watched = timed if sum(each.step.time_s for each in timed) > ENOUGH_SAMPLED_S or not traced else traced
+    spent = in_workers([each.spent for each in watched], workers)
+    return shares, communication.apart(python_time.outside_ops(spent, shares, wall_s))[1]
+
+
+def _with_remainder(
+    ops: Attribution, rest: remainder.Remainder, samples: Samples, *, is_traced: bool
+) -> tuple[list[Scored], dict[LayerKey, Samples]]:
+    between = named_call(BETWEEN_OPS, None, FREE if is_traced else None)
+    idle = Scored(between, layer_key(between), Floor(0, 0, None) if is_traced else None, rest.between_s)
+    count, ops_s = max((len(each.times_s) for each in ops.samples.values()), default=1), samples.mean_s - rest.between_s
+    layers = {**ops.samples, idle.key: Samples([max(0.0, t - ops_s) for t in (samples.times_s * count)[-count:]])}
+    return [*ops.scored, *rest.collectives, idle], layers | communication.samples(rest.collectives, count)
+
+
+def _caveats(
+    traced: Sequence[TracedStep], rest: remainder.Remainder, scale: float, *, is_timed: bool, is_cold: bool
+) -> Iterator[str]:
+    if not traced:
+        yield NO_OPS
+        return
+    yield from traced[-1].notes
+    if not is_timed:
+        yield COLD if is_cold else TRACED_ONLY
+    elif not 2 / 3 < scale < 1.5:
+        yield SCALED.format(1 / scale)
+    if traced[-1].devices[0].startswith("cuda") and not rest.timeline.idle_causes and rest.between_s:
+        yield NOT_PROBED
+    if traced[-1].devices == ["mps"]:
+        yield ON_MPS
+
+
 def _of_steps(
     name: str,
     seen: Seen,
@@ -113,50 +159,29 @@ def _of_steps(
     is_prefill: bool,
 ) -> Profile | None:
     traced, plain = chosen_steps(seen, is_prefill)
-    timed: Sequence[PlainStep | TracedStep] = plain or traced
+    timed: Timed = plain or traced
     if not timed or not (wall_s := (samples := Samples([each.step.time_s for each in timed])).mean_s):
         return None
-    notes = [*notes, *(note for each in traced[-1:] for note in each.notes)]
-    notes += [NO_OPS] if not traced else [] if plain else [COLD if seen.kind == "script" or is_prefill else TRACED_ONLY]
     hardware = seen.hardware = seen.hardware or roofs or (_hardware(traced[-1], totals) if traced else None)
-    if roofs:
-        notes.append(f"The times are this machine's, but the floors are those of {roofs.name}.")
+    on_gpu = bool(traced) and traced[-1].devices[0].startswith("cuda")
 
     workers = [each for each in seen.workers if any(_overlap(each.span, step.step.span) for step in timed)]
-    shares = {leaf: share for each in (*seen.traced, *traced) for leaf, share in (each.shares or {}).items()}
-    has_lines = all(each.shares is not None for each in traced)
-    watched = timed if sum(samples.times_s) > ENOUGH_SAMPLED_S or not traced else traced
-    in_python = in_workers([each.spent for each in watched], workers)
-    sampled = python_time.outside_ops(in_python, shares, wall_s) if has_lines else {}
-    sampled, spent = communication.apart(sampled)[1], [each.spent for each in timed]
-    on_gpu = bool(traced) and traced[-1].devices[0].startswith("cuda")
-    ops = [step for each in traced if (step := _ops(each, wall_s)).calls]
-    waits_s = {} if on_gpu else communication.waited(spent, wall_s, ops)
-    own_s, python_s = max(wall_s / 1000, wall_s - sum(waits_s.values())), sum(sampled.values())
-    scored, layers, scale = _attributed(ops, hardware, own_s, python_s, on_gpu=on_gpu) if hardware else ([], {}, 1.0)
-    if plain and not 2 / 3 < scale < 1.5:
-        notes.append(
-            f"The traced steps' ops took {1 / scale:.2f}x the time that the other steps leave for them. The rows are "
-            "scaled to fit, so trust their order more than their values."
-        )
-    known, probe = (
-        remainder.Step(wall_s, scored, traced, spent, sampled, seen.place),
-        None if is_prefill else seen.probe,
-    )
+    (shares, sampled), spent = _in_python(seen, traced, timed, workers, wall_s), [each.spent for each in timed]
+    steps = [step for each in traced if (step := _ops(each, wall_s)).calls]
+    waits_s = {} if on_gpu else communication.waited(spent, wall_s, steps)
+    own_s = max(wall_s / 1000, wall_s - sum(waits_s.values()))
+    ops = _attributed(steps, hardware, own_s, sum(sampled.values()), on_gpu=on_gpu)
+    known = remainder.Step(wall_s, ops.scored, traced, spent, sampled, seen.place)
+    probe = None if is_prefill else seen.probe
     rest = remainder.on_gpu(known, probe, shares) if on_gpu else remainder.on_host(known, waits_s)
-    notes += [NOT_PROBED] if on_gpu and not rest.timeline.idle_causes and rest.between_s else []
-    notes += [ON_MPS] if traced and traced[-1].devices == ["mps"] else []
-    calls, ops_s = [item.call for item in scored], wall_s - rest.between_s
-    throughput = _throughput([each.step for each in timed], calls, hardware, wall_s)
-    if seen.place and not is_prefill:
-        seen.summary = summary_of(rest, scored, throughput, totals.run.ending)
-    between = named_call(BETWEEN_OPS, None, FREE if traced else None)
-    idle = Scored(between, layer_key(between), Floor(0, 0, None) if traced else None, rest.between_s)
-    scored = [*scored, *rest.collectives, idle]
-    count = max((len(each.times_s) for each in layers.values()), default=1)
-    layers = {**layers, idle.key: Samples([max(0.0, t - ops_s) for t in (samples.times_s * count)[-count:]])}
-    layers |= communication.samples(rest.collectives, count)
 
+    is_cold = seen.kind == "script" or is_prefill
+    notes = [*notes, *_caveats(traced, rest, ops.scale, is_timed=bool(plain), is_cold=is_cold)]
+    if roofs:
+        notes.append(f"The times are this machine's, but the floors are those of {roofs.name}.")
+    throughput = _throughput([each.step for each in timed], [item.call for item in ops.scored], hardware, wall_s)
+    if seen.place and not is_prefill:
+        seen.summary = summary_of(rest, ops.scored, throughput, totals.run.ending)
     run = totals.run if seen.kind != "script" else _as_one_step(totals.run, wall_s)
     script = Script(run, *totals[1:5], workers=max((each.workers for each in workers), default=None))
     script = script._replace(samples=timed[-1].step.samples, rank=rest.timeline.rank)
@@ -169,15 +194,14 @@ def _of_steps(
         notes += company.notes(rest.timeline.rank or 0)
     profile = assemble(
         name,
-        scored,
-        layers,
+        *_with_remainder(ops, rest, samples, is_traced=bool(traced)),
         samples,
         hardware,
         usage=_usage(plain, traced[-1].threads) if traced else None,
         notes=notes,
         timelines=timelines,
         straggler=company.straggler if company else None,
-        python=rest.python if has_lines else None,
+        python=rest.python if all(each.shares is not None for each in traced) else None,
         script=script,
         sync_site=rest.sync_site,
         diagnose=find if traced else lambda _: [],

@@ -1,6 +1,8 @@
 """The one stopwatch. `comparison` says what its timings show."""
 
 import math
+import os
+import sys
 import time
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
@@ -14,6 +16,16 @@ K = TypeVar("K", bound=Hashable)
 NAP_S = 0.012  # longer than a scheduler tick, at which other threads' time is counted
 
 clock: Callable[[], float] = time.perf_counter
+
+
+def usage() -> tuple[float, float, float, float]:
+    """The clock, this process's CPU time, the system's part of it, and its page faults."""
+    if sys.platform == "win32":
+        return clock(), time.process_time(), os.times().system, 0
+    import resource
+
+    used = resource.getrusage(resource.RUSAGE_SELF)
+    return clock(), time.process_time(), used.ru_stime, used.ru_minflt
 
 
 def once(fn: Step) -> float:

@@ -10,7 +10,7 @@ from ridgeline.capture.stacks import Locator
 from ridgeline.capture.tracks import Track
 from ridgeline.records import Op, Site
 from ridgeline.records.census import Around, Census
-from ridgeline.watching.messages import Span
+from ridgeline.records.source import Span
 
 
 class Censuses:

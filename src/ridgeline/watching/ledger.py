@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from ridgeline.records import Site
 from ridgeline.records.script import Ending, ScriptRun
+from ridgeline.records.source import Span
 from ridgeline.watching.leads import Beat
-from ridgeline.watching.messages import Span, Step
+from ridgeline.watching.messages import Step
 
 MORE = 1.5  # times the usual number of calls, as in a step that a GradScaler made wait for the next
 MINOR = 0.1  # of the largest module's size: such a one's input may be no batch
@@ -72,7 +73,7 @@ class Turn:
 class Ledger:
     def __init__(self, start_s: float) -> None:
         self.turn = Turn(start_s)
-        self.steps = self.missed = self.saves = 0
+        self.steps = self.saves = 0
         self.calm = 0  # ordinary steps in a row
         self.save_site: Site | None = None
         self.graded_site: Site | None = None
@@ -212,7 +213,8 @@ class Ledger:
         plain = self.steps - 1 - self._traced
         return self._steps_s / plain if plain > 0 else None
 
-    def summary(self, lead: Beat, now_s: float, ending: Ending) -> ScriptRun:
+    def summary(self, lead: Beat, now_s: float, ending: Ending, missed: int = 0) -> ScriptRun:
+        """`missed` steps weren't known for steps as they ended."""
         if ending != "running":
             self._end_evaluation()
         evaluation_s, checkpoint_s, compile_s = self._asides_s(self.turn)
@@ -232,7 +234,7 @@ class Ledger:
         return ScriptRun(
             kind=lead.kind,
             step=lead.name,
-            steps=self.steps + self.missed,
+            steps=self.steps + missed,
             ending=ending,
             wall_s=wall_s,
             start_up_s=start_up_s,

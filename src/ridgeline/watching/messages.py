@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from ridgeline.records import Site
 from ridgeline.records.census import Around
 from ridgeline.records.script import Ending, ScriptRun, StepKind
-from ridgeline.records.source import Leaf, Spent
+from ridgeline.records.source import Leaf, Span, Spent
 
 if TYPE_CHECKING:
     from ridgeline.cost.calls import Call
 
-Span = tuple[float, float]  # on perf_counter's clock, which all processes share
 BEAT = "ridgeline.beat"  # the event that ends a step in a Probe
 IN_COLLECTIVE = "c10d"  # the library of a site at which a rank issues a collective, or waits for one
 WAITING = ("selectors.py", "threading.py")  # the innermost frame of a process that waits for a queue

@@ -20,11 +20,12 @@ from ridgeline.capture.tracer import Tracer
 from ridgeline.capture.tracks import python_shares
 from ridgeline.cost.calls import is_call
 from ridgeline.records import Allocation, Op
+from ridgeline.records.source import Span
 from ridgeline.watching import waits
 from ridgeline.watching.censuses import Censuses, with_origins
 from ridgeline.watching.device_clock import is_capturing
 from ridgeline.watching.ledger import Turn
-from ridgeline.watching.messages import Span, Step, TracedStep
+from ridgeline.watching.messages import Step, TracedStep
 
 MAX_STACKS = 250_000  # in a step. An op takes two or more, and about 10 KB once it is read back
 LOST = "The profiler recorded no kernel for {:,} launches. Their work is left out, and their time is between ops."

@@ -1,10 +1,10 @@
 """A stretch of steps that run as they would without us, with only the sampler beside them."""
 
-import resource
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from time import perf_counter, process_time
+from time import perf_counter
 
+from ridgeline import timing
 from ridgeline.capture.sampler import StackSampler
 from ridgeline.capture.stacks import Locator
 from ridgeline.watching import waits
@@ -16,11 +16,6 @@ from ridgeline.watching.messages import PlainStep, Step
 ENOUGH = ((2000, 0.5), (30, 3.0), (8, 20.0), (3, 60.0))
 
 
-def _usage() -> tuple[float, float, float]:
-    used = resource.getrusage(resource.RUSAGE_SELF)
-    return process_time(), used.ru_stime, used.ru_minflt
-
-
 class Timed:
     def __init__(self, locator: Locator, is_scripts_time: Callable[[], bool], device: str, *, is_late: bool) -> None:
         self.steps, self.time_s = 0, 0.0
@@ -28,22 +23,22 @@ class Timed:
         self._sampler, self._running = StackSampler(is_scripts_time), ExitStack()
         self._running.enter_context(self._sampler.running())
         self._pending: list[tuple[Turn, Step, tuple[float, float, float]]] = []
-        self._before, self._is_over = _usage(), False
+        self._before, self._is_over = timing.usage(), False
         self._samples = 0  # by the end of the last step. A later one may show what came after the loop
         self._clock = DeviceClock(device) if device.startswith("cuda") else None
         self.taken_s = perf_counter()
 
     def add(self, turn: Turn, step: Step) -> None:
-        cpu_s, system_s, faults = (now - then for now, then in zip(_usage(), self._before, strict=True))
+        _, cpu_s, system_s, faults = (now - then for now, then in zip(timing.usage(), self._before, strict=True))
         self._pending.append((turn, step, (cpu_s, system_s, faults)))
-        self._before, self._samples = _usage(), self._sampler.count
+        self._before, self._samples = timing.usage(), self._sampler.count
         if self._clock:
             self._clock.end_step()
         if not step.is_prefill:
             self.steps, self.time_s = self.steps + 1, self.time_s + step.time_s
 
     def restart_meter(self) -> None:
-        self._before = _usage()
+        self._before = timing.usage()
         if self._clock:
             self._clock.restart()
 

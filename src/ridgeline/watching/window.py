@@ -19,12 +19,13 @@ from ridgeline.capture.stacks import Locator
 from ridgeline.errors import first_line
 from ridgeline.records import Site
 from ridgeline.records.script import Ending, StepKind
+from ridgeline.records.source import Span
 from ridgeline.watching import caveats, ranks
 from ridgeline.watching.channel import Channel, signals_deferred
 from ridgeline.watching.device_clock import is_capturing
 from ridgeline.watching.leads import Beat, Leads
 from ridgeline.watching.ledger import DISTURBED, UNUSUAL, Ledger, Turn
-from ridgeline.watching.messages import Began, Note, Report, Span, Step, Totals
+from ridgeline.watching.messages import Began, Note, Report, Step, Totals
 from ridgeline.watching.options import Options
 from ridgeline.watching.probing import Probing
 from ridgeline.watching.recording import Recording
@@ -181,7 +182,6 @@ class Window:
             return
         is_traced = self._is_recording or self._probing is not None
         turn = self.ledger.end_turn(now_s, is_first=event == "lead", is_prefill=is_prefill, is_traced=is_traced)
-        self.ledger.missed = self._leads.missed
         turn.prompt_s, before, self._prompt = prompt_s, self._prompt, turn if prompt_s else None
         if event == "lead":
             with self.working():
@@ -322,10 +322,10 @@ class Window:
             notes |= {caveats.PROCESSES: self.has_processes, caveats.NEVER_BEGAN: is_blind}
         self._channel.send(Note(text) for text, applies in notes.items() if applies)
 
-    def _send_totals(self, ending: Ending, lead: Beat | None = None, now_s: float | None = None) -> None:
-        ledger, now_s = self.ledger, now_s or perf_counter()
+    def _send_totals(self, ending: Ending) -> None:
+        ledger, now_s = self.ledger, perf_counter()
         self._totals_due_s = now_s + max(1.0, (now_s - self._start_s) / 20)
-        run = ledger.summary(lead or self._leads.lead or WHOLE, now_s, ending)
+        run = ledger.summary(self._leads.lead or WHOLE, now_s, ending, self._leads.missed)
         sites, gpus = (ledger.save_site, ledger.graded_site), os.environ.get("CUDA_VISIBLE_DEVICES")
         self._channel.send(ranks.place())
         self._channel.send([Totals(run, ledger.saves, ledger.save_s, *sites, dict(self._locator.paths), gpus)])

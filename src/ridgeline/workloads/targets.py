@@ -9,14 +9,15 @@ from ridgeline.workloads.configs import is_config
 from ridgeline.workloads.options import Options, Workload
 
 
-def _script(target: str) -> tuple[Path, str] | None:
+def as_script(target: str) -> tuple[Path, str] | None:
+    """The file and function of file.py:function. The function is empty if none is named."""
     file, _, function = (target, "", "") if target.endswith(".py") else target.rpartition(":")
     return (Path(file).expanduser(), function) if file.endswith(".py") else None
 
 
 def model_source(target: str | None) -> str | None:
     """What transformers should load, or None for another kind of target."""
-    if target is None or _script(target):
+    if target is None or as_script(target):
         return None
     path = Path(target).expanduser()
     if is_config(target) and path.name != "config.json":
@@ -43,7 +44,7 @@ def build(target: str | None, options: Options) -> Workload:
         return huggingface.build(source, options)
     from ridgeline.workloads import builtin, gpuless, script, weightless
 
-    named = target and _script(target)
+    named = target and as_script(target)
     make = partial(script.build, *named, options) if named else partial(builtin.build, options)
     if not options.weightless:
         return make()

@@ -72,7 +72,8 @@ def uncosted(evidence: Evidence) -> Iterator[Cause]:
         yield Cause(
             title="Fused kernels have no floor" if compiled else "Some ops have no cost rule",
             detail=f"{units.seconds(rows.time_s)} goes on {units.listing(names, most=3)}, whose "
-            f"{'memory traffic' if rows.flops else 'work'} is unknown. That time is in neither the floor nor the recoverable total.",
+            f"{'memory traffic' if rows.flops else 'work'} is unknown. "
+            "That time is in neither the floor nor the recoverable total.",
             advice="torch.compile records no shapes for them. Profile the eager model to see their floors."
             if compiled
             else f"Register a rule with @ridgeline.rule({names[0]!r}).",
