@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import deepcopy
 from functools import wraps
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +26,7 @@ from ridgeline.records import Op
 MARK = "ridgeline.graph "
 # Any other function is one that the user allowed into the graph, and a second call might change their program.
 PURE = ("torch", "_operator", "math", "builtins", "einops")
+FOR_ALL_THREADS = "_set_deterministic_algorithms"  # the one setting that a graph can leave changed
 
 
 class _Like(NamedTuple):
@@ -34,11 +36,19 @@ class _Like(NamedTuple):
     requires_grad: bool
 
 
+_Argument = _Like | int | float
+
+
+class _Copy(NamedTuple):
+    graph: fx.GraphModule
+    held: tuple[_Argument, ...]
+
+
 class _Entry(NamedTuple):
     """All that the work of one call of a graph depends on."""
 
     graph: fx.GraphModule
-    args: tuple[_Like | int | float, ...]
+    args: tuple[_Argument, ...]
     has_grad: bool
     autocast: torch.dtype | None
 
@@ -84,19 +94,25 @@ class Graphs:
         return self._counted[entry]
 
 
-def _copy(graph: fx.GraphModule) -> fx.GraphModule | None:
+def _copy(graph: fx.GraphModule) -> _Copy | None:
+    """Tensors that the graph holds, such as an optimizer's state, become further inputs, so that the copy has none."""
     nodes = [node for each in graph.modules() if isinstance(each, fx.GraphModule) for node in each.graph.nodes]
     packages = {(getattr(node.target, "__module__", None) or "torch").partition(".")[0] for node in nodes}
-    if not packages.issubset(PURE) or any(node.op == "call_module" for node in nodes):
+    names = {getattr(node.target, "__name__", None) for node in nodes}
+    if not packages.issubset(PURE) or FOR_ALL_THREADS in names or any(node.op == "call_module" for node in nodes):
         return None
-    copy = deepcopy(graph.graph)
+    copy, held = deepcopy(graph.graph), []
     for node in copy.nodes:
         node.meta = {}  # which would keep its tensors alive
-    return fx.GraphModule(graph, copy)
+        if node.op == "get_attr" and isinstance(value := attrgetter(str(node.target))(graph), Tensor):
+            held.append(value)
+            node.op, node.target = "placeholder", node.name
+    module, likes = fx.GraphModule(graph, copy), _described(held)
+    return None if likes is None or [*module.parameters(), *module.buffers()] else _Copy(module, likes)
 
 
-def _entry(graph: fx.GraphModule, args: Iterable[Any]) -> _Entry | None:
-    described: list[_Like | int | float] = []
+def _described(args: Iterable[Any]) -> tuple[_Argument, ...] | None:
+    described: list[_Argument] = []
     for arg in args:
         if type(arg) in (Tensor, nn.Parameter) and arg.is_cpu and arg.layout == torch.strided and not arg.is_nested:
             described.append(_Like(tuple(arg.shape), arg.stride(), arg.dtype, arg.requires_grad))
@@ -104,8 +120,14 @@ def _entry(graph: fx.GraphModule, args: Iterable[Any]) -> _Entry | None:
             described.append(arg)
         else:
             return None
+    return tuple(described)
+
+
+def _entry(copy: _Copy, args: Iterable[Any]) -> _Entry | None:
+    if (described := _described(args)) is None:
+        return None
     autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
-    return _Entry(graph, tuple(described), torch.is_grad_enabled(), autocast)
+    return _Entry(copy.graph, described + copy.held, torch.is_grad_enabled(), autocast)
 
 
 def _passes(step: Op) -> Iterator[tuple[int, bool, list[Op]]]:

@@ -87,6 +87,10 @@ for (operands, flops, output), names in TABLE.items():
             builtin("pointwise", f"_foreach_{name}{suffix}")(each(formula))
 
 
+# Only torch.compile writes it, in place of an optimizer's addcmul.
+builtin("pointwise", "prims::fma")(_single(3, 2, "same", in_place=False))
+
+
 def _choose(operands: tuple[Arg, ...], dtype: str) -> Cost:
     tensors = [t for t in operands if isinstance(t, Tensor)]
     reads = [t for t in tensors if t.dtype == "bool" or not is_number(t)]
