@@ -4,7 +4,7 @@ import pytest
 
 from ridgeline.records import Frame, Site
 from ridgeline.watching.leads import Beat
-from ridgeline.watching.ledger import Ledger
+from ridgeline.watching.ledger import Doze, Ledger
 
 LEAD = Beat("optimizer", 0, "SGD.step")
 SITE = Site((Frame("train.py", 7, "evaluate"),))
@@ -79,3 +79,14 @@ def test_evaluation_with_gradients_is_told_from_training_in_evaluation_mode(is_b
     assert script.run().evaluation_s == 8
     assert [step.time_s for step in script.steps[1:]] == [3, 3]
     assert script.ledger.graded_site == (SITE if is_back_in_training_mode else None)
+
+
+def test_dozed_steps_are_booked_together_without_our_pauses_or_what_follows_them():
+    ledger = Ledger(0.0)
+    ledger.end_turn(10.0, is_first=True)
+    ledger.doze = Doze(source=0, wake_s=99.0, steps=5, last_s=21.0)
+    ledger.pause((12.0, 13.0))
+    ledger.pause((22.0, 24.0))
+    ledger.wake()
+    run = ledger.summary(LEAD, 30.0, "finished")
+    assert (run.steps, run.steps_s, run.profiling_s, run.other_s, run.start_up_s) == (6, 10.0, 3.0, 7.0, 10.0)

@@ -20,6 +20,7 @@ from ridgeline.capture.internals import loops
 from ridgeline.capture.internals.compiler import around_compiles, never_compiled, transparent
 from ridgeline.watching import calls, ranks, waits
 from ridgeline.watching.leads import Beat
+from ridgeline.watching.ledger import Doze
 from ridgeline.watching.window import Window
 
 BACKWARD = Beat("backward", None, "backward()")
@@ -35,15 +36,15 @@ class Hooks:
         self._models, self._optimizers = calls.Known(calls.model_of), calls.Known(calls.optimizer_beat)
         self._thread = get_ident()
         self._in_module = self._in_backward = self._in_optimizer = self._in_save = False
-        self._modules, self._forever = ExitStack(), ExitStack()
+        self._modules, self._backwards, self._forever = ExitStack(), ExitStack(), ExitStack()
         self._hears_modules = True
-        self._compile_s = self._wake_s = 0.0
-        self._counted: object = None  # while it dozes: what ends a step
+        self._compile_s = 0.0
+        self._doze: Doze | None = None
 
     def install(self) -> None:
         self._hook_modules()
         self._forever.enter_context(around_compiles(self._compile_began, self._compile_ended))
-        loops.around_backward(self._backward)
+        self._backwards.enter_context(loops.around_backward(self._backward))
         loops.around_optimizers(self._optimizer)
         torch.save = torch.serialization.save = self.saving(torch.save)
 
@@ -62,21 +63,27 @@ class Hooks:
         window.hear(beat)
         is_quick = (ledger.usual_s or QUICK_TRAINING_S) < QUICK_TRAINING_S
         if is_quick and ledger.steps > steps and ledger.calm >= CALM and not (window.is_open or self._in_module):
-            self._counted, self._wake_s = source, perf_counter() + DOZE_S
+            self._doze = ledger.doze = Doze(source, perf_counter() + DOZE_S)
+            if source is not BACKWARD:
+                self._backwards.close()
             self._modules.close()
             self._modules.enter_context(patch.object(nn.Module, "train", self._mode(nn.Module.train)))
 
     @never_compiled
-    def _count(self, source: object) -> None:
+    def _count(self, doze: Doze, source: object) -> None:
         now_s = perf_counter()
-        if source == self._counted:
-            self._ledger.count_step(now_s)
-        if now_s > self._wake_s:
+        if source == doze.source:
+            doze.steps, doze.last_s = doze.steps + 1, now_s
+        if now_s > doze.wake_s:
             self._wake()
 
+    @never_compiled
     def _wake(self) -> None:
-        if self._counted:
-            self._counted, self._ledger.calm = None, 0
+        if doze := self._doze:
+            self._doze = None
+            self._ledger.wake()
+            if doze.source is not BACKWARD:
+                self._backwards.enter_context(loops.around_backward(self._backward))
             self._modules.close()
             self._hook_modules()
 
@@ -175,15 +182,15 @@ class Hooks:
         @transparent
         @wraps(original)
         def backward(*args: Any, **kwargs: Any) -> Any:
-            if is_dynamo_compiling() or self._counted not in (None, BACKWARD) or not self._enter_backward():
+            if is_dynamo_compiling() or not self._enter_backward():
                 return original(*args, **kwargs)
             timing = self._time_callbacks(args)
             try:
                 result = original(*args, **kwargs)
             finally:
                 self._leave_backward(timing)
-            if self._counted:
-                self._count(BACKWARD)
+            if self._doze:
+                self._count(self._doze, BACKWARD)
             elif not (self._in_module or self._in_optimizer):
                 self._hear(BACKWARD, BACKWARD)
             return result
@@ -215,15 +222,21 @@ class Hooks:
 
         @transparent
         def step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if is_dynamo_compiling() or self._in_optimizer or not (self._counted or self._hears_optimizer()):
+            if is_dynamo_compiling() or self._in_optimizer or not (self._doze or self._hears_optimizer()):
                 return original(optimizer, *args, **kwargs)
             self._in_optimizer = True
             try:
                 result = original(optimizer, *args, **kwargs)
             finally:
                 self._in_optimizer = False
-            if self._counted and (self._counted == id(optimizer) or self._optimizers.has(optimizer)):
-                self._count(id(optimizer))
+            if (doze := self._doze) and doze.source == id(optimizer):
+                # `_count` in place. A step leaves Python's caches cold, and a call then takes 1% of the quickest.
+                doze.steps += 1
+                doze.last_s = now_s = perf_counter()
+                if now_s > doze.wake_s:
+                    self._wake()
+            elif doze and self._optimizers.has(optimizer):
+                self._count(doze, id(optimizer))
             else:
                 self._leave_optimizer(optimizer)
             return result
@@ -248,8 +261,8 @@ class Hooks:
 
     @never_compiled
     def named(self) -> None:
-        if self._counted:
-            self._count(NAMED)
+        if self._doze:
+            self._count(self._doze, NAMED)
         elif self._is_heard():
             self._hear(Beat("named", None, self._window.options.step or ""), NAMED)
 

@@ -70,11 +70,22 @@ class Turn:
         return Step((self.start_s, self.end_s), time_s, self.oddity, samples, tokens, is_prefill)
 
 
+@dataclass(slots=True)
+class Doze:
+    """Steps that are only counted, and are booked together."""
+
+    source: object  # what ends one
+    wake_s: float
+    steps: int = 0
+    last_s: float = 0  # when the last one ended
+
+
 class Ledger:
     def __init__(self, start_s: float) -> None:
         self.turn = Turn(start_s)
         self.steps = self.saves = 0
         self.calm = 0  # ordinary steps in a row
+        self.doze: Doze | None = None
         self.save_site: Site | None = None
         self.graded_site: Site | None = None
         self._start_s = start_s
@@ -162,14 +173,13 @@ class Ledger:
             self._steps_s += time_s
         return turn
 
-    def count_step(self, now_s: float) -> None:
-        """In place of `end_turn`, for one in which nothing was heard."""
-        turn = self.turn
-        if turn.pauses:
-            turn.start_s, turn.pauses = turn.start_s + total_s(turn.pauses), []
-        self.steps += 1
-        self._steps_s += now_s - turn.start_s
-        turn.start_s = now_s
+    def wake(self) -> None:
+        """In place of `end_turn`, for those in which nothing was heard."""
+        turn, doze, self.doze, self.calm = self.turn, self.doze, None, 0
+        if doze and doze.steps:
+            self.steps += doze.steps
+            self._steps_s += doze.last_s - turn.start_s - total_s(span for span in turn.pauses if span[0] < doze.last_s)
+            turn.start_s, turn.pauses = doze.last_s, [span for span in turn.pauses if span[0] >= doze.last_s]
 
     def add_prefill(self, time_s: float) -> None:
         self._prefill_s += time_s

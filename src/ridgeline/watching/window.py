@@ -332,6 +332,7 @@ class Window:
 
     def finish(self, ending: Ending) -> None:
         end_s = perf_counter()
+        self.ledger.wake()
         if self.is_listening:
             with self.working():
                 if self._recording and not self._pending and not self._sent:

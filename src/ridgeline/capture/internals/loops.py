@@ -23,9 +23,9 @@ def around_modules(decorate: Decorator) -> AbstractContextManager[object]:
     return patch.object(nn.Module, "__call__", decorate(nn.Module.__call__))
 
 
-def around_backward(decorate: Decorator) -> None:
+def around_backward(decorate: Decorator) -> AbstractContextManager[object]:
     """Both `backward` and `grad` come through here, and Dynamo knows those two by their identity."""
-    torch.autograd._engine_run_backward = decorate(torch.autograd._engine_run_backward)
+    return patch.object(torch.autograd, "_engine_run_backward", decorate(torch.autograd._engine_run_backward))
 
 
 @contextmanager
