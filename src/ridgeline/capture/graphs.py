@@ -150,7 +150,7 @@ def _count(entry: _Entry) -> list[Call] | None:
         with capture.running(), capture.step():
             with torch.set_grad_enabled(entry.has_grad), torch.autocast("cpu", entry.autocast, bool(entry.autocast)):
                 outputs = entry.graph.forward(*args)
-            inputs, outputs = ([t for t in each if getattr(t, "requires_grad", False)] for each in (args, outputs))
+            inputs, outputs = ([t for t in ts if isinstance(t, Tensor) and t.requires_grad] for ts in (args, outputs))
             if inputs and outputs:
                 torch.autograd.grad(outputs, inputs, [torch.empty_like(t) for t in outputs], allow_unused=True)
     with in_bulk():
