@@ -94,7 +94,7 @@ def calls_of(fn):
     return find_calls(capture.steps()[0])
 
 
-def paper_profile(fn, hardware=PAPER_CPU, time_s=lambda item: 4 * item.floor.time_s if item.floor else 1e-3):
+def paper_profile(fn, hardware=PAPER_CPU, time_s=lambda item: 4 * item.floor.time_s if item.floor else 1e-3, **seen):
     """A profile of real ops with times that the test chooses, so that no assertion depends on a clock."""
     from collections import defaultdict
 
@@ -106,4 +106,4 @@ def paper_profile(fn, hardware=PAPER_CPU, time_s=lambda item: 4 * item.floor.tim
     for item in scored:
         item.time_s = time_s(item)
     wall = Samples([sum(item.time_s for item in scored)])
-    return assemble("paper", scored, defaultdict(lambda: Samples([])), wall, hardware)
+    return assemble("paper", scored, defaultdict(lambda: Samples([])), wall, hardware, **seen)

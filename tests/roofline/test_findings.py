@@ -6,7 +6,9 @@ from support import MIB, PAPER_CPU, paper_profile
 from torch import nn
 
 from ridgeline import kernels
-from ridgeline.records import MatmulRate
+from ridgeline.records import Frame, MatmulRate, Site
+from ridgeline.records.hardware import System
+from ridgeline.roofline.evidence import Usage
 
 
 def findings(fn, **options):
@@ -96,3 +98,17 @@ def test_a_packed_weight_shows_in_its_own_shape_and_width(dtype, narrower):
     assert profile.rows[0].shapes == [[1, 1000], [9001, 1000]]
     assert profile.findings[0].kind == "streamed-weights"
     assert ("8-bit" in profile.findings[0].advice) == narrower
+
+
+@pytest.mark.parametrize(
+    ("working", "library", "is_named"), [(3, "numpy", True), (2, "numpy", False), (3, "json", False)]
+)
+def test_ops_that_wait_for_another_librarys_threads_are_blamed_on_its_line(working, library, is_named):
+    a, site = torch.ones(256, 256), Site((Frame("train.py", 9, "main"),), "other", "library", library)
+    hardware = replace(PAPER_CPU, system=System(**dict.fromkeys(System.__struct_fields__) | {"usable_cores": 2}))
+    observed = {"usage": Usage(2, 2.0, 0, 0, working, 0.5), "python": {site: 0.02}}
+    found = findings(lambda: a @ a, hardware=hardware, time_s=lambda item: 0.02, **observed)
+    assert ("thread-pools" in found, "slow-matmul" in found) == (is_named, not is_named)
+    if is_named:
+        assert found["thread-pools"].line == 9
+        assert 0.039 < found["thread-pools"].at_stake_s < 0.04

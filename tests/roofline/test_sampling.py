@@ -7,6 +7,7 @@ import pytest
 from ridgeline import timing
 from ridgeline.roofline import sampling
 from ridgeline.roofline.usage import Meter
+from ridgeline.timing.threads import Waits
 
 
 @pytest.fixture
@@ -50,8 +51,11 @@ def test_long_steps_are_not_timed_for_long(sampled):
 
 
 def test_only_a_working_thread_s_wait_holds_a_call_up(tmp_path):
-    disturbance, threads = sampling._Disturbance(), {"busy": "8000000 3000000 1", "idle": "1000 9000000 1"}
-    for name, text in threads.items():
-        (tmp_path / name).write_text(text)
-    disturbance._ran_and_waited_ns = {tmp_path / name: (0, 0) for name in (*threads, "ended")}
-    assert disturbance._longest_wait_s() == pytest.approx(3e-3)
+    now = {"busy": "8000000 3000000 1", "idle": "1000 9000000 1", "ended": ""}
+    for name in now:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "schedstat").write_text("0 0 0")
+    waits = Waits(tmp_path)
+    for name, text in now.items():
+        (tmp_path / name / "schedstat").write_text(text)
+    assert waits.of_working_s() == [pytest.approx(3e-3)]

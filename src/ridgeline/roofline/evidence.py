@@ -26,6 +26,8 @@ class Usage(NamedTuple):
     cores_busy: float
     system_s: float  # a step, summed over threads
     page_faults: float | None  # a step
+    working: int = 0  # the process's threads that did much, torch's or not
+    waited_s: float = 0  # by them for a core, a step
 
 
 class Rows(dict[int, Row]):

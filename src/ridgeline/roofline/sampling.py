@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 
 from ridgeline import timing
 from ridgeline.records import Samples
 from ridgeline.roofline import usage
+from ridgeline.timing.threads import Waits
 
 CONSECUTIVE_CALLS, MAX_EXTRA_CALLS = 32, 2000
 RUN_BUDGET_S = 3.0
@@ -15,38 +14,23 @@ GAUGE_EVERY_S = 0.4
 ASK_EVERY_S = 1e-3  # a scheduler's time slice is longer, and asking after every tiny call would slow the next
 MANY_FAULTS = 32
 ENOUGH_STALLS, STALL_DOUBT = 16, 0.03  # or so short that they leave no more doubt than this in the mean
-WORKING = 0.25  # of the busiest thread's CPU time
 
 
 class _Disturbance:
     """What differs between runs of the same code: other programs on the cores, and the luck of the heap."""
 
     def __init__(self) -> None:
-        self._ran_and_waited_ns = dict.fromkeys(Path("/proc/self/task").glob("*/schedstat"), (0, 0))
-        self._longest_wait_s()
-        self._before = timing.usage()
+        self._waits, self._before = Waits(), timing.usage()
 
     def lost_s(self, time_s: float, best_s: float) -> float:
         """Of a call that has just taken `time_s`. Page faults that take more than a whole step are no bad luck."""
         if timing.clock() - self._before[0] < ASK_EVERY_S:
             return 0.0
-        wait_s, now = min(time_s, self._longest_wait_s()), timing.usage()
+        wait_s, now = min(time_s, max(self._waits.of_working_s(), default=0)), timing.usage()
         _, cpu_s, system_s, faults = (after - before for after, before in zip(now, self._before, strict=True))
         self._before = now
         faulting = min(1.0, system_s / cpu_s) if faults >= MANY_FAULTS and cpu_s else 0.0
         return round(wait_s + min(best_s, faulting * (time_s - wait_s)), 6)
-
-    def _longest_wait_s(self) -> float:
-        """How long Linux kept any one working thread waiting for a core, since it was last asked."""
-        threads = []
-        for path, (ran_before_ns, waited_before_ns) in self._ran_and_waited_ns.items():
-            with suppress(OSError, ValueError):  # the thread has ended
-                ran_ns, waited_ns, _ = map(int, path.read_bytes().split())
-                self._ran_and_waited_ns[path] = ran_ns, waited_ns
-                threads.append((ran_ns - ran_before_ns, waited_ns - waited_before_ns))
-        # An idle pool's threads wait too, between their looks for work, and hold nothing up.
-        working_ns = WORKING * max((ran_ns for ran_ns, _ in threads), default=0)
-        return max((waited_ns for ran_ns, waited_ns in threads if ran_ns >= working_ns), default=0) * 1e-9
 
 
 class Sampler:

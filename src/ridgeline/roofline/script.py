@@ -91,7 +91,9 @@ def _usage(plain: Sequence[PlainStep], threads: int) -> Usage | None:
     if not plain or any(each.step.oddity for each in plain):  # an evaluation's or a checkpoint's would be in it
         return None
     cpu_s, system_s, faults = (statistics.fmean(column) for column in zip(*(each.usage for each in plain), strict=True))
-    return Usage(threads, cpu_s / statistics.fmean(each.step.time_s for each in plain), system_s, faults)
+    cores_busy = cpu_s / statistics.fmean(each.step.time_s for each in plain)
+    working = statistics.median_low(len(each.waits_s) for each in plain)
+    return Usage(threads, cores_busy, system_s, faults, working, statistics.fmean(sum(each.waits_s) for each in plain))
 
 
 def _memory(seen: Seen, traced: Sequence[TracedStep], totals: Totals) -> Memory | None:

@@ -51,6 +51,7 @@ class PlainStep(NamedTuple):
     spent: Spent
     usage: tuple[float, float, float]  # CPU seconds, the system's part of them, and page faults
     is_late: bool  # in the long stretch after the captures
+    waits_s: tuple[float, ...] = ()  # for a core, by each working thread: the mean of the steps around it
 
 
 class Probe(NamedTuple):

@@ -7,6 +7,7 @@ from time import perf_counter
 from ridgeline import timing
 from ridgeline.capture.sampler import StackSampler
 from ridgeline.capture.stacks import Locator
+from ridgeline.timing.threads import Waits
 from ridgeline.watching import waits
 from ridgeline.watching.device_clock import DeviceClock
 from ridgeline.watching.ledger import Turn
@@ -26,7 +27,7 @@ class Timed:
         self._before, self._is_over = timing.usage(), False
         self._samples = 0  # by the end of the last step. A later one may show what came after the loop
         self._clock = DeviceClock(device) if device.startswith("cuda") else None
-        self.taken_s = perf_counter()
+        self._waits, self.taken_s = Waits(), perf_counter()
 
     def add(self, turn: Turn, step: Step) -> None:
         _, cpu_s, system_s, faults = (now - then for now, then in zip(timing.usage(), self._before, strict=True))
@@ -51,10 +52,11 @@ class Timed:
 
     def take(self) -> Iterator[PlainStep]:
         track, pending, self._pending = self._sampler.take(self._samples), self._pending, []
+        waits_s = tuple(each_s / max(1, len(pending)) for each_s in self._waits.of_working_s())
         waits.mark(track, (turn for turn, *_ in pending))
         steps = [
-            PlainStep(step, track.spent(step.span, turn.apart(), self._locator), usage, self._is_late)
+            PlainStep(step, track.spent(step.span, turn.apart(), self._locator), usage, self._is_late, waits_s)
             for turn, step, usage in pending
         ]
         yield from self._clock.retimed(steps, waits=self._is_over) if self._clock else steps
-        self.taken_s = perf_counter()
+        self._waits, self.taken_s = Waits(), perf_counter()

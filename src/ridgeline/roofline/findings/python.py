@@ -16,6 +16,8 @@ MANY_TURNS = 8
 FEW_ROWS = 2
 WORTH_BATCHING = 0.5  # of a loop's time
 NOTABLE = 0.05  # of the step. Less may be the samples' own error, or the freeing of a large tensor
+CROWDED = 0.15  # of the step, spent waiting for a core
+WITH_BLAS = ("numpy", "scipy", "sklearn")
 OFTEN = 0.1  # of a run's time on checkpoints
 
 
@@ -215,6 +217,31 @@ def python_loop(evidence: Evidence) -> Iterator[Cause]:
 def _is_not_dispatch(site: Site) -> bool:
     """A library's Python within a model only leads from one op to the next."""
     return site.task == "python" or (site.task == "library" and site.phase != "forward")
+
+
+@kind("thread-pools", chapter="latency")
+def thread_pools(evidence: Evidence) -> Iterator[Cause]:
+    """OpenBLAS's threads spin for a tenth of a second after a call, on the cores that torch's next ops need."""
+    usage, system = evidence.usage, evidence.hardware and evidence.hardware.system
+    if not (usage and system and evidence.on_cpu and usage.working > system.usable_cores >= usage.threads > 1):
+        return
+    callers = _python(evidence, lambda site: site.library in WITH_BLAS and site.frames)
+    site, python_s = next(iter(by_line(callers)), (Site(), 0.0))
+    rows = evidence.select(lambda row: row.op != BETWEEN_OPS and row.floor_s is not None)
+    if python_s < LONG_GAP_S or (slowed_s := min(usage.waited_s, rows.recoverable_s)) < CROWDED * evidence.wall_s:
+        return
+    yield Cause(
+        title=f"Python in {site.library} at {site.place} starts threads that crowd out torch's",
+        detail=f"The line takes {units.seconds(python_s)}. With its pool, {usage.working} threads work on "
+        f"{units.plural(system.usable_cores, 'core')} and wait {units.seconds(usage.waited_s)} a step for one, and "
+        f"torch's ops take {rows.against_floor}.",
+        advice="Do it with torch's own ops, or less often. Otherwise give it one thread, with OPENBLAS_NUM_THREADS=1 "
+        "or threadpoolctl.",
+        rows=rows,
+        at_stake_s=python_s + slowed_s,
+        site=site,
+        python=[each for each in callers if each.place == site.place],
+    )
 
 
 @kind("slow-python", chapter="threads")
