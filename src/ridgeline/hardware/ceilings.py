@@ -86,6 +86,7 @@ def cpu_hardware(survey: Survey, system: System, threads: int) -> Hardware:
 
     levels = memory_levels(survey.sweep, system, threads)
     origin |= {f"bandwidth.{name}": "measured" for name in levels}
+    origin |= {f"function_rates.{name}": "measured" for name in survey.function_rates}
     absent: dict[str, float | None] = dict.fromkeys(LEVELS)
     return Hardware(
         name=system.cpu,
@@ -96,6 +97,7 @@ def cpu_hardware(survey: Survey, system: System, threads: int) -> Hardware:
         read_bandwidth=absent | {name: max(p.read for p in level.points) for name, level in levels.items()},
         capacity_bytes={name: level.capacity_bytes for name, level in levels.items() if level.capacity_bytes},
         memory_bytes=system.memory_bytes,
+        function_rates=survey.function_rates,
         origin=origin,
         method=survey.method,
         matmul=matmul,

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from ridgeline.records import LEVELS, Hardware
-from ridgeline.records.hardware import Origin
+from ridgeline.records.hardware import FUNCTIONS, Origin
 
 Figure = Annotated[float, msgspec.Meta(gt=1e-3, lt=1e6)]
 L2_BYTES_A_CLOCK = 32  # to each multiprocessor: a sector. No vendor publishes L2 bandwidth.
@@ -35,6 +35,8 @@ class Datasheet(msgspec.Struct, frozen=True, kw_only=True):
     host_gbs_per_direction: Figure | None = None  # where that link isn't PCIe
     link_gbs_per_direction: Figure | None = None
     peer_gbs_per_direction: Figure | None = None  # where each GPU has a link of its own to each other one
+    linked_gpus: Annotated[int, msgspec.Meta(gt=0, lt=10**6)] = 8  # that the links join
+    special_lanes: Annotated[int, msgspec.Meta(gt=0, lt=10**4)] = 16  # special functions a multiprocessor and clock
     estimated: list[str] = []  # the fields whose figures no source confirms
     notes: str = ""
 
@@ -46,8 +48,10 @@ class Datasheet(msgspec.Struct, frozen=True, kw_only=True):
         }
         bandwidth: dict[str, float | None] = dict.fromkeys(LEVELS) | {"DRAM": self.mem_bw_gbs * 1e9}
         capacity = {}
-        if self.l2_mb and self.lanes:
-            clocks = peaks["fp32"] / (2 * self.lanes)  # a second, over all multiprocessors
+        clocks = peaks["fp32"] / (2 * self.lanes) if self.lanes else 0.0  # a second, over all multiprocessors
+        functions = dict.fromkeys(FUNCTIONS if clocks and self.kind == "gpu" else (), self.special_lanes * clocks)
+        origin |= {f"function_rates.{name}": "estimated" for name in functions}
+        if self.l2_mb and clocks:
             bandwidth["L2"], origin["bandwidth.L2"] = L2_BYTES_A_CLOCK * clocks, "estimated"
             capacity["L2"] = int(self.l2_mb * 2**20)
         if "link_gbs_per_direction" in self.estimated:
@@ -64,6 +68,8 @@ class Datasheet(msgspec.Struct, frozen=True, kw_only=True):
             host_bandwidth=self.host_gbs_per_direction * 1e9 if self.host_gbs_per_direction else pcie,
             link_bandwidth=self.link_gbs_per_direction and self.link_gbs_per_direction * 1e9,
             peer_bandwidth=self.peer_gbs_per_direction and self.peer_gbs_per_direction * 1e9,
+            linked_gpus=self.linked_gpus if self.link_gbs_per_direction else None,
+            function_rates=functions,
             origin=origin,
             method=method,
             notes=[self.notes] if self.notes else [],

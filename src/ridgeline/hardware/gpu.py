@@ -129,6 +129,8 @@ def gpu_hardware(survey: Survey, gpu: Facts, sheet: Hardware | None) -> Hardware
         host_bandwidth=sheet.host_bandwidth if sheet else None,
         link_bandwidth=sheet.link_bandwidth if sheet else None,
         peer_bandwidth=sheet.peer_bandwidth if sheet else None,
+        linked_gpus=sheet.linked_gpus if sheet else None,
+        function_rates=sheet.function_rates if sheet else {},
         origin=origin,
         method=survey.method + (f", and the datasheet of the {sheet.name}" if sheet else ""),
         matmul={dtype: MatmulRate(rate, dtype in gpu.native) for dtype, rate in survey.matmul_flops.items()},

@@ -127,6 +127,18 @@ def matmul_rates(dtypes: Sequence[str], device: str, *, budget_s: float, max_sid
     return rates
 
 
+def function_rates(threads: int, *, budget_s: float) -> dict[str, float]:
+    """On a CPU, with each thread's part in its L2."""
+    x = torch.linspace(-2, 2, threads * 2**15, dtype=torch.float32, device="cpu")
+    runs = {
+        name: _finished(partial(getattr(torch, name), x, out=torch.empty_like(x)), len(x), "cpu")
+        for name in ("exp", "tanh", "erf")
+    }
+    with exact_precision("fp32", "cpu"):
+        rates = race({(name, 0): [Trial(run)] for name, run in runs.items()}, budget_s)
+    return {name: rate for (name, _), rate in rates.items()}
+
+
 def fill_rate(size: int, device: str, *, budget_s: float) -> float:
     data = torch.empty(size // 4, dtype=torch.float32, device=device)
     run = _finished(partial(data.fill_, 1.5), size, device)

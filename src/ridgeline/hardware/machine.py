@@ -9,13 +9,14 @@ from ridgeline import native, store, sysinfo, units
 from ridgeline.errors import warn
 from ridgeline.hardware import interference
 from ridgeline.hardware.ceilings import cpu_hardware
-from ridgeline.hardware.survey import ONEDNN, Survey, best_points, sweep_sizes
+from ridgeline.hardware.survey import ONEDNN, Survey, best_points, highest, sweep_sizes
 from ridgeline.progress import stage
 from ridgeline.records import Hardware, SweepPoint
 
-PROBES_VERSION = 1  # raise it when a change to the probes makes cached readings incomparable
+PROBES_VERSION = 2  # raise it when a change to the probes makes cached readings incomparable
 PROBE_BUDGET_S = 3.0
 MATMUL_BUDGET_S = 0.75
+FUNCTION_BUDGET_S = 0.3
 BUSY = (
     "Other programs were using the cores while the ceilings were measured, so they may be too low. "
     "They are measured again once the machine is idle."
@@ -84,11 +85,13 @@ def _survey_cpu(system: sysinfo.System, threads: int) -> Survey:
 
     fma_flops, caveat = None, None
     points: list[SweepPoint] = []
+    functions: dict[str, float] = {}
     try:
         built = probes.load(system)
         method = f"C probes built by {native.compiler_name()}"
         team = threads if all(each.threaded for each in built) else 1
         fma_flops, points = probes.measure(built, system, team, PROBE_BUDGET_S)
+        functions = probes.function_rates(system, team, FUNCTION_BUDGET_S)
         if team < threads:
             method += " on one thread, and torch"
             caveat = (
@@ -106,4 +109,8 @@ def _survey_cpu(system: sysinfo.System, threads: int) -> Survey:
             sizes = sweep_sizes(system, threads)
             points = best_points([*points, *library.sweep(sizes, threads, "cpu", budget_s=PROBE_BUDGET_S / 2)])
         rates = library.matmul_rates(("fp32", ONEDNN, "bf16", "fp16", "int8"), "cpu", budget_s=MATMUL_BUDGET_S)
-    return Survey(fma_flops, rates, points, method, caveat)
+        # torch's own can be several times slower than a compiled kernel's, so alone they are no ceiling.
+        functions = (
+            {} if caveat else highest(functions, library.function_rates(threads, budget_s=FUNCTION_BUDGET_S / 4))
+        )
+    return Survey(fma_flops, rates, points, method, caveat, function_rates=functions)

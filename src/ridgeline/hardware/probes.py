@@ -1,4 +1,4 @@
-"""Drives the C probes: peak FMA rate, and bandwidth over a sweep of working sets."""
+"""Drives the C probes: peak FMA rate, transcendental functions, and bandwidth over a sweep of working sets."""
 
 from functools import partial
 from pathlib import Path
@@ -8,19 +8,29 @@ import numpy as np
 from ridgeline import native
 from ridgeline.hardware.survey import MIB, Trial, race, sweep_points, sweep_sizes
 from ridgeline.records import SweepPoint
+from ridgeline.records.hardware import FUNCTIONS
 from ridgeline.sysinfo import System
 
 SOURCE = Path(__file__).with_name("probes.c")
 READ, COPY, COPY_STREAMING, UPDATE = range(4)  # enum traffic
-FMA_ROUNDS = 100  # about 5 ms
+FMA_ROUNDS, FUNCTION_ROUNDS = 100, 200  # each about 5 ms
 PAGE = 4096
 
 
-def load(system: System) -> list[native.Library]:
+def load(system: System, source: Path = SOURCE) -> list[native.Library]:
     """One build for each vector width worth trying, narrowest first."""
     sets = system.instruction_sets
     widths = (32, 64) if "AVX-512" in sets else (32,) if "AVX2" in sets else (16,)
-    return [native.load(SOURCE, [f"VECTOR_BYTES={width}"]) for width in widths]
+    return [native.load(source, [f"VECTOR_BYTES={width}"]) for width in widths]
+
+
+def function_rates(system: System, threads: int, budget_s: float) -> dict[str, float]:
+    probes = [library.function("probe_function") for library in load(system, SOURCE.with_name("functions.c"))]
+    events = {
+        (name, 0): [Trial(partial(probe, threads, number, FUNCTION_ROUNDS)) for probe in probes]
+        for number, name in enumerate(FUNCTIONS)
+    }
+    return {name: rate for (name, _), rate in race(events, budget_s).items()}
 
 
 def touched_buffer(library: native.Library, nbytes: int, threads: int) -> tuple[object, int]:

@@ -26,18 +26,23 @@ class Survey(msgspec.Struct, frozen=True):
     busy: bool = False
     fill_bandwidth: Rate | None = None  # a GPU writes faster than it reads or copies
     cramped: bool = False  # too little of a GPU's memory was free for the probes' full sizes
+    function_rates: dict[str, Rate] = {}
 
     def best_of(self, other: Survey) -> Survey:
         """Interference only ever slows a probe, so the higher of two readings is the truer."""
-        rates = {d: max(rate, other.matmul_flops.get(d, 0)) for d, rate in self.matmul_flops.items()}
         return msgspec.structs.replace(
             self,
             fma_flops=max(self.fma_flops or 0, other.fma_flops or 0) or None,
-            matmul_flops=other.matmul_flops | rates,
+            matmul_flops=highest(self.matmul_flops, other.matmul_flops),
+            function_rates=highest(self.function_rates, other.function_rates),
             sweep=best_points([*self.sweep, *other.sweep]),
             busy=self.busy and other.busy,
             fill_bandwidth=max(self.fill_bandwidth or 0, other.fill_bandwidth or 0) or None,
         )
+
+
+def highest(*readings: Mapping[str, float]) -> dict[str, float]:
+    return {name: max(each.get(name, 0) for each in readings) for rates in readings for name in rates}
 
 
 def best_points(points: Sequence[SweepPoint]) -> list[SweepPoint]:

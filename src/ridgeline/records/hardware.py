@@ -9,6 +9,7 @@ from ridgeline.store import FORMAT
 from ridgeline.sysinfo import System
 
 LEVELS = ("L1", "L2", "L3", "DRAM")
+FUNCTIONS = ("exp", "tanh", "erf", "gelu", "softmax")
 FP32_MATRIX = "fp32_matrix"  # a key of peak_flops, where matrix units run true fp32 faster than vector units
 Origin = Literal["measured", "datasheet", "estimated"]
 Rate = Annotated[float, msgspec.Meta(ge=1, le=1e24)]
@@ -49,6 +50,8 @@ class Hardware(msgspec.Struct, frozen=True, kw_only=True):
     host_bandwidth: Rate | None = None  # to the host, one way
     link_bandwidth: Rate | None = None  # to all the other GPUs together, one way
     peer_bandwidth: Rate | None = None  # to any one of them, where no switch lets it have the whole
+    linked_gpus: int | None = None  # how many those links join. Any further ones are behind the host's link
+    function_rates: dict[str, Rate] = {}  # evaluations a second of each of FUNCTIONS, in fp32
     origin: dict[str, Origin] = {}  # keyed like "peak_flops.fp32"
     method: str = ""
     matmul: dict[str, MatmulRate] = {}

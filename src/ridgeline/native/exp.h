@@ -23,3 +23,17 @@ INLINE vec power_of_two(vec x) {
     p = p * r + 1;
     return p * (vec)((uvec)shifted << 23);
 }
+
+// The normal tail, Phi(-|x|), has a logarithm so smooth that a polynomial fits it. This one is minimax for
+// GELU's absolute error, 6e-8, and beyond the fitted range it only falls.
+INLINE vec erf_exponent(vec x) {
+    const vec t = magnitude(x);
+    vec p = t * -8.49844491e-07f + 1.51294604e-05f;
+    p = p * t - 7.06358172e-05f;
+    p = p * t - 0.000411296309f;
+    p = p * t + 0.00740671998f;
+    p = p * t - 0.0527155531f;
+    p = p * t - 0.45914509f;
+    p = p * t - 1.151111f;
+    return p * t - 1;
+}
