@@ -7,8 +7,9 @@ import pytest
 import torch
 from torch import nn
 
-from ridgeline.capture.graphs import MARK, Graphs
+from ridgeline.capture.graphs import MARK, Graphs, _leave_out_masked
 from ridgeline.capture.profiler import Capture
+from ridgeline.cost import Cost
 from ridgeline.cost.calls import COMPILED_KERNELS, Call
 from ridgeline.records import Op
 
@@ -73,3 +74,13 @@ def test_the_users_own_code_in_a_graph_is_never_run_again(hidden_flops):
 
     assert hidden_flops(lambda x: own(x) * 2, torch.ones(4)) == []
     assert calls[-2:] == [torch.Tensor, torch.Tensor]
+
+
+def test_masked_pairs_stay_out_of_compiled_attention():
+    def call(name, family, flops):
+        return Call(name, None, "forward", family, Cost(flops, flops), Op(name, 0, 0))
+
+    whole = [call("aten::linear", "matmul", 1000), call("aten::scaled_dot_product_attention", "attention", 120)]
+    shown = [call("aten::mm", "matmul", 1000), call("aten::bmm", "matmul", 100), call("aten::bmm", "matmul", 100)]
+    _leave_out_masked(whole, shown)
+    assert [each.cost.matmul_flops for each in shown] == [1000, 60, 60]

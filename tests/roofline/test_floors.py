@@ -2,7 +2,10 @@
 
 import pytest
 import torch
-from support import MIB, paper_profile
+from msgspec.structs import replace
+from support import MIB, PAPER_CPU, paper_profile
+
+from ridgeline.hardware import choice
 
 
 def rows(fn, op):
@@ -50,3 +53,20 @@ def test_a_row_that_beats_its_floor_is_reported_and_not_clamped():
     row = max(profile.rows, key=lambda row: row.time_s)
     assert (row.efficiency, row.recoverable_s) == (pytest.approx(2), 0)
     assert "faster than the floor" in profile.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("op", "rate"), [(torch.exp, 4e8), (torch.tanh, 2e8), (torch.erf, 1e8), (lambda x: x.softmax(0), 3e8)]
+)
+def test_a_function_takes_its_best_rate(op, rate):
+    x, hardware = (
+        torch.ones(MIB),
+        replace(PAPER_CPU, function_rates={"exp": 4e8, "tanh": 2e8, "erf": 1e8, "softmax": 3e8}),
+    )
+    row = paper_profile(lambda: op(x), hardware).rows[0]
+    assert (row.floor_s, row.bound) == (pytest.approx(MIB / rate), "compute")
+
+
+def test_a_gpus_functions_run_on_its_special_function_units():
+    """16 on each of the 132 multiprocessors, at 1.98 GHz."""
+    assert choice.resolve("H100 SXM").function_rates["tanh"] == pytest.approx(16 * 132 * 1.98e9, rel=0.01)

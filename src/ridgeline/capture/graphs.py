@@ -1,4 +1,4 @@
-"""The FLOPs of torch.compile's fused CPU kernels, which leave no event: those of their graph, less those that show.
+"""The FLOPs of torch.compile's fused CPU kernels, which no event shows: those of their graph, less those that show.
 
 Each graph is kept as Dynamo hands it to the compiler. Afterwards it runs again on fake tensors like the real ones.
 """
@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from functools import wraps
+from itertools import accumulate, pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -20,6 +22,7 @@ from ridgeline.capture.internals.tensors import FakeTensorMode, uncached_fake_op
 from ridgeline.capture.profiler import Capture
 from ridgeline.cost import Cost
 from ridgeline.cost.calls import BACKWARD_SCOPE, COMPILED_KERNELS, Call, find_calls
+from ridgeline.cost.registry import CPP_KERNEL
 from ridgeline.grouping import grouped
 from ridgeline.records import Op
 
@@ -42,6 +45,7 @@ _Argument = _Like | int | float
 class _Copy(NamedTuple):
     graph: fx.GraphModule
     held: tuple[_Argument, ...]
+    updates: bool  # it is all an optimizer's
 
 
 class _Entry(NamedTuple):
@@ -51,6 +55,7 @@ class _Entry(NamedTuple):
     args: tuple[_Argument, ...]
     has_grad: bool
     autocast: torch.dtype | None
+    updates: bool
 
 
 class Graphs:
@@ -79,11 +84,13 @@ class Graphs:
         entries, owners = [*self._entries], {call.op: call for call in calls}
         for number, is_backward, scopes in _passes(step) if entries else ():
             shown = [owners[event] for scope in scopes for event in scope.walk() if event in owners]
-            fused = [call for call in shown if call.name == COMPILED_KERNELS]
+            fused = [call for call in shown if call.name == COMPILED_KERNELS or call.name.startswith(CPP_KERNEL)]
             if fused and (eager := self._eager(entries[number])):
                 whole = [call for call in eager if (call.phase == "backward") == is_backward]
-                for call in fused:
-                    call.fused = _hidden(whole, shown) if call is fused[0] else Cost()
+                _leave_out_masked(whole, shown)
+                for call in shown if entries[number].updates else ():
+                    call.phase = "optimizer"
+                _share_out(_hidden(whole, shown), fused)
 
     def _eager(self, entry: _Entry) -> list[Call] | None:
         """On a thread of its own, since the script's has its modes, such as autocast, and a graph may change them."""
@@ -101,6 +108,8 @@ def _copy(graph: fx.GraphModule) -> _Copy | None:
     names = {getattr(node.target, "__name__", None) for node in nodes}
     if not packages.issubset(PURE) or FOR_ALL_THREADS in names or any(node.op == "call_module" for node in nodes):
         return None
+    stacks = [node.stack_trace for node in nodes if node.op.startswith("call") and node.stack_trace]
+    updates = bool(stacks) and all("torch/optim/" in stack for stack in stacks)
     copy, held = deepcopy(graph.graph), []
     for node in copy.nodes:
         node.meta = {}  # which would keep its tensors alive
@@ -108,7 +117,7 @@ def _copy(graph: fx.GraphModule) -> _Copy | None:
             held.append(value)
             node.op, node.target = "placeholder", node.name
     module, likes = fx.GraphModule(graph, copy), _described(held)
-    return None if likes is None or [*module.parameters(), *module.buffers()] else _Copy(module, likes)
+    return None if likes is None or [*module.parameters(), *module.buffers()] else _Copy(module, likes, updates)
 
 
 def _described(args: Iterable[Any]) -> tuple[_Argument, ...] | None:
@@ -127,7 +136,7 @@ def _entry(copy: _Copy, args: Iterable[Any]) -> _Entry | None:
     if (described := _described(args)) is None:
         return None
     autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
-    return _Entry(copy.graph, described + copy.held, torch.is_grad_enabled(), autocast)
+    return _Entry(copy.graph, described + copy.held, torch.is_grad_enabled(), autocast, copy.updates)
 
 
 def _passes(step: Op) -> Iterator[tuple[int, bool, list[Op]]]:
@@ -160,6 +169,25 @@ def _count(entry: _Entry) -> list[Call] | None:
 
 def _fake(like: _Like) -> Tensor:
     return torch.empty_strided(like.shape, like.strides, dtype=like.dtype, requires_grad=like.requires_grad)
+
+
+def _leave_out_masked(whole: Sequence[Call], shown: Sequence[Call]) -> None:
+    """Attention with dropout is compiled into plain products, which take in the pairs that its mask hides."""
+    all_, seen = (sum(call.cost.matmul_flops for call in calls if call.cost) for calls in (whole, shown))
+    products = [(call, call.cost) for call in shown if call.cost and call.name == "aten::bmm"]
+    total = sum(cost.matmul_flops for _, cost in products)
+    if any(call.family == "attention" for call in whole) and 0 < seen - all_ < total:
+        for call, cost in products:
+            masked = cost.matmul_flops * (seen - all_) // total
+            call.cost = replace(cost, flops=cost.flops - masked, matmul_flops=cost.matmul_flops - masked)
+
+
+def _share_out(hidden: Cost, fused: Sequence[Call]) -> None:
+    """By their bytes. Only the sum is exact."""
+    ends = [0, *accumulate(call.cost.bytes + 1 if call.cost else 1 for call in fused)]
+    for call, (start, end) in zip(fused, pairwise(ends), strict=True):
+        flops, matmul_flops = (n * end // ends[-1] - n * start // ends[-1] for n in (hidden.flops, hidden.matmul_flops))
+        call.fused = Cost(flops, matmul_flops, dtype=hidden.dtype)
 
 
 def _hidden(whole: Sequence[Call], shown: Sequence[Call]) -> Cost:

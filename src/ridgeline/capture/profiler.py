@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from ridgeline import units
-from ridgeline.capture import cupti, threads
+from ridgeline.capture import cupti, fused, threads
 from ridgeline.capture.events import ANCHOR, Events, in_bulk
 from ridgeline.capture.hints import Hints
 from ridgeline.capture.internals import profiling
@@ -107,6 +107,7 @@ class Capture:
             with (
                 _quiet_allocator(),
                 self.threads.watching(),
+                fused.marking(),
                 self._hints.giving(detailed=self._detailed),
                 self._marks.marking() if self._detailed else nullcontext(),
                 # torch allows a second session while the first covers all threads, and crashes as they end.

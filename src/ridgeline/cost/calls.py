@@ -14,7 +14,7 @@ from ridgeline.cost.registry import BY_PARTS, RULES
 from ridgeline.cost.rules import attention, sparse
 from ridgeline.cost.traffic import FREE
 from ridgeline.records import BETWEEN_OPS, Kernel, Op, Phase, Site, Tensor
-from ridgeline.records.profile import CONTRACTIONS
+from ridgeline.records.profile import CONTRACTIONS, Inference
 
 COMPILED_KERNELS = "(compiled kernels)"
 FUSABLE = ("pointwise", "reduction")
@@ -26,6 +26,11 @@ COMPILED_GRAPH = "## Call CompiledFxGraph"
 COMPILING = re.compile(r".*compile.* \(dynamo_timed\)")
 FUSED_KERNEL = re.compile(r"(?:graph_\d+_)?((?:cpp|triton)_\w*?)(?:_\d+)?")
 SCRIPTED_KERNEL = re.compile(r"(fused_\w+?)(?:_\d+)?")  # of TorchScript's fuser
+
+
+class Group(NamedTuple):
+    size: int
+    ranks: tuple[int, ...] = ()  # their numbers in the job, where those are known
 
 
 @dataclass(slots=True)
@@ -42,7 +47,9 @@ class Call:
     thread: int = 0  # 0 is the step's own
     site: Site | None = None  # in the backward pass, that of its forward op
     recomputed: bool = False  # a forward op that activation checkpointing runs again
-    fused: Cost | None = None  # the FLOPs of compiled kernels, whose bytes are unknown
+    fused: Cost | None = None  # the FLOPs of a compiled CPU kernel, which only its graph shows
+    inferred: Inference | None = None  # how it is known, if the trace doesn't record it
+    group: Group | None = None  # of a collective
 
     def events(self) -> list[Op]:
         return [*self.own, *(event for op in self.whole for event in op.walk())]

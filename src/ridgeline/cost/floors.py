@@ -1,16 +1,22 @@
 """The least time that some work can take on some hardware."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from ridgeline.cost.calls import Call
+from ridgeline.cost.calls import Call, Group
+from ridgeline.cost.functions import evaluation_s
 from ridgeline.cost.residency import Access, Traffic
 from ridgeline.records import COLLECTIVE, LEVELS, Hardware, OpGroup, Work
 from ridgeline.records.hardware import FP32_MATRIX
 from ridgeline.records.profile import TRANSFER, WAITING_FAMILIES
 
 USUAL_HOST_BANDWIDTH = 31.5e9  # PCIe 4's
+USUAL_NODE = 8  # GPUs
+# The least share of a direct convolution's products that these need. Winograd's F(4x4, 3x3) makes 36 for 144.
+SHORTCUTS = {re.compile("winograd", re.IGNORECASE): 1 / 4, re.compile("fft", re.IGNORECASE): 0.0}
 
 
 class Floor(NamedTuple):
@@ -68,18 +74,27 @@ def _memory_floor(accesses: Sequence[Access], hardware: Hardware) -> tuple[float
     return floor_s, limit
 
 
-def _floor(work: Work, dtype: str | None, accesses: Sequence[Access], hardware: Hardware) -> Floor | None:
+def _floor(
+    work: Work, dtype: str | None, accesses: Sequence[Access], hardware: Hardware, functions_s: float
+) -> Floor | None:
     compute_s = _compute_floor_s(work, dtype, hardware)
-    return None if compute_s is None else Floor(compute_s, *_memory_floor(accesses, hardware))
+    return None if compute_s is None else Floor(max(compute_s, functions_s), *_memory_floor(accesses, hardware))
 
 
 def call_floor(call: Call, accesses: Sequence[Access], hardware: Hardware) -> Floor | None:
-    if call.cost is None or call.family == COLLECTIVE or not call.timed:
+    if call.cost is None or not call.timed:
         return None
+    if call.family == COLLECTIVE:
+        return call.group and collective_floor(call.name, call.cost.bytes, call.group, hardware)
     if call.family == TRANSFER:
         names = [call.name, *(kernel.name for kernel in call.kernels())]
         return transfer_floor(call.cost, " ".join(names), hardware)
-    return _floor(call.cost, call.cost.dtype, accesses, hardware)
+    functions_s = evaluation_s(call.name, call.cost.flops, hardware, call.op)
+    floor = _floor(call.cost, call.cost.dtype, accesses, hardware, functions_s)
+    if floor and call.family == "convolution":
+        shares = (share for kernel in call.kernels() for name, share in SHORTCUTS.items() if name.search(kernel.name))
+        return floor._replace(compute_s=floor.compute_s * min(shares, default=1))
+    return floor
 
 
 def group_floor(group: OpGroup, traffic: Traffic, hardware: Hardware) -> Floor | None:
@@ -87,7 +102,7 @@ def group_floor(group: OpGroup, traffic: Traffic, hardware: Hardware) -> Floor |
     if group.flops is None or group.bytes is None or group.family in WAITING_FAMILIES:
         return None
     work = Work(group.flops // group.calls, (group.matmul_flops or 0) // group.calls)
-    return _floor(work, group.dtype, traffic.accesses(), hardware)
+    return _floor(work, group.dtype, traffic.accesses(), hardware, evaluation_s(group.op, work.flops, hardware))
 
 
 def cold_floor(work: Work, dtype: str | None, hardware: Hardware) -> Floor:
@@ -102,6 +117,29 @@ def bus_factor(op: str, ranks: int) -> float:
     if op == "all_reduce":
         return 2 * share
     return 1.0 if op in ("broadcast", "reduce", "send_recv") else share
+
+
+def collective_floor(op: str, nbytes: int, group: Group, hardware: Hardware) -> Floor | None:
+    """The longer of two times: for what a rank must send in all, and for its part of what must leave its node.
+
+    The network is taken to be as fast as the GPU's link to its host, which a network card can't beat.
+    """
+    if hardware.kind != "gpu" or not (host := hardware.host_bandwidth or hardware.link_bandwidth) or op == "collective":
+        return None
+    node = hardware.linked_gpus or USUAL_NODE
+    nodes = Counter(rank // node for rank in group.ranks or range(min(group.size, 2**16)))
+    near = max(nodes.values())
+    # A switch that adds, as NVLink's does from Hopper on, has each rank send its buffer only once.
+    is_added = op == "all_reduce" and group.size > 1 and not hardware.peer_bandwidth
+    sent = nbytes * (1.0 if is_added and hardware.peak_flops.get("fp8") else bus_factor(op, group.size))
+    if len(nodes) == 1:
+        link = hardware.link_among(near)
+        return Floor(0, sent / (link or host) if group.size > 1 else 0, "link" if link else "PCIe")
+    within_s = sent / (host + ((near > 1 and hardware.link_among(near)) or 0))
+    far = 1 - near / group.size
+    leaving = {"all_to_all": far, "send_recv": 0, "all_reduce": 1 / near}.get(op, far / near)
+    across_s = nbytes * leaving / host
+    return Floor(0, max(within_s, across_s), "network" if across_s >= within_s else "link")
 
 
 def all_reduce_floor(nbytes: float, devices: int, hardware: Hardware) -> Floor:

@@ -11,6 +11,7 @@ from ridgeline.errors import InputError
 from ridgeline.records import Op, Tensor, Work
 from ridgeline.records.contractions import MatmulSize
 
+CPP_KERNEL = "cpp_fused"
 F = TypeVar("F", bound=Callable[..., Work | None])
 
 
@@ -92,12 +93,15 @@ RULES: dict[str, Rule] = {}
 
 
 def lookup(name: str) -> Rule | None:
-    """torch.compile names each Triton kernel afresh, so those go by their kind: triton_poi_... is triton::poi."""
-    return RULES.get(name) or (RULES.get(f"triton::{name[7:10]}") if name.startswith("triton_") else None)
+    """torch.compile names each kernel afresh, so those go by their kind: triton_poi_... is triton::poi."""
+    if name in RULES or not name.startswith(("triton_", CPP_KERNEL)):
+        return RULES.get(name)
+    return RULES.get("::".join(name.split("_")[:2]))
 
 
 def qualified(names: str) -> list[str]:
-    return [name if "::" in name else f"aten::{name}" for name in names.split()]
+    """An autograd function's event has its class's name, with no namespace."""
+    return [name if "::" in name or name[0].isupper() else f"aten::{name}" for name in names.split()]
 
 
 # Ops with kernels of their own that nonetheless only call other ops.

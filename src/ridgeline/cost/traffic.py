@@ -39,6 +39,7 @@ class Cost(Work):
     writes: tuple[Tensor, ...] = ()
     dtype: str | None = None  # that of the arithmetic
     contractions: tuple[Contraction, ...] = ()
+    spread_bytes: int | None = None  # for experts, whose `bytes` are the least: those if tokens choose at random
 
     @staticmethod
     def of_bytes(read: int, written: int) -> "Cost":

@@ -15,10 +15,6 @@ class Chapter(NamedTuple):
     def page(self) -> str:
         return f"{self.number:02}-{self.slug}.html"
 
-    @property
-    def address(self) -> str:
-        return f"http://127.0.0.1:{PORT}/{self.page}"
-
 
 _CONTENTS = (
     (

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import statistics
 from typing import Literal
 
 import msgspec
 
 from ridgeline import presenting, store, units
+from ridgeline.records.budget import Budget
 from ridgeline.records.contractions import Contraction
 from ridgeline.records.hardware import Hardware, Rate
 from ridgeline.records.ops import ITEM_BYTES
@@ -19,15 +21,38 @@ from ridgeline.records.timeline import Scatter, Straggler, Timeline
 
 BETWEEN_OPS = "(between ops)"
 CONTRACTIONS = ("matmul", "convolution", "attention", "recurrent")  # families of rows
-COLLECTIVE = "collective"  # the family of rows that are communication, which has no floor
+COLLECTIVE = "collective"  # the family of rows that are communication
 TRANSFER = "transfer"  # and of copies to or from the host
 WAITING_FAMILIES = (COLLECTIVE, TRANSFER)  # their time depends on other ranks, or on the host
 # Families of the rows that are named for a kernel, by why no op stands behind it.
 REPLAYED, UNLINKED, DIRECT = "graph kernel", "unlinked kernel", "direct kernel"
+BY_NAME = (REPLAYED, UNLINKED, DIRECT)
 MAX_LABEL_LENGTH = 90
+MANGLED = re.compile(r"(\d+)(?=[A-Za-z_])")
 WORTH_NAMING = 0.1  # stalls, as a share of all the time
 Bound = Literal["compute", "memory", "overhead"]
 Phase = Literal["forward", "backward", "optimizer"]
+# Where the work of a row comes from, if the trace doesn't record it.
+Inference = Literal["twin", "eager trace", "model", "routing"]
+Role = Literal[
+    "collective",
+    "KV cache",
+    "experts",
+    "rotary",
+    "attention",
+    "norm",
+    "convolution",
+    "GEMM",
+    "loss",
+    "softmax",
+    "activation",
+    "quantisation",
+    "optimizer",
+    "sampling",
+    "copy",
+    "reduction",
+    "elementwise",
+]
 
 
 def short_name(name: str) -> str:
@@ -36,6 +61,16 @@ def short_name(name: str) -> str:
         name = re.sub(r"^.*?(?:void|::type) |\(anonymous namespace\)::|\b\w+::", "", name[:2000])
         name = re.sub(r"(?<=[\w>])\(.*", "", name)
     return name if len(name) <= MAX_LABEL_LENGTH else name[: MAX_LABEL_LENGTH - 1] + "…"
+
+
+def _gist(kernel: str) -> str:
+    """Without the parameters that libraries generate: a mangled name's first words, or the start of any other."""
+    if kernel.startswith("_Z"):
+        words, at = list[str](), 0
+        while len(words) < 3 and (found := MANGLED.search(kernel[:2000], at)):
+            words.append(kernel[found.end() : (at := found.end() + int(found[1][:4]))])
+        return "::".join(words)[:MAX_LABEL_LENGTH] or kernel[:MAX_LABEL_LENGTH]
+    return re.sub(r"^(Cijk)_.*?(_MT\w+?)_.*", r"\1\2", short_name(kernel))
 
 
 class Layer(msgspec.Struct, frozen=True):
@@ -95,6 +130,18 @@ class Row(OpGroup, frozen=True, kw_only=True):
     layers: list[Layer] = []
     file: str | None = None  # the user's line with most of its time
     line: int | None = None
+    inferred: Inference | None = None
+    role: Role | None = None  # what its kernels' names show, if its work is unknown
+    in_steps_s: Seconds | None = None  # of a trace's row: its time within the steps, less any that another row has too
+
+    @property
+    def label(self) -> str:
+        return f"{self.role}: {_gist(self.op)}" if self.role and self.family in BY_NAME else super().label
+
+    @property
+    def costliness_s(self) -> float:
+        """What rows are ranked by: the time to win back, which without a floor could be all of it."""
+        return self.time_s if self.recoverable_s is None else self.recoverable_s
 
     @property
     def weight_sets(self) -> int:
@@ -104,13 +151,15 @@ class Row(OpGroup, frozen=True, kw_only=True):
     @property
     def shape_text(self) -> str:
         """The two largest operands, in argument order: enough to recognise the op by."""
+        if self.family == COLLECTIVE and self.bytes:
+            return units.size(self.bytes // self.calls)
         shapes = [shape for shape in self.shapes or () if shape]
         main = sorted(sorted(range(len(shapes)), key=lambda i: -len(shapes[i]))[:2])
         return "x".join("[" + ",".join(map(str, shapes[i])) + "]" for i in main)
 
     @property
     def is_uncosted(self) -> bool:
-        return None in (self.flops, self.bytes) and self.family != COLLECTIVE
+        return self.bytes is None and self.family != COLLECTIVE
 
     @property
     def efficiency(self) -> float | None:
@@ -166,6 +215,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     prefill: Profile | None = None  # where the step is one token of generate()
     findings: list[Finding]
     notes: list[str] = []
+    hints: list[str] = []  # those of the notes that don't qualify the figures
     rows: list[Row]
     hardware: Hardware | None
 
@@ -188,42 +238,59 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     def verdict_on(self, span: str) -> str:
         """`span` says what was timed, as in "a step"."""
         text = self._trace_verdict() if self.is_trace else self._live_verdict(span)
-        if self.floor_s and self.uncosted_s > 0.01 * self.wall_s:
-            text += f" {units.seconds(self.uncosted_s)} is uncosted."
+        if late := self.straggler:
+            text += f" Rank {late.rank} is the straggler."
         return text + self._slow_steps()
 
+    @property
+    def budget(self) -> Budget:
+        floor_s = recoverable_s = unknown_s = communication_s = 0.0
+        for row in self.rows:
+            time_s = row.time_s if row.in_steps_s is None else row.in_steps_s
+            if row.family == COLLECTIVE:
+                communication_s += time_s
+            elif row.efficiency is None or (self.floor_s is None and self.is_trace):
+                unknown_s += time_s * (not self.is_trace or row.op != BETWEEN_OPS)
+            elif not (self.is_trace and row.op == BETWEEN_OPS):
+                floor_s += time_s * min(1, row.efficiency)
+                recoverable_s += time_s * max(0, 1 - row.efficiency)
+        if not self.is_trace:
+            return Budget(floor_s, recoverable_s, unknown_s, communication_s, 0)
+        # The timelines have the last word. A kernel that straddles a step's end is on one side of it in its row.
+        splits = [split for each in self.timelines for split in (self.steps and each.steps) or [each.total]]
+        busy_s = statistics.fmean(split.compute_s + split.copy_s for split in splits)
+        ops_s = floor_s + recoverable_s + unknown_s
+        return Budget(
+            *((busy_s * part_s / ops_s for part_s in (floor_s, recoverable_s, unknown_s)) if ops_s else (0, 0, busy_s)),
+            communication_s=statistics.fmean(split.communication_s for split in splits),
+            idle_s=statistics.fmean(split.idle_s for split in splits),
+        )  # type: ignore[misc]
+
     def _slow_steps(self) -> str:
-        """A median hides them, and a script's mean hides that they are few."""
+        """A median hides them, and a script's or a trace's mean hides that they are few."""
         if sum(self.samples.stalls_s()) <= WORTH_NAMING * sum(self.samples.times_s):
             return ""
-        name, time_s = ("median", self.samples.median_s) if self.run else ("mean", self.samples.mean_s)
+        is_mean = self.run or self.is_trace
+        name, time_s = ("median", self.samples.median_s) if is_mean else ("mean", self.samples.mean_s)
         return f" {self.samples.describe_stalls()}, and the {name} step is {units.seconds(time_s)}."
 
     def _trace_verdict(self) -> str:
-        text = f"{units.seconds(self.wall_s)} traced"
-        if self.steps:
-            text += f" ({units.plural(self.steps, 'step')} of {units.seconds(self.samples.median_s)})"
-        if self.timelines[0].device is not None and (wall_s := sum(each.total.wall_s for each in self.timelines)):
-            share = units.percent(sum(each.total.compute_s for each in self.timelines) / wall_s)
-            text += f", with the GPU{'s' * (len(self.timelines) > 1)} computing for {share} of it"
-        time_s = sum(row.time_s for row in self.rows if row.floor_s is not None)
-        if not (self.floor_s and time_s):
-            return f"{text}. No floor is known."
-        return f"{text}. Ops take {units.seconds(time_s)} {self._against(self.floor_s, time_s)}"
+        budget, ranks = self.budget, len({each.rank for each in self.timelines})
+        where = "" if len(self.timelines) == 1 else " on a rank" if ranks == len(self.timelines) else " on a GPU"
+        text, others = f"{units.seconds(budget.wall_s)} {'a step' if self.steps else 'traced'}{where}", budget.others()
+        if not budget.floor_s:
+            return f"{text}{': ' if others else ''}{units.listing(others, most=3) if others else ''}."
+        costed = f"Ops with a floor take {units.seconds(budget.costed_s)} {budget.against_floor(budget.costed_s)}"
+        return f"{text}. {costed}" + (f" The rest is {units.listing(others, most=3)}." if others else "")
 
     def _live_verdict(self, span: str) -> str:
-        text = f"{units.seconds(self.wall_s)} {span}"
+        text, budget = f"{units.seconds(self.wall_s)} {span}", self.budget
         if self.run and not self.rows:
             return f"{text}. No ops were captured, so no floor is known."
-        if not (self.floor_s and self.wall_s):
+        if not (budget.floor_s and self.wall_s):
             return f"{text}, with no work that could be set against a floor."
-        return f"{text} {self._against(self.floor_s, self.wall_s)}"
-
-    def _against(self, floor_s: float, time_s: float) -> str:
-        return (
-            f"against a floor of {units.seconds(floor_s)}: {units.percent(floor_s / time_s)} of the hardware's limit,"
-            f" with up to {units.seconds(self.recoverable_s)} to win back."
-        )
+        rest = f" The rest is {units.listing(others, most=3)}." if (others := budget.others()) else ""
+        return f"{text} {budget.against_floor(self.wall_s)}{rest}"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes JSON that `ridgeline.load` reads, or an offline HTML report, by the file's suffix."""

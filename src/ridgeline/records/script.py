@@ -17,6 +17,7 @@ class ScriptRun(msgspec.Struct, frozen=True, kw_only=True):
     kind: StepKind
     step: str  # what marks one, such as "AdamW.step"
     steps: int  # so far
+    is_counted: bool = True  # to the end. Counting the quickest steps would slow them
     ending: Ending
     wall_s: Seconds
     start_up_s: Seconds  # until the first step has ended: imports, loading and that step

@@ -9,7 +9,7 @@ from ridgeline.records.samples import Seconds
 StepPhase = Literal["data", "forward", "backward", "optimizer", "other"]
 # What Python is busy with while no op runs. "library" is any other package's, and "python" the user's own.
 Task = Literal[
-    "loader", "tokenising", "logging", "garbage collection", "checkpointing", "dispatch", "library", "python"
+    "loader", "tokenising", "logging", "garbage collection", "checkpointing", "dispatch", "queue", "library", "python"
 ]
 Span = tuple[float, float]  # on perf_counter's clock, which all processes share
 MemoryKind = Literal["parameters", "gradients", "optimizer state", "activations", "other"]

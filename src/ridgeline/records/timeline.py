@@ -31,6 +31,7 @@ class Collective(msgspec.Struct, frozen=True, kw_only=True):
     time_s: Seconds
     bus_bandwidth: float | None
     best_bus_bandwidth: float | None  # of the fastest call, which waited least
+    waiting_s: Seconds | None = None  # what its calls take beyond the fastest. None for a single call
 
 
 class Straggler(msgspec.Struct, frozen=True):
@@ -50,12 +51,24 @@ class Scatter(msgspec.Struct, frozen=True, kw_only=True):
     crowding: float  # how far other programs may have stretched a CPU's ops; 1 if nothing shows that they did
 
 
+class Stalls(msgspec.Struct, frozen=True):
+    """Gaps far longer than issuing an op takes, in which the host was busy with something else."""
+
+    count: int
+    time_s: Seconds
+    longest_s: Seconds
+    scope: str | None  # the innermost around the longest
+
+
 class Timeline(msgspec.Struct, frozen=True, kw_only=True):
     rank: int | None
     device: int | None  # the GPU's index; None for a CPU
     total: Split
     steps: list[Split] | None
     idle_causes: dict[IdleCause, Seconds] = {}
+    unseen_s: Seconds = 0  # of "other": before the first event, while launched work waited behind some that isn't there
+    latency_s: Seconds = 0  # of "other" too: from a late launch to its kernel's start
+    stalls: Stalls | None = None  # in a trace: part of "launch", or of a CPU's idle time
     waits_in: list[str] = []  # the ops in which the host waited longest for the GPU
     collective_s: Seconds = 0  # while any is running, exposed or not
     collectives: list[Collective] = []

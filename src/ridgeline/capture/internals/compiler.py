@@ -1,8 +1,10 @@
 """Dynamo and TorchScript. Nothing here imports Dynamo until it is called, since that takes seconds."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import partial, wraps
+from functools import cache, partial, wraps
+from types import ModuleType
 from typing import Any, TypeVar
 from unittest.mock import patch
 
@@ -14,6 +16,7 @@ from ridgeline.capture.internals.module_tables import COMPILED_CALL
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+GENERATED = "torch._inductor.runtime.compile_tasks."
 ScriptMethod = find("torch._C:ScriptMethod")
 rewrite_graph = find("torch._C:_jit_pass_custom_pattern_based_rewrite_graph")
 function_from_graph = find("torch._C:_create_function_from_graph")
@@ -116,11 +119,21 @@ def around_backends(decorate: Callable[[Any, Callable[[], Any]], Any]) -> None:
     original = output.call_user_compiler
 
     def call_user_compiler(self: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
-        compile_ = partial(original, self, graph, *args, **kwargs)
-        is_saved = self.export or getattr(self, "package", None) is not None
-        return compile_() if is_saved else decorate(graph, compile_)
+        compile_ = cache(partial(original, self, graph, *args, **kwargs))
+        if self.export or getattr(self, "package", None) is not None:  # it is to be saved
+            return compile_()
+        if (wrapper := decorate(graph, compile_)) is not compile_():
+            vars(wrapper).pop("_torchdynamo_orig_callable", None)  # or torch 2.6 would call that in its place
+        return wrapper
 
     output.call_user_compiler = call_user_compiler
+
+
+def generated_modules() -> list[ModuleType]:
+    """The Python that Inductor has written so far, each of which calls a graph's kernels."""
+    cache = getattr(sys.modules.get("torch._inductor.codecache"), "PyCodeCache", None)
+    named = [module for name, module in [*sys.modules.items()] if name.startswith(GENERATED)] if cache else []
+    return list(dict.fromkeys([*getattr(cache, "modules", ()), *named]))
 
 
 _listeners: list[tuple[Callable[[], None], Callable[[], None]]] = []

@@ -41,6 +41,7 @@ TABLE = {
     (3, 3, "same"): "addcmul addcdiv lerp",
     (6, 3, "same"): "elu_backward",
 }
+FLOPS = {name: flops for (_, flops, _), names in TABLE.items() for name in names.split()}
 NUMBERS: dict[type, str] = {bool: "bool", int: "int64", float: "fp64", complex: "complex128"}
 
 
