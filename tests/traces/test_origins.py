@@ -192,7 +192,7 @@ def test_the_parts_of_a_public_trace_add_up(entry):
     if b"autograd::engine" in text:
         assert profile.phases["backward"] > 0
     if profile.phases:
-        assert sum(profile.phases.values()) == approx(wall_s, rel=1e-4)
+        assert sum(profile.phases.values()) == approx(profile.budget.wall_s, rel=1e-4)
     if profile.lines is not None:
         assert sum(each.time_s for each in profile.activities) == approx(idle_s, rel=1e-4)
         assert sum(line.time_s for line in profile.lines) <= wall_s * (1 + 1e-4)
@@ -350,7 +350,7 @@ def test_events_in_any_disorder_load_and_add_up(tmp_path, seed):
             trace.op(name, at, length, [8], tid=tid, more=more)
     profile = trace.load(tmp_path)
     if profile.phases:
-        assert sum(profile.phases.values()) == approx(sum(each.total.wall_s for each in profile.timelines), abs=1e-8)
+        assert sum(profile.phases.values()) == approx(profile.budget.wall_s, abs=1e-8)
     if profile.memory:
         assert sum(each.bytes for each in profile.memory) == profile.peak_memory_bytes
     profile.save(tmp_path / "saved.json")

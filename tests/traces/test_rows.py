@@ -223,7 +223,7 @@ def test_an_old_traces_convolution_takes_its_size_from_the_next_op(tmp_path):
     trace.run("aten::convolution", 0, [2, 3, 32, 32], [8, 3, 3, 3], *[""] * 7)
     trace.run("aten::relu", 20, [2, 8, 16, 16])
     trace.run("aten::convolution", 40, [2, 8, 16, 16], [4, 8, 3, 3], *[""] * 7)
-    known, unknown = rows(trace.load(tmp_path), "aten::convolution")
+    unknown, known = rows(trace.load(tmp_path), "aten::convolution")
     assert (known.matmul_flops, unknown.matmul_flops) == (2 * 2 * 8 * 16 * 16 * 27, None)
 
 

@@ -65,9 +65,27 @@ def test_starvation_is_told_by_its_cause(tmp_path, step, cause):
     (timeline,) = profile.timelines
     expected = "data" if cause == "data" else f"starved-{cause}"
     assert [kind for kind in kinds(profile) if kind.startswith(("starved", "data"))] == [expected]
-    assert timeline.idle_causes[cause] > 0.9 * timeline.total.idle_s
+    assert timeline.idle_causes[cause] > 0.9 * (timeline.total.idle_s - timeline.latency_s)
     assert sum(timeline.idle_causes.values()) == approx(timeline.total.idle_s)
     assert timeline.waits_in == ["aten::item"] * (cause == "sync")
+
+
+def test_one_stall_is_not_spread_over_the_launches(tmp_path):
+    trace = Trace()
+    for call in range(100):
+        trace.mm(100 * call + 20_000 * (call >= 50), time=2)
+    trace.event("user_annotation", "save", 5000, 19_900)
+    stall, launches = trace.load(tmp_path).findings[:2]
+    assert (stall.at_stake_s, launches.at_stake_s) == approx((20e-3, 9.3e-3), rel=0.02)
+    assert "in save" in stall.detail and "CUDA graph" not in stall.advice and "CUDA graph" in launches.advice
+
+
+def test_only_the_part_of_a_gap_before_the_launch_is_the_hosts(tmp_path):
+    trace = Trace()
+    trace.mm(0, time=90)
+    trace.mm(294, gpu_at=1100)  # its launch returns at 300
+    causes = trace.load(tmp_path).timelines[0].idle_causes
+    assert (causes["launch"], causes["other"]) == approx((206e-6, 804e-6))
 
 
 def test_gaps_between_queued_kernels_are_not_the_hosts(tmp_path):

@@ -118,7 +118,7 @@ def _of_saved(old: str, new: str, threshold: float, memory_threshold: float | No
     from ridgeline.traces import files
 
     with session.working():
-        names = files.title(Path(old)), files.title(Path(new))
+        names = files.titles(Path(old), Path(new))
         return compare(loading.load(old), loading.load(new), threshold, names, memory_threshold)
 
 

@@ -19,6 +19,16 @@ def command(
     ] = None,
     output: Annotated[list[Path] | None, shared.output("a .html report or a .json profile")] = None,
     hardware: shared.Hardware = None,
+    model: Annotated[
+        str | None,
+        shared.option("CONFIG|NAME", "For a trace of vLLM or SGLang: the model, whose config gives its kernels' work."),
+    ] = None,
+    tp: Annotated[
+        int | None, shared.option("N", "That model's tensor parallel size.", "as the trace shows", min=1)
+    ] = None,
+    shapes_from: Annotated[
+        str | None, shared.option("TRACE", "For a trace of CUDA graphs: one of the same work with graphs off.")
+    ] = None,
     mode: shared.Mode = None,
     batch: shared.Batch = None,
     seq: shared.Seq = None,
@@ -38,12 +48,14 @@ def command(
     from ridgeline.workloads.options import Options
 
     options = Options(batch, seq, dtype, device, mode, compile, trust_remote_code).parsed()
-    outputs = Outputs(ProfileView.formats, output, inputs=[target, hardware])
+    outputs = Outputs(ProfileView.formats, output, inputs=[target, hardware, model, shapes_from])
     with session.working():
         if target and loading.is_saved(target):
             if options != Options() or threads:
                 raise InputError(f"{target} has already run, so options for running it don't apply.")
-            result = loading.load(target, hardware=hardware)
+            result = loading.load(target, hardware=hardware, model=model, tp=tp, shapes_from=shapes_from)
+        elif (model, tp, shapes_from) != (None, None, None):
+            raise InputError("--model, --tp and --shapes-from explain a trace. To run a model, name it as the target.")
         else:
             choice.elsewhere(hardware)  # a mistake shows now, not after the model has loaded
             with running.built(target, options, threads) as workload:

@@ -88,6 +88,11 @@ def time_ops(groups: Sequence[OpGroup], model: Cpu | Gpu) -> Iterator[Timed]:
             yield Timed(ops, floor, found._replace(time_s=max(found.time_s, floor.time_s)))
 
 
+def _is_only_the_least(row: Row) -> bool:
+    """Such work bounds a time, and is no ground for forecasting it. A projection's is exact."""
+    return row.inferred == "routing" or (row.inferred == "model" and row.op != "linear")
+
+
 def _from_measured(row: Row, step: Step, hardware: Hardware) -> Estimate:
     """For a row whose work is unknown."""
     each_s = row.time_s / row.calls
@@ -175,14 +180,19 @@ def _predicted(each: Timed) -> PredictedRow:
 
 def forecast(step: Step, hardware: Hardware, launch: Launch) -> Prediction:
     model = model_of(hardware)
+    groups = [msgspec.structs.replace(row, flops=None) if _is_only_the_least(row) else row for row in step.rows]
     timed = [
-        each if each.floor else each._replace(estimate=_from_measured(row, step, hardware))
-        for row, each in zip(step.rows, time_ops(step.rows, model), strict=True)
+        each if each.floor else each._replace(ops=row, estimate=_from_measured(row, step, hardware))
+        for row, each in zip(step.rows, time_ops(groups, model), strict=True)
     ]
     timed, low_s, high_s = _with_host(timed, hardware, launch)
     floor_s, _, time_s, _ = interval(timed)
     rows = sorted(map(_predicted, timed), key=lambda row: -row.time_s)
     notes = [*step.notes, *hardware.notes, *doubts(timed), *left_out(rows)]
+    if any(map(_is_only_the_least, step.rows)):
+        notes.append(
+            "The work of experts, attention and norms is only the least possible, so their measured times are scaled."
+        )
     if hardware.kind == "gpu" and len(timed) > 2 and timed[-1].ops.op == BETWEEN_OPS and timed[-1].time_s > time_s / 2:
         notes.append("The GPU mostly waits for Python to issue ops. --launch graph forecasts it without that wait.")
     if launch == "graph" and hardware.kind == "cpu":

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, get_args
 
 from ridgeline.cost.rows import Scored
 from ridgeline.grouping import grouped
 from ridgeline.records import BETWEEN_OPS, Site
+from ridgeline.records.budget import Budget
 from ridgeline.records.source import Activity, Line, StepPhase
 
 
@@ -26,7 +28,7 @@ def _parts(scored: Sequence[Scored], python: Mapping[Site, float] | None) -> Ite
         call, phase = item.call, item.call.phase
         if call.name == BETWEEN_OPS and python is not None:
             continue
-        if phase == "forward" and (site := call.site):
+        if phase == "forward" and (site := call.site) and call.inferred in (None, "twin"):
             is_forward = site.phase == "other" and (site in differentiated or not has_model)
             phase = "forward" if is_forward else site.phase  # type: ignore[assignment]
         floor_s = item.floor.time_s * item.count if item.floor else None
@@ -41,6 +43,18 @@ def phases(scored: Sequence[Scored], python: Mapping[Site, float] | None) -> dic
     found = dict.fromkeys(get_args(StepPhase), 0.0)
     for part in _parts(scored, python):
         found[part.phase] += part.time_s
+    return found
+
+
+def of_a_step(scored: Sequence[Scored], python: Mapping[Site, float], budget: Budget) -> dict[StepPhase, float]:
+    """A trace's phases, for the step that its headline is about. Idle time is shared out as in the whole trace."""
+    in_steps = [replace(item, time_s=item.in_steps_s or 0, overlapped_s=0) for item in scored]
+    found = dict.fromkeys(get_args(StepPhase), 0.0)
+    for parts, whole_s in ((_parts(in_steps, {}), budget.wall_s - budget.idle_s), (_parts((), python), budget.idle_s)):
+        listed = list(parts)
+        total_s = sum(part.time_s for part in listed)
+        for part in listed if total_s else [_Part(Site(), "other", 1, None, True)]:
+            found[part.phase] += whole_s * part.time_s / (total_s or 1)
     return found
 
 

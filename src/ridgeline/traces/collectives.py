@@ -7,6 +7,7 @@ import numpy as np
 
 from ridgeline.arrays import Ints, flags, nearest, pick
 from ridgeline.cost.calls import FUSED_KERNEL
+from ridgeline.cost.kernel_names import function_of
 from ridgeline.records import Tensor
 from ridgeline.records.ops import ITEM_BYTES
 from ridgeline.traces.arguments import Arguments, dtype_name
@@ -40,12 +41,12 @@ class Exchange(NamedTuple):
     bytes: int | None  # the larger of its input and output
     ranks: int | None
     assumed: bool  # the group wasn't recorded, so it is taken to be every rank
+    members: tuple[int, ...] = ()  # their numbers in the job, if all were recorded
 
 
 def is_collective(job: Job) -> bool:
     """By the function's own name. Its template arguments can mention anything, and a fused kernel's what fed it."""
-    function = re.split(r"[<(]", job.name.replace("(anonymous namespace)", ""), maxsplit=1)[0]
-    is_named = COMMUNICATES.search(function) and not FUSED_KERNEL.fullmatch(job.name)
+    is_named = COMMUNICATES.search(function_of(job.name)) and not FUSED_KERNEL.fullmatch(job.name)
     return job.category == KERNEL and bool(job.message or is_named)
 
 
@@ -59,9 +60,9 @@ def _from_message(message: Message, kernel: str, world: int | None) -> Exchange:
     count = max(message.in_count or 0, message.out_count or 0)
     nbytes = int(count) * ITEM_BYTES[dtype] if dtype and count > 0 else None
     ranks = int(message.ranks or 0)
-    return Exchange(
-        kind_of(message.name) or kind_of(kernel) or UNKNOWN, nbytes, ranks if ranks > 0 else world, ranks <= 0
-    )
+    members = tuple(map(int, re.findall(rb"\d{1,9}", message.group[:2000])))  # a long list has its middle left out
+    op = kind_of(message.name) or kind_of(kernel) or UNKNOWN
+    return Exchange(op, nbytes, ranks if ranks > 0 else world, ranks <= 0, members if len(members) == ranks else ())
 
 
 def _from_operands(scopes: list[Signature], kernel: str, world: int | None) -> Exchange:

@@ -1,19 +1,19 @@
 """Finds the traces in a file, a folder or an archive, and reads each."""
 
 import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 from ridgeline import archives, streams
 from ridgeline.errors import InputError, reading, warn
 from ridgeline.progress import stage
-from ridgeline.records import Hardware
-from ridgeline.traces.ranks import Rank, analyse
 from ridgeline.traces.reader import BARE_START, EVENTS_START, Reader
 from ridgeline.traces.table import NoEvents
 
+T = TypeVar("T")
 PROFILE_LIMIT_BYTES, TRACE_LIMIT_BYTES = 256 * 2**20, 64 * 2**30
 MAX_DEPTH = 2  # of subfolders
 SUFFIXES = (".json", ".json.gz", ".json.bz2", ".json.xz", ".json.zst", ".trace", ".trace.gz")
@@ -23,18 +23,31 @@ HOST_IN_NAME = re.compile(r".+_\d+\.\d+(?=\.pt\.trace\.json)")
 RECORDING = re.compile(r"(.+)\.\d{10,}\.pt\.trace\.json")
 
 
-def read(path: Path, roofs: Hardware | None) -> list[Rank] | bytes:
-    """A file that is no trace comes back as its bytes."""
+def read(path: Path, analyse: Callable[[Reader, str], T]) -> list[T] | bytes:
+    """`analyse` gets each trace and its name. A file that is no trace comes back as its bytes."""
     with closing(_in_folder(path) if path.is_dir() else archives.members(path, _is_named)) as members:
         first = next(members, None)
         if first is None or first.name:
-            return _ranks(path, chain(filter(None, [first]), members), roofs)
+            return _ranks(path, chain(filter(None, [first]), members), analyse)
         opened = _open(path, first.content)
-        return [analyse(opened, path.name, roofs)] if isinstance(opened, Reader) else opened
+        return [analyse(opened, path.name)] if isinstance(opened, Reader) else opened
 
 
 def title(path: Path) -> str:
     return HOST_IN_NAME.sub("trace", path.name or path.resolve().name)
+
+
+def titles(old: Path, new: Path) -> tuple[str, str]:
+    """Two of one name each get the nearest folder that differs. Whole paths would hold the user's name."""
+    first, second = title(old), title(new)
+    if first != second:
+        return first, second
+    folders = zip(*(path.expanduser().resolve().parents for path in (old, new)), strict=False)
+    for depth, (one, other) in enumerate(folders):
+        if one.name != other.name and Path.home() not in (one, other) and one.name and other.name:
+            between = "/…/" if depth else "/"
+            return f"{one.name}{between}{first}", f"{other.name}{between}{second}"
+    return f"{first} (old)", f"{second} (new)"
 
 
 def candidates(folder: Path) -> list[Path]:
@@ -87,24 +100,24 @@ def _limited(chunks: Iterator[bytes], path: Path) -> Iterator[bytes]:
         yield chunk
 
 
-def _ranks(source: Path, members: Iterable[archives.Member], roofs: Hardware | None) -> list[Rank]:
+def _ranks(source: Path, members: Iterable[archives.Member], analyse: Callable[[Reader, str], T]) -> list[T]:
     # A schedule that repeats leaves several files from each worker, whose names end in the time.
-    newest: dict[str, Rank] = {}
+    newest: dict[str, tuple[str, T]] = {}
     has_repeats = False
     for member in members:
         name = str(member.name)
         worker = match[1] if (match := RECORDING.match(name)) else name
         if worker in newest:
             has_repeats = True
-            if name < newest[worker].name:
+            if name < newest[worker][0]:
                 continue
         with suppress(NoEvents):
             if isinstance(opened := _open(source / name, member.content), Reader):
-                newest[worker] = analyse(opened, name, roofs)
+                newest[worker] = name, analyse(opened, name)
                 continue
         warn(f"{name} isn't a trace, and was left out.")
     if has_repeats:
         warn(f"{source.name} holds several recordings from each worker. Only the latest were read.")
     if not newest:
         raise InputError(f"{source} holds no profiler trace, as a .json or .json.gz file.")
-    return sorted(newest.values(), key=lambda rank: rank.name)
+    return [found for _, found in sorted(newest.values(), key=lambda named: named[0])]

@@ -1,16 +1,16 @@
 """Every call in a trace, with its time: GPU time where there is any, else the host's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ridgeline.arrays import Columns, Cover, Flags, Floats, Ints, flags, pick, totals
 from ridgeline.cost import Cost
-from ridgeline.cost.calls import Call
+from ridgeline.cost.calls import Call, Group
 from ridgeline.cost.device_work import LEAVES_THE_DEVICE, SCOPES, named_call
 from ridgeline.cost.traffic import FREE
-from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Kernel
-from ridgeline.records.profile import CONTRACTIONS, DIRECT, REPLAYED, TRANSFER, UNLINKED
+from ridgeline.records import BETWEEN_OPS, COLLECTIVE, Kernel, Tensor
+from ridgeline.records.profile import BY_NAME, CONTRACTIONS, TRANSFER
 from ridgeline.traces import collectives, masks, operators
 from ridgeline.traces.collectives import Exchange
 from ridgeline.traces.places import Places, locate
@@ -18,6 +18,7 @@ from ridgeline.traces.table import COPY, KERNEL, Job
 from ridgeline.traces.tree import Tree
 
 COMPUTE, COMMUNICATION, COPYING = range(3)
+OWNED, IN_A_GRAPH, NO_LAUNCH, NO_OP = range(-1, 3)  # the others are positions in BY_NAME
 
 
 @dataclass
@@ -43,6 +44,7 @@ class Spans(Columns):
     exchange: Ints  # for communication, a position in Ledger.exchanges
     ready: Floats  # on a GPU, when the host had finished asking
     entry: Ints  # on a GPU, the call that it is part of
+    orphan: Ints  # why no op stands behind it, or OWNED
 
 
 @dataclass
@@ -55,6 +57,16 @@ class Ledger:
     spans: Spans
     exchanges: list[Exchange]
     counted: Floats  # each entry's part of the busy time, in which a moment counts once however much ran in it
+    like: Ints  # for each entry, the host event whose module and line it has
+
+    def regrouped(self, calls: list[Call], leader: Ints, kind: Ints, like: Ints) -> "Ledger":
+        """Each entry joins its leader, which has that kind. One whose leader is -1 has no time, and is dropped."""
+        entries, is_kept = self.entries, leader == np.arange(len(leader))
+        to, count = (np.cumsum(is_kept) - 1)[leader], int(is_kept.sum())
+        time, counted = (totals(to[leader >= 0], each[leader >= 0], count) for each in (entries.time, self.counted))
+        joined = Entries(kind[is_kept], entries.event[is_kept], time, entries.start[is_kept])
+        spans = replace(self.spans, entry=to[self.spans.entry])
+        return replace(self, calls=calls, entries=joined, spans=spans, counted=counted, like=like[is_kept])
 
 
 def build(tree: Tree) -> Ledger:
@@ -76,7 +88,9 @@ def exchange_call(exchange: Exchange, kernel: str | None = None) -> Call:
     kernels = [Kernel(kernel, 0.0, 0.0)] if kernel else []
     if exchange.bytes is None:
         return named_call(kernel or exchange.op, COLLECTIVE, None, kernels)
-    return named_call(exchange.op, COLLECTIVE, Cost(bytes=exchange.bytes), kernels)
+    call = named_call(exchange.op, COLLECTIVE, Cost(bytes=exchange.bytes), kernels)
+    call.op.args = [Tensor((exchange.bytes,), "uint8")]  # so that each size has its row
+    return replace(call, group=Group(exchange.ranks, exchange.members) if exchange.ranks else None)
 
 
 def _on_gpu(tree: Tree, places: Places) -> Ledger:
@@ -106,11 +120,12 @@ def _on_gpu(tree: Tree, places: Places) -> Ledger:
     calls += [exchange_call(each, table.jobs[kernels[at]].name) for at, each in enumerate(exchanges)]
 
     rest = ~(owned | talks)
-    families = (UNLINKED, DIRECT, REPLAYED)
-    why = np.where(replayed, 2, (tree.launch >= 0) | (tree.launcher >= 0))[rest]
-    distinct, which = np.unique(gpu.kind[rest] * 3 + why, return_inverse=True)
+    orphan = np.where(replayed, IN_A_GRAPH, np.where((tree.launch >= 0) | (tree.launcher >= 0), NO_OP, NO_LAUNCH))
+    orphan[owned] = OWNED
+    orphan[np.flatnonzero(talks)[flags(each.bytes is not None for each in exchanges)[exchange]]] = OWNED
+    distinct, which = np.unique(gpu.kind[rest] * 3 + orphan[rest], return_inverse=True)
     by_name = Entries(len(calls) + which, tree.launcher[rest], gpu.length[rest], gpu.start[rest])
-    calls += [_kernel_call(table.jobs[key // 3], families[key % 3]) for key in distinct.tolist()]
+    calls += [_kernel_call(table.jobs[key // 3], BY_NAME[key % 3]) for key in distinct.tolist()]
 
     sort = np.where(talks, COMMUNICATION, np.where(table.is_kernel(), COMPUTE, COPYING))
     issued = np.where(tree.launch >= 0, pick(table.api.start, tree.launch, 0), pick(host.start, tree.launcher, np.nan))
@@ -121,11 +136,11 @@ def _on_gpu(tree: Tree, places: Places) -> Ledger:
     entry = np.searchsorted(heads, head)
     entry[talks], entry[rest] = len(heads) + np.arange(talks.sum()), len(heads) + talks.sum() + np.arange(rest.sum())
     device = table.device_of[gpu.thread]
-    spans = Spans(sort, device, gpu.thread, gpu.start, gpu.end, issued, np.full(len(gpu), -1), ready, entry)
+    spans = Spans(sort, device, gpu.thread, gpu.start, gpu.end, issued, np.full(len(gpu), -1), ready, entry, orphan)
     spans.exchange[talks] = exchange
     entries = Entries.join(by_op, by_exchange, by_name)
     alone = totals(entry, _exposed(spans, sort), len(entries))
-    return Ledger(tree, places, ops.root, calls, entries, spans, exchanges, alone)
+    return Ledger(tree, places, ops.root, calls, entries, spans, exchanges, alone, entries.event)
 
 
 def _on_cpu(tree: Tree, places: Places) -> Ledger:
@@ -150,7 +165,7 @@ def _on_cpu(tree: Tree, places: Places) -> Ledger:
     copies = pick(flags(call.family == "copy" for call in ops.calls), ops.kind, False)
     sort = np.where(talks, COMMUNICATION, np.where(copies, COPYING, COMPUTE))
     none = np.full(len(host), -1)
-    spans = Spans(sort, none + 1, host.thread, host.start, host.end, host.start, none.copy(), none * np.nan, none)
+    spans = Spans(sort, none + 1, host.thread, host.start, host.end, host.start, none.copy(), none * np.nan, none, none)
     spans.exchange[talks] = exchange
     is_span = (ops.root == np.arange(len(host))) | talks
     spans, entries = spans[is_span], Entries.join(by_op, by_exchange, by_scope, by_gap)
@@ -163,7 +178,7 @@ def _on_cpu(tree: Tree, places: Places) -> Ledger:
     counted = own * pick(exposed / np.where(whole > 0, whole, 1), outer, 0)
     by_head = totals(ops.head[inside], counted[inside], len(host))[heads]
     alone = np.concatenate([by_head, counted[events], np.zeros(len(scopes) + len(gaps))])
-    return Ledger(tree, places, ops.root, calls, entries, spans, exchanges, alone)
+    return Ledger(tree, places, ops.root, calls, entries, spans, exchanges, alone, entries.event)
 
 
 def _exposed(spans: Spans, rank: Ints) -> Floats:

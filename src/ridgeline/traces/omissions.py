@@ -7,6 +7,7 @@ from ridgeline.cost.rows import Scored
 from ridgeline.cost.rules.attention import FLEX
 from ridgeline.hardware import catalogue
 from ridgeline.records import Hardware
+from ridgeline.records.notes import Hint
 from ridgeline.traces import arguments
 from ridgeline.traces.ledger import Ledger
 from ridgeline.traces.origins import Origins
@@ -15,6 +16,7 @@ from ridgeline.traces.table import CUSTOM_OP_SHORTCUT, FILL, Table
 
 ACTIVITIES = "activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]"
 WORTH_NAMING = 0.02  # of the trace's length
+NO_TWINS = "--shapes-from gave no kernel its op. It needs the same model, sizes and kind of GPU."
 
 
 def choose_hardware(table: Table, asked: Hardware | None) -> tuple[Hardware | None, list[str]]:
@@ -65,14 +67,14 @@ def notes(ledger: Ledger, scored: Sequence[Scored], doubted: set[str], *, has_st
                 "from torch 2.1 on. A convolution's output size is read off the op that follows it, where it can be."
             )
     elif any(call.name.startswith(("aten::_foreach", "aten::_fused", "aten::cat", "aten::stack")) for call in unknown):
-        yield (
+        yield Hint(
             "Some ops on lists of tensors are uncosted: a trace drops the shapes of lists longer than 30, and the "
             "dtypes of all. No option keeps them, but ridgeline.profile on the live model does."
         )
     if any(call.name == FLEX for call in unknown):
         yield "flex_attention is uncosted: a trace omits its block mask. ridgeline.profile on the live model sees it."
     if doubted:
-        yield (
+        yield Hint(
             f"The trace doesn't show whether the operands of {units.listing(sorted(doubted))} share memory, as in "
             "x * x. Their bytes count each operand, and a floor only the least that they could have read."
         )
@@ -82,25 +84,25 @@ def notes(ledger: Ledger, scored: Sequence[Scored], doubted: set[str], *, has_st
             "count, and no cost rule of yours applies. ridgeline.profile on the live model sees them."
         )
     if len(table.host) and not any(item.call.module and item.call.phase != "optimizer" for item in scored):
-        yield "The trace has no module names. Record with with_stack=True, or with_modules=True for TorchScript."
+        yield Hint("The trace has no module names. Record with with_stack=True, or with_modules=True for TorchScript.")
     if not has_steps:
-        yield (
+        yield Hint(
             "The trace has no step markers, so it is taken as a whole. Record with "
             "schedule=torch.profiler.schedule(wait=1, warmup=1, active=5), and call prof.step() after each step."
         )
     if table.peak_memory_bytes is None:
-        yield "The trace has no allocations, so peak memory is unknown. Record with profile_memory=True."
+        yield Hint("The trace has no allocations, so peak memory is unknown. Record with profile_memory=True.")
     if any(exchange.assumed and exchange.bytes for exchange in ledger.exchanges):
-        yield (
+        yield Hint(
             "The trace doesn't give every collective's group, so bus bandwidths assume the whole world where its "
             "size is known. record_shapes=True supplies sizes and groups for torch.distributed from torch 2.2 on."
         )
     if ledger.exchanges and not (table.header.distributed and table.header.distributed.rank is not None):
-        yield "The trace has no rank. Start the profiler after torch.distributed.init_process_group."
+        yield Hint("The trace has no rank. Start the profiler after torch.distributed.init_process_group.")
     if any("Memset" in name for name in table.api_names) and not any(job.category == FILL for job in table.jobs):
         yield "The trace has no memset events although the host issued some, so their time counts as idle."
     if not all(item.call.timed for item in scored):
-        yield (
+        yield Hint(
             "Some contractions launched no kernel that the trace holds, "
             "having run on the CPU or after recording stopped. Their FLOPs count, in rows with no floor."
         )
@@ -108,14 +110,13 @@ def notes(ledger: Ledger, scored: Sequence[Scored], doubted: set[str], *, has_st
 
 def of_origins(origins: Origins, wall_s: float) -> Iterator[str]:
     if origins.has_phases() and (untold_s := origins.untold_s()) > WORTH_NAMING * wall_s:
-        yield f"The phase other holds {units.seconds(untold_s)} of kernels that no launch event or op places."
+        yield Hint(f"The phase other holds {units.seconds(untold_s)} of kernels that no launch event or op places.")
     if not origins.stacks:
         return
     exact = {site.frames[-1].is_exact for site in origins.stacks.sites if site.frames}
-    said = "with_stack=True slows Python, so the time between ops is longer than in a plain run."
+    yield "with_stack=True slows Python, so the time between ops is longer than in a plain run."
     if not exact:
-        said += " The stacks hold only libraries' code, and no lines of yours."
+        yield Hint("The stacks hold only libraries' code, and no lines of yours.")
     elif not all(exact):
         which = "Some of its line numbers are" if any(exact) else "Its line numbers are"
-        said += f" {which} where a function starts, and stand for all of it. ridgeline run gives exact lines."
-    yield said
+        yield Hint(f"{which} where a function starts, and stand for all of it. ridgeline run gives exact lines.")

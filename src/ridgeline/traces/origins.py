@@ -49,6 +49,7 @@ class Origins:
         ledger, entries = self._ledger, self._ledger.entries
         untold = flags(call.family == REPLAYED for call in ledger.calls)[entries.kind]
         untold[ledger.spans.entry[(ledger.spans.entry >= 0) & ~(ledger.spans.issued >= 0)]] = True
+        untold &= ~flags(call.inferred for call in ledger.calls)[entries.kind]
         return float(ledger.counted[untold & (self.of_entries % len(STAGES) == OTHER)].sum()) * US
 
     def has_phases(self) -> bool:
@@ -71,20 +72,25 @@ class Origins:
             here = spans[spans.device == device]
             busy = Cover.of(here.start, here.end)
             start, end = np.append(0, busy.end), np.append(busy.start, self._end)
-            # A gap before a kernel that was queued already is that kernel's, wherever the host has got to.
-            is_queued = np.append(here.ready[busy.opener], np.nan) <= start
-            waits += totals(here.entry[busy.opener[is_queued[:-1]]], (end - start)[is_queued], len(waits))
-            empty += Cover.of(start[~is_queued], end[~is_queued]).within(edges[:-1], edges[1:])
+            # Once a kernel is queued, the rest of the gap before it is that kernel's, wherever the host has got to.
+            queued = idle.queued_at(np.append(here.ready[busy.opener], np.nan), start, end)
+            queued = np.where((queued > start) & (end - queued <= idle.LAUNCH_US), end, queued)  # but for its latency
+            waited = np.flatnonzero(queued < end)
+            waits += totals(here.entry[busy.opener[waited]], (end - queued)[waited], len(waits))
+            empty += Cover.of(start, queued).within(edges[:-1], edges[1:])
         # On a CPU, an op that only calls others has a little time of its own.
         waits += ledger.counted * flags(call.name == BETWEEN_OPS for call in ledger.calls)[entries.kind]
+        on_gpu = len(ledger.tree.table.gpu) > 0
         is_backward = pick(self.stages.stage, entries.event, OTHER) == BACKWARD
         waiting = np.where(is_backward, self.of_entries // count * count + BACKWARD, self.of_entries)
 
-        times = np.bincount(np.append(origin * 2 + in_op, waiting * 2 + 1), np.append(empty, waits))
+        times = np.bincount(np.append(origin * 3 + in_op, waiting * 3 + 1 + on_gpu), np.append(empty, waits))
         for key in np.flatnonzero(times).tolist():
-            each = self.site(key // 2)
+            each = self.site(key // 3)
             is_unseen = not (self.stacks and self.stacks.is_traced) and each.phase != "other"
-            if each.task in ("python", "library") and (key % 2 or is_unseen):
+            if key % 3 == 2:
+                each = each._replace(task="queue", library="torch")
+            elif each.task in ("python", "library") and (key % 3 or is_unseen):
                 each = each._replace(task="dispatch", library="torch")
             found[each] += float(times[key]) * US
         return dict(found)
@@ -112,8 +118,8 @@ class Origins:
         return np.asarray(origin)
 
     def _find_for_entries(self) -> Ints:
-        tree, entries, spans = self._ledger.tree, self._ledger.entries, self._ledger.spans
-        origin = pick(self._of_events, entries.event, OTHER)
+        tree, spans = self._ledger.tree, self._ledger.spans
+        origin = pick(self._of_events, self._ledger.like, OTHER)
         if len(api := tree.table.api):  # a kernel that no op launched has only the moment of its launch
             alone = np.flatnonzero((tree.launch >= 0) & (pick(self._ledger.root, tree.launcher, -1) < 0))
             launch = tree.launch[alone]

@@ -5,19 +5,23 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from ridgeline.cost.rows import LayerKey, Scored
 from ridgeline.errors import InputError, warn
-from ridgeline.records import Hardware, Samples, Site, Straggler, Timeline
+from ridgeline.grouping import grouped
+from ridgeline.records import Collective, Hardware, Samples, Site, Straggler, Timeline
 from ridgeline.records.timeline import Scatter
-from ridgeline.traces import ledger, memory, omissions, scatter, scoring, table, timeline, tree
+from ridgeline.traces import batches, ledger, memory, omissions, scatter, scoring, serving, table, timeline, tree, twins
+from ridgeline.traces.architecture import Architecture
 from ridgeline.traces.origins import Origins
 from ridgeline.traces.reader import Reader
 
 WORTH_NAMING = 0.02  # of the trace's length
+ENGINE_OPS = ("vllm::", "sglang::", "sgl_kernel::", "_C_cache_ops::")
 RANK_IN_NAME = re.compile(r"rank[-_]?(\d{1,9})", re.IGNORECASE)
 
 
@@ -40,15 +44,45 @@ class Rank:
     sync_site: Site | None
     has_stacks: bool
     has_phases: bool
+    has_graphs: bool
+    is_served: bool
     notes: list[str]
 
 
-def analyse(reader: Reader, name: str, asked: Hardware | None) -> Rank:
+class Given(NamedTuple):
+    """What the user knows of a trace, and it doesn't say."""
+
+    hardware: Hardware | None = None
+    model: Architecture | None = None
+    example: twins.Example | None = None
+
+
+def _ledger(reader: Reader, name: str) -> ledger.Ledger:
     events = table.tabulate(reader)
     for caveat in events.caveats:
         warn(f"{name}: {caveat}")
-    calls = ledger.build(tree.build(events))
-    hardware, choice = omissions.choose_hardware(events, asked)
+    return ledger.build(tree.build(events))
+
+
+def as_example(reader: Reader, name: str) -> twins.Example:
+    found = _ledger(reader, name)
+    if not len(found.tree.table.gpu) or not any(call.op.args and call.kernels() for call in found.calls):
+        raise InputError(
+            f"{name} has no GPU kernels whose ops have shapes, so --shapes-from can't use it. Record it with graphs "
+            "off and record_shapes=True."
+        )
+    return twins.example_of(found)
+
+
+def analyse(given: Given, reader: Reader, name: str) -> Rank:
+    calls = twins.adopt(_ledger(reader, name), given.example)
+    events = calls.tree.table
+    hardware, choice = omissions.choose_hardware(events, given.hardware)
+    if given.model:
+        calls, said = serving.cost(calls, given.model, hardware)
+        choice += said
+    if given.example and not any(call.inferred == "eager trace" for call in calls.calls):
+        choice.append(omissions.NO_TWINS)
     steps = timeline.host_steps(calls)
     floors, doubted = scoring.floors_of(calls, steps, hardware)
     origins = Origins(calls, steps)
@@ -72,6 +106,8 @@ def analyse(reader: Reader, name: str, asked: Hardware | None) -> Rank:
         sync_site=origins.sync_site(),
         has_stacks=bool(origins.stacks),
         has_phases=origins.has_phases(),
+        has_graphs=any("GraphLaunch" in name for name in events.api_names),
+        is_served=any(batches.parse(each.name) or each.name.startswith(ENGINE_OPS) for each in events.signatures),
         notes=[
             *events.caveats,
             *choice,
@@ -107,6 +143,22 @@ def mean_samples(found: Sequence[Rank]) -> dict[LayerKey, Samples]:
         for key, samples in rank.samples.items():
             totals[key] += samples.times_s[:count]
     return {key: Samples((total / len(found)).round(9).tolist()) for key, total in totals.items()}
+
+
+def with_shared_waits(timelines: Sequence[Timeline]) -> list[Timeline]:
+    """Against the fastest call on any rank, since a rank that always waits has no fast one of its own."""
+    sized = (each for one in timelines for each in one.collectives if each.bytes and each.time_s)
+    alike = grouped(sized, lambda each: (each.op, each.bytes, each.ranks))
+    best_s = {
+        key: min((each.time_s - (each.waiting_s or 0)) / each.calls for each in same) for key, same in alike.items()
+    }
+
+    def waited(each: Collective) -> Collective:
+        if len(alike.get(key := (each.op, each.bytes, each.ranks), ())) < 2:
+            return each
+        return msgspec.structs.replace(each, waiting_s=max(0.0, each.time_s - each.calls * best_s[key]))
+
+    return [msgspec.structs.replace(one, collectives=list(map(waited, one.collectives))) for one in timelines]
 
 
 def step_times(timelines: Sequence[Timeline]) -> list[float]:

@@ -56,7 +56,8 @@ class Rebuilder:
         scripted = flags(SCRIPT.fullmatch(s.name) and Arguments(s.fields) for s in self._signatures)
         self._in_script = pick(scripted[host.kind] & (host.link < 0), tree.parent, False)
         self._in_mode = _recomputed_in_a_mode(tree)
-        self.marks = mix(host.kind, host.link >= 0, self._in_script, self._in_mode)
+        self._product = _products_before(tree)
+        self.marks = mix(host.kind, host.link >= 0, self._in_script, self._in_mode, self._product)
         np.add.at(self.marks, launchers, mix(jobs))
         # An op's output is likely to be among the operands of the next few events.
         self._asking = np.flatnonzero(self._looks_ahead[host.kind])
@@ -86,6 +87,8 @@ class Rebuilder:
                 op.children.append(Op(mark, 0.0, 0.0))
             elif phase == "optimizer" and "addcmul" in op.name:
                 _share_factors(op)
+            if self._product[event] >= 0:
+                _note_in_place(op, list(self._tensors([self._product[event]])))
         return step, list(ops.values())
 
     def _tensors(self, kinds: Iterable[int]) -> Iterator[Tensor]:
@@ -125,6 +128,24 @@ class Rebuilder:
         for tensor in self._tensors(range(len(self._signatures))):
             found[tensor.shape].add(tensor.dtype)
         return dict(found)
+
+
+def _products_before(tree: Tree) -> Ints:
+    """For each of Inductor's elementwise kernels that directly follows a matmul, that one's signature."""
+    host, found = tree.host, np.full(len(tree.host), -1)
+    if (is_pointwise := tree.named(lambda name: name.startswith("triton_poi"))).any():
+        is_product = tree.named(("aten::mm", "aten::addmm", "aten::bmm").__contains__)
+        works = np.flatnonzero(is_product | tree.named(lambda name: name.startswith("triton_")))
+        follows = is_pointwise[works[1:]] & is_product[works[:-1]] & (np.diff(tree.parent[works]) == 0)
+        found[works[1:][follows]] = host.kind[works[:-1][follows]]
+    return found
+
+
+def _note_in_place(op: Op, product: list[Tensor]) -> None:
+    """Inductor lists a kernel's buffers as those updated, read, then written. If the last is an input, none is new."""
+    tensors = op.tensors()
+    if len(product) > 2 and tensors and [t for t in tensors if t[:2] == product[-1][:2]] == tensors[-1:]:
+        op.output = tensors[0]
 
 
 def _recomputed_in_a_mode(tree: Tree) -> Flags:

@@ -34,7 +34,9 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     in_count: Count | None = field(default=None, name="In msg nelems")
     out_count: Count | None = field(default=None, name="Out msg nelems")
     group_size: Count | None = field(default=None, name="Group size")
+    group: Raw = field(default=ABSENT, name="Process Group Ranks")
     dtype: Raw = ABSENT
+    grid: Raw = ABSENT
     external_2021: float = field(default=0.0, name="external id")
     dims_2021: Raw = field(default=ABSENT, name="Input dims")
 

@@ -13,7 +13,7 @@ from ridgeline.cost.registry import qualified
 from ridgeline.cost.residency import Traffic, persistent_bytes
 from ridgeline.cost.rows import LayerKey, Scored, layer_key
 from ridgeline.cost.traffic import FREE
-from ridgeline.records import Hardware, Samples
+from ridgeline.records import COLLECTIVE, Hardware, Samples
 from ridgeline.records.samples import sampled_steps
 from ridgeline.traces.ledger import Ledger
 from ridgeline.traces.origins import Origins
@@ -40,6 +40,10 @@ def floors_of(ledger: Ledger, steps: Steps, hardware: Hardware | None) -> tuple[
         if least := _fewer_bytes(call, too_fast=floor is not None and fastest_s[kind] < floor.memory_s):
             floors[kind] = floor_of(call, least)
             doubted.add(call.name.removeprefix("aten::"))
+        elif floor and call.family == COLLECTIVE and fastest_s[kind] < floor.time_s:
+            floors[kind] = None  # its links or its group aren't what they were taken for
+        elif floor and call.cost and call.family == "compiled" and call.op.output and fastest_s[kind] < floor.memory_s:
+            floors[kind] = floor_of(call, call.cost.bytes - call.op.output.nbytes)  # it didn't work in place after all
     return floors, doubted
 
 
@@ -57,12 +61,12 @@ def score(
 ) -> tuple[list[Scored], dict[LayerKey, Samples]]:
     """Elementwise calls stay in order behind the call that they follow, so that findings can see their chains."""
     entries, places = ledger.entries, ledger.places
-    module, phase = pick(places.module, entries.event, -1), pick(places.phase, entries.event, 0)
+    module, phase = pick(places.module, ledger.like, -1), pick(places.phase, ledger.like, 0)
     follows = flags(call.family in (*FUSABLE, "norm", "view") for call in ledger.calls)[entries.kind]
     position = np.arange(len(follows))
     since = position - np.maximum.accumulate(np.where(follows, 0, position))
     runs = Runs.of(since % MAX_CHAIN_CALLS == 0, mix(entries.kind, module, phase, origins.of_entries))
-    counts, times = np.bincount(runs.slot), np.bincount(runs.slot, entries.time)
+    counts = np.bincount(runs.slot)
     example = np.zeros(len(counts), int)
     example[runs.slot] = position
 
@@ -71,23 +75,28 @@ def score(
     placed: dict[tuple[int, ...], tuple[Call, LayerKey]] = {}
     for kind, at, stage, origin in dict.fromkeys(identities):
         path, site = places.modules[at] if at >= 0 else None, origins.site(origin)
-        call = replace(ledger.calls[kind], module=path, phase=PHASES[stage], site=site)
+        call = ledger.calls[kind]
+        call = replace(
+            call, module=call.module or path, phase=call.phase if call.inferred else PHASES[stage], site=site
+        )
         placed[kind, at, stage, origin] = call, layer_key(call)
-    sums = counts.tolist(), times.tolist(), np.bincount(runs.slot, (entries.time - ledger.counted).clip(0)).tolist()
+    step = entry_steps(ledger, steps)
+    parts = entries.time, (entries.time - ledger.counted).clip(0), ledger.counted * (step >= 0)
+    sums_s = ((np.bincount(runs.slot, part) * US).tolist() for part in parts)
     scored = [
-        Scored(*placed[identity], floors[identity[0]], time * US, count, overlapped * US)
-        for identity, count, time, overlapped in zip(identities, *sums, strict=True)
+        Scored(*placed[identity], floors[identity[0]], time_s, count, overlapped_s, in_steps_s)
+        for identity, count, time_s, overlapped_s, in_steps_s in zip(identities, counts.tolist(), *sums_s, strict=True)
     ]
-    return scored, _samples(ledger, steps, scored, runs.slot)
+    return scored, _samples(ledger, steps, scored, runs.slot, step)
 
 
-def _samples(ledger: Ledger, steps: Steps, scored: Sequence[Scored], slot: Ints) -> dict[LayerKey, Samples]:
+def _samples(ledger: Ledger, steps: Steps, scored: Sequence[Scored], slot: Ints, step: Ints) -> dict[LayerKey, Samples]:
     """Each layer's time in each step, or in some evenly spread ones. With no steps, the trace is the one sample."""
     entries, count = ledger.entries, len(steps.names)
     kept = sampled_steps(max(1, count))
     column = np.full(max(1, count), -1)
     column[kept] = np.arange(len(kept))
-    step = pick(column, entry_steps(ledger, steps), -1)
+    step = pick(column, step, -1)
     layers: dict[LayerKey, int] = {}
     layer = np.array([layers.setdefault(item.key, len(layers)) for item in scored], int)[slot]
     cells = np.bincount((layer * len(kept) + step)[step >= 0], entries.time[step >= 0], len(layers) * len(kept))

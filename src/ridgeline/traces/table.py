@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ridgeline.arrays import Columns, Flags, Floats, Ints, flags
+from ridgeline.arrays import Columns, Flags, Floats, Hashes, Ints, flags
 from ridgeline.errors import InputError
 from ridgeline.traces import overruns
 from ridgeline.traces.reader import Reader
@@ -52,6 +52,7 @@ class Message(NamedTuple):
     out_count: float | None
     dtype: bytes
     ranks: float | None
+    group: bytes
 
 
 class Signature(NamedTuple):
@@ -119,6 +120,7 @@ class Table:
     signatures: list[Signature]
     api_names: list[str]
     jobs: list[Job]
+    grids: Hashes  # of each GPU event; 0 if it has none
     devices: list[object]
     device_of: Ints  # for each stream
     header: Header
@@ -142,7 +144,9 @@ def _numbering() -> dict[Any, int]:
 
 
 def _message(args: Args) -> Message:
-    return Message(args.collective or "", args.in_count, args.out_count, bytes(args.dtype), args.group_size)
+    return Message(
+        args.collective or "", args.in_count, args.out_count, bytes(args.dtype), args.group_size, bytes(args.group)
+    )
 
 
 def _signature(event: Event) -> tuple[Any, ...]:
@@ -235,6 +239,7 @@ def tabulate(reader: Reader) -> Table:
     host, api, gpu = _Batches(), _Batches(), _Batches()
     traced, stacked, allocated = _PythonBatches(), _PythonBatches(), [_allocations([], threads)]
     lists, is_scope = routes.lists, np.zeros(0, bool)  # for each kind of Python call, whether it is a host event too
+    grids: list[bytes] = []
     for batch in reader.batches():
         for event in batch:
             routes[event.cat].append(event)
@@ -258,6 +263,7 @@ def tabulate(reader: Reader) -> Table:
             work = [e for e in lists[category] if e.ph == "X"]
             kinds = [(e.name, category, e.args.bytes, e.args.collective and _message(e.args)) for e in work]
             gpu.add(work, kinds, [streams[e.pid, e.tid] for e in work], host=False)
+            grids += [bytes(e.args.grid) for e in work]
         for events in lists.values():
             events.clear()
 
@@ -284,6 +290,7 @@ def tabulate(reader: Reader) -> Table:
         [Signature(*kind) for kind in host.kinds],
         list(api.kinds),
         jobs,
+        _hashed(grids),
         list(devices),
         device_of,
         reader.header,
@@ -293,6 +300,12 @@ def tabulate(reader: Reader) -> Table:
         memory,
         [*reader.caveats(), *mended],
     )
+
+
+def _hashed(grids: Sequence[bytes]) -> Hashes:
+    """Alike however the JSON is spaced."""
+    distinct = {grid: hash(b"".join(grid.split())) if grid else 0 for grid in set(grids)}
+    return np.fromiter(map(distinct.__getitem__, grids), np.int64, len(grids)).astype(np.uint64)
 
 
 def _lanes(gpu: Events, jobs: Sequence[Job], streams: Sequence[object]) -> Ints:

@@ -106,6 +106,7 @@ def collective(op: str, nbytes: int | None, ranks: int | None, calls: int, time_
         time_s=time_s,
         bus_bandwidth=moved and moved * calls / time_s,
         best_bus_bandwidth=moved and moved / best_s,
+        waiting_s=max(0.0, time_s - calls * best_s) if calls > 1 and nbytes and time_s else None,
     )
 
 
@@ -115,7 +116,7 @@ def between(ledger: Ledger, steps: Steps, device: int) -> tuple[Timeline, tuple[
     spans = ledger.spans[here]
     windows = device_steps(steps, spans)
     start, end = float(windows.start[0]), float(windows.end[-1])
-    causes, waits_in = idle.explain(ledger, here, end, start, steps.end[-1])
+    causes, waits_in, _ = idle.explain(ledger, here, end, start, steps.end[-1])
     talks = spans[(spans.sort == COMMUNICATION) & (spans.start >= start) & (spans.start < end)]
     talking = Cover.of(talks.start, talks.end)
     return Timeline(
@@ -137,7 +138,7 @@ def timelines(ledger: Ledger, steps: Steps, rank: int | None) -> list[Timeline]:
         here = ledger.spans.device == device
         spans = ledger.spans[here]
         index = table.devices[device] if len(table.gpu) else None
-        causes, waits_in = idle.explain(ledger, here, end) if len(table.gpu) else ({}, [])
+        causes, waits_in, stalls = idle.explain(ledger, here, end) if len(table.gpu) else idle.on_cpu(ledger, end)
         talking = Cover.of(spans.start[spans.sort == COMMUNICATION], spans.end[spans.sort == COMMUNICATION])
         found.append(
             Timeline(
@@ -146,6 +147,9 @@ def timelines(ledger: Ledger, steps: Steps, rank: int | None) -> list[Timeline]:
                 total=_splits(spans, Steps(["whole trace"], np.zeros(1), np.array([end])))[0],
                 steps=_splits(spans, device_steps(steps, spans)) or None,
                 idle_causes={cause: round(time, 3) * US for cause, time in causes.items()},
+                unseen_s=idle.unseen(ledger, here) * US if len(table.gpu) else 0,
+                stalls=stalls,
+                latency_s=idle.latency(ledger, here) * US if len(table.gpu) else 0,
                 waits_in=waits_in,
                 collective_s=float((talking.end - talking.start).sum()) * US,
                 collectives=_collectives(ledger, spans),

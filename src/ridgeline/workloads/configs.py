@@ -1,6 +1,7 @@
 """Checks a model's config.json before transformers builds anything from it."""
 
 import json
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ridgeline import store
+from ridgeline import hub, store
 from ridgeline.errors import InputError, first_line
 
 MAX_BYTES = 16 * 2**20
@@ -61,6 +62,24 @@ def readable(source: str) -> Iterator[str]:
         yield source
         return
     text = store.read_text_bytes(path, MAX_BYTES, legacy=True)
+    _parsed(text, source)
+    if text == path.read_bytes():
+        yield source
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "config.json").write_bytes(text)
+        yield folder
+
+
+def read(source: str) -> dict[str, Any]:
+    """From a file, a model's folder or Hugging Face, without transformers."""
+    path = Path(source).expanduser()
+    if path.suffix.lower() != ".json" and not os.path.isfile(path):  # noqa: PTH113  # never raises
+        path = hub.require(str(path) if hub.is_folder(str(path)) else source, hub.CONFIG)
+    return _parsed(store.read_text_bytes(path, MAX_BYTES, legacy=True), source)
+
+
+def _parsed(text: bytes, source: str) -> dict[str, Any]:
     try:
         config = json.loads(text)  # not msgspec: some configs hold Infinity
     except (ValueError, RecursionError) as error:
@@ -69,9 +88,4 @@ def readable(source: str) -> Iterator[str]:
     if not isinstance(config, dict) or not isinstance(config.get("model_type"), str):
         raise InputError(f'Can\'t use the config of {source}: it needs a "model_type", such as "llama".')
     check(config, source)
-    if text == path.read_bytes():
-        yield source
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "config.json").write_bytes(text)
-        yield folder
+    return config
