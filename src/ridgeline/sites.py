@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from sys import stdlib_module_names
 
 from ridgeline.records.source import Frame, Site, StepPhase, Task
@@ -24,6 +25,7 @@ PHASES: dict[StepPhase, re.Pattern[str]] = {
     ),
     "other": re.compile(r":\w*closure$"),  # an optimizer that is given one runs the whole step
 }
+ASKS_LEVEL = re.compile(r"torch/|logging/")
 LOGGERS = "logging|loguru|rich|tqdm|wandb|tensorboard|tensorboardX|mlflow|comet_ml|neptune|aim|clearml|trackio"
 # A function named like log_metrics or write_logs, but not like log_softmax.
 LOGARITHMS = "soft|prob|sig|lik|sum|det|abs|norm|mel|spec|var|std|dens|[pq]$"
@@ -66,7 +68,9 @@ def _task(stack: Sequence[Frame], labels: Sequence[str], phase: StepPhase) -> Ta
         return "garbage collection"
     # A progress bar that wraps the loader stands above it, and isn't what takes the time.
     first = max((at for at, label in enumerate(labels) if LOADING.search(label)), default=0)
-    found = (task for task, sign in TASKS.items() if any(map(sign.search, labels[first:])))
+    # torch asks its own loggers for their level in every backward pass.
+    signs = [b for a, b in pairwise(["", *labels[first:]]) if not (b.startswith("logging/") and ASKS_LEVEL.match(a))]
+    found = (task for task, sign in TASKS.items() if any(map(sign.search, signs)))
     # In print(model(x)), the model's time isn't the print's.
     text = next((frame.text for frame in reversed(stack) if not frame.library), "")
     text = text if phase == "other" or (stack and not stack[-1].library) else ""

@@ -90,3 +90,13 @@ def test_dozed_steps_are_booked_together_without_our_pauses_or_what_follows_them
     ledger.wake()
     run = ledger.summary(LEAD, 30.0, "finished")
     assert (run.steps, run.steps_s, run.profiling_s, run.other_s, run.start_up_s) == (6, 10.0, 3.0, 7.0, 10.0)
+
+
+@pytest.mark.parametrize("lengths", [[1] * 8, [5, 40, 8, 60, 10, 12, 5, 60]])
+def test_an_agents_acting_is_part_of_its_step(lengths):
+    script = Script()
+    for length in lengths:
+        for _ in range(length):
+            script.call(1, training=False, grad=False)
+        script.train()
+    assert [step.time_s for step in script.steps[1:]] == [length + 3 for length in lengths[1:]]

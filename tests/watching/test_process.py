@@ -193,13 +193,14 @@ for _ in range(12):
     }
 
 
-def test_quick_steps_and_a_late_evaluation_are_counted_after_the_report(run):
+@pytest.mark.parametrize("mode", ["eval", "train"])
+def test_quick_steps_and_a_late_evaluation_are_counted_after_the_report(run, mode):
     source = f"""import time
 {LOOP}
 for step in range(300):
     train()
     if step == 250:
-        model.eval()
+        model.{mode}()
         with torch.no_grad():
             model(torch.ones(64)), time.sleep(0.3), model(torch.ones(64))
         model.train()
@@ -207,6 +208,14 @@ for step in range(300):
     _, profile = run(source, "--steps", "5")
     assert profile["run"]["steps"] == 300
     assert profile["run"]["evaluation_s"] >= 0.3
+
+
+def test_the_size_with_most_samples_is_described_and_our_own_garbage_is_not(run):
+    source = LOOP.replace("train()", "train(n)").replace("(16,", "(n,") + "for n in (1, 1, 16) * 900: train(n)"
+    _, profile = run(source)
+    assert profile["matmul_flops"] == FLOPS
+    assert any("Steps have 1 to 16 samples" in note for note in profile["notes"])
+    assert "garbage-collection" not in [finding["kind"] for finding in profile["findings"]]
 
 
 def test_a_dataset_in_memory_is_no_part_of_a_forecast_for_a_gpu(run, cli):

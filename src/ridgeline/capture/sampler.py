@@ -11,6 +11,7 @@ from time import perf_counter
 
 from ridgeline.capture.stacks import OURS, Stack, stack_of
 from ridgeline.capture.tracks import Track
+from ridgeline.records.source import Span
 
 FIRST_INTERVAL_S = 1e-3
 SAMPLES = 400  # the interval grows as if there had been so many
@@ -26,6 +27,7 @@ class StackSampler:
         self._track = Track()
         self._thread = _thread.get_ident()
         self._collecting_s = 0.0
+        self._is_automatic, self._automatic = False, list[Span]()
         self._is_on = False
 
     @property
@@ -54,9 +56,23 @@ class StackSampler:
 
     def _collects(self, phase: str, _: object) -> None:
         if phase == "start":
-            self._collecting_s = perf_counter()
-        elif _thread.get_ident() == self._thread and (now_s := perf_counter()) - self._collecting_s > SWITCH_S:
-            self._track.collections.append(((self._collecting_s, now_s), stack_of(sys._getframe())))
+            self._collecting_s, self._is_automatic = perf_counter(), gc.get_count()[0] >= gc.get_threshold()[0] > 0
+            return
+        span = self._collecting_s, perf_counter()
+        self._automatic += [span] * self._is_automatic
+        if _thread.get_ident() == self._thread and span[1] - span[0] > SWITCH_S:
+            self._track.collections.append((span, stack_of(sys._getframe())))
+
+    def own_collections(self, track: Track, objects: int) -> list[Span]:
+        """Those since it was last asked, if they came of the track's samples and of so many more objects of ours.
+
+        Python collects whenever enough objects have piled up, and a script that keeps none never sets it off.
+        """
+        found, self._automatic = self._automatic, []
+        for stack in track.stacks:
+            while stack:
+                stack, objects = stack[0], objects + 1
+        return found if 2 * objects > (len(found) - 1) * gc.get_threshold()[0] else []
 
     def _stack(self) -> Stack:
         frame = sys._current_frames().get(self._thread)

@@ -26,7 +26,7 @@ from ridgeline.roofline.evidence import Script, Usage
 from ridgeline.roofline.excerpts import with_sources
 from ridgeline.roofline.findings import find
 from ridgeline.roofline.memory.use import Memory, MemoryUse
-from ridgeline.roofline.seen import Seen, chosen_steps, in_workers
+from ridgeline.roofline.seen import Seen, chosen_steps, in_workers, other_sizes
 from ridgeline.watching.messages import PlainStep, Step, Totals, TracedStep, WorkerSamples
 
 Timed = Sequence[PlainStep | TracedStep]
@@ -74,7 +74,7 @@ def _throughput(steps: Sequence[Step], calls: Sequence[Call], hardware: Hardware
 
     work = Counter[str | None]()
     for call in calls:
-        if (cost := call.cost or call.fused) and not call.recomputed:
+        if (cost := call.fused or call.cost) and not call.recomputed:
             work[cost.dtype] += cost.matmul_flops
     peaks = {dtype: peak_flops(hardware, dtype) if hardware else None for dtype in +work}
     return Throughput(
@@ -91,7 +91,7 @@ def _usage(plain: Sequence[PlainStep], threads: int) -> Usage | None:
     if not plain or any(each.step.oddity for each in plain):  # an evaluation's or a checkpoint's would be in it
         return None
     cpu_s, system_s, faults = (statistics.fmean(column) for column in zip(*(each.usage for each in plain), strict=True))
-    cores_busy = cpu_s / statistics.fmean(each.step.time_s for each in plain)
+    cores_busy = cpu_s / statistics.fmean(each.step.span[1] - each.step.span[0] for each in plain)
     working = statistics.median_low(len(each.waits_s) for each in plain)
     return Usage(threads, cores_busy, system_s, faults, working, statistics.fmean(sum(each.waits_s) for each in plain))
 
@@ -179,6 +179,7 @@ def _of_steps(
 
     is_cold = seen.kind == "script" or is_prefill
     notes = [*notes, *_caveats(traced, rest, ops.scale, is_timed=bool(plain), is_cold=is_cold)]
+    notes += () if is_prefill else other_sizes(seen)
     if roofs:
         notes.append(f"The times are this machine's, but the floors are those of {roofs.name}.")
     throughput = _throughput([each.step for each in timed], [item.call for item in ops.scored], hardware, wall_s)

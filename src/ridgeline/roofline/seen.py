@@ -2,10 +2,11 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from ridgeline import units
 from ridgeline.records import Hardware, Site
 from ridgeline.records.script import StepKind
 from ridgeline.records.source import Leaf, Spent
@@ -14,6 +15,7 @@ from ridgeline.watching.messages import WAITING, Place, PlainStep, Probe, Totals
 
 S = TypeVar("S", PlainStep, TracedStep)
 FEW = 3
+MINOR = 0.15  # of the time
 LONE_STALL = 3  # times the median
 
 
@@ -32,12 +34,30 @@ class Seen:
     summary: Summary | None = None  # for the other ranks, once a profile has been made
 
 
-def _ordinary(steps: Sequence[S], seen: Seen, is_prefill: bool) -> list[S]:
-    """An epoch's last batch may be smaller than the others."""
+def _usual_size(seen: Seen) -> int | None:
+    """The batch size that holds most of the samples, if such a step was traced. Otherwise that of most steps."""
     sizes = Counter(each.step.samples for kind in (seen.traced, seen.plain) for each in kind)
-    usual = next((size for size, count in sizes.items() if count > sizes.total() / 2), None)
-    if usual is None and len(sizes) == 2 and None not in sizes:
-        usual = max(filter(None, sizes))
+    samples = Counter({size: size * count for size, count in sizes.items() if size})
+    traced = {each.step.samples for each in seen.traced}
+    heavy = (size for size in samples if samples[size] > samples.total() / 2 and size in traced and None not in sizes)
+    return next(heavy, None) or next((size for size, count in sizes.items() if count > sizes.total() / 2), None)
+
+
+def other_sizes(seen: Seen) -> Iterator[str]:
+    """A note, unless they are only an epoch's smaller last batch."""
+    steps = [each.step for each in seen.plain if each.step.samples and not (each.step.is_prefill or each.step.oddity)]
+    usual, all_s, sizes = _usual_size(seen), sum(step.time_s for step in steps), [step.samples or 0 for step in steps]
+    others_s = sum(step.time_s for step in steps if step.samples != usual)
+    if len(set(sizes)) > 1 and all_s and (others_s > MINOR * all_s or max(sizes) > (usual or 0)):
+        which = f"is on those of {usual:,}" if usual else "has their mean time, and the ops of one"
+        yield (
+            f"Steps have {min(sizes):,} to {max(sizes):,} samples, and the report {which}. Over all sizes, a step "
+            f"takes {units.seconds(all_s / len(steps))}, at {units.token_rate(sum(sizes) / all_s)} samples a second."
+        )
+
+
+def _ordinary(steps: Sequence[S], seen: Seen, is_prefill: bool) -> list[S]:
+    usual = _usual_size(seen)
 
     def oddity(each: S) -> tuple[bool, int]:
         return usual is not None and each.step.samples != usual, each.step.oddity

@@ -1,9 +1,10 @@
 """Listens to a script's modules, backward passes, optimizers, checkpoints and compilations, on its main thread.
 
 Listening takes about 50 µs a step. So once quick steps have been reported, it dozes: it only counts them, until a model
-is put in evaluation mode, something is saved or compiled, or a second has passed.
+is put in evaluation mode, gradients are switched off on a new line, something is saved or compiled, or a second passes.
 """
 
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import wraps
@@ -40,6 +41,7 @@ class Hooks:
         self._hears_modules = True
         self._compile_s = 0.0
         self._doze: Doze | None = None
+        self._routine = set[object]()  # the lines that switch gradients off in every step
 
     def install(self) -> None:
         self._hook_modules()
@@ -68,6 +70,8 @@ class Hooks:
                 self._backwards.close()
             self._modules.close()
             self._modules.enter_context(patch.object(nn.Module, "train", self._mode(nn.Module.train)))
+            for kind in (torch.no_grad, torch.inference_mode):
+                self._modules.enter_context(patch.object(kind, "__enter__", self._without_grad(kind.__enter__)))
 
     @never_compiled
     def _count(self, doze: Doze, source: object) -> None:
@@ -94,6 +98,17 @@ class Hooks:
             return original(module, mode)
 
         return train
+
+    def _without_grad(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        @never_compiled
+        def enter(context: object) -> Any:
+            caller, doze = sys._getframe(1), self._doze
+            if (line := (caller.f_code, caller.f_lasti)) not in self._routine and doze and get_ident() == self._thread:
+                self._routine |= {line} if doze.steps < 2 else set()
+                self._wake()
+            return original(context)
+
+        return enter
 
     def _compile_began(self, *_: object) -> None:
         self._wake()

@@ -95,11 +95,13 @@ class Ledger:
         self._recent: deque[tuple[int, int]] = deque(maxlen=9)
         self._trained: set[object] = set()
         self._early: dict[object, Span] = {}  # calls before a model's training began, on a clock without our pauses
+        # Models that ran without gradients before their first training call and in every step since, as an agent does.
+        self._acting: dict[object, bool] = {}  # with whether it has in this turn
         self._evaluating: Span | None = None
         self._graded: tuple[float, Site | None] | None = None  # the last of those calls, if it recorded gradients
 
     def is_evaluation(self, weights: object, is_training: bool) -> bool:
-        return not is_training and self.steps > 0 and weights in self._trained
+        return not is_training and self.steps > 0 and weights in self._trained and weights not in self._acting
 
     def evaluated(self, span: Span, graded_site: Site | None) -> None:
         """A model that has been in training mode ran in evaluation mode."""
@@ -112,6 +114,8 @@ class Ledger:
         turn.calls += 1
         if not has_grad:
             turn.inferences += 1
+            if weights in self._acting:
+                self._acting[weights] = True
             turn.inferring = (turn.inferring or span)[0], span[1]
             if not self._trained and len(self._early) < 100:
                 net = span[0] - self._paused_s, span[1] - self._paused_s
@@ -120,6 +124,7 @@ class Ledger:
             self._end_evaluation()
             if weights not in self._trained and len(self._trained) < 1000:
                 self._trained.add(weights)
+                self._acting |= {weights: True} if weights in self._early else {}
                 self._evaluation_s += total_s([self._early.pop(weights, (0, 0))])
 
     def differentiated(self) -> None:
@@ -153,6 +158,8 @@ class Ledger:
             self._end_evaluation()
         turn, self.turn = self.turn, Turn(now_s)
         turn.end_s = now_s
+        if self._acting:
+            self._acting = {weights: False for weights, has_run in self._acting.items() if has_run or is_first}
         if is_first:
             self.steps = self.saves = self._traced = 0
             self._steps_s = self._prefill_s = self._save_s = self._traced_s = 0.0
@@ -189,10 +196,12 @@ class Ledger:
         counts, recent = (turn.calls, turn.inferences), self._recent
         if recent and (counts != recent[-1] or counts != recent[0]):
             calls, inferences = sorted(recent)[(len(recent) - 1) // 2]
-            if turn.inferring and turn.inferences > MORE * inferences and turn.calls > turn.inferences:
+            # Rollouts differ in length, where evaluation stands out from steps that are alike.
+            is_regular = not inferences or (len(recent) > 2 and len(set(recent)) <= 2)
+            if is_regular and turn.inferring and MORE * inferences < turn.inferences < turn.calls:
                 turn.evaluations.append(turn.inferring)
                 turn.oddity |= UNUSUAL
-            elif turn.calls > MORE * calls:
+            elif is_regular and turn.calls > MORE * calls:
                 turn.oddity |= UNUSUAL
         recent.append(counts)
 
@@ -223,7 +232,9 @@ class Ledger:
         plain = self.steps - 1 - self._traced
         return self._steps_s / plain if plain > 0 else None
 
-    def summary(self, lead: Beat, now_s: float, ending: Ending, missed: int = 0) -> ScriptRun:
+    def summary(
+        self, lead: Beat, now_s: float, ending: Ending, missed: int = 0, *, is_counted: bool = True
+    ) -> ScriptRun:
         """`missed` steps weren't known for steps as they ended."""
         if ending != "running":
             self._end_evaluation()
@@ -245,6 +256,7 @@ class Ledger:
             kind=lead.kind,
             step=lead.name,
             steps=self.steps + missed,
+            is_counted=is_counted,
             ending=ending,
             wall_s=wall_s,
             start_up_s=start_up_s,

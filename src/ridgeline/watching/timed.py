@@ -13,6 +13,7 @@ from ridgeline.watching.device_clock import DeviceClock
 from ridgeline.watching.ledger import Turn
 from ridgeline.watching.messages import PlainStep, Step
 
+OBJECTS_A_STEP = 14  # that are kept here, and that the garbage collector counts
 # Enough once there are this many steps and this many seconds of them.
 ENOUGH = ((2000, 0.5), (30, 3.0), (8, 20.0), (3, 60.0))
 
@@ -54,9 +55,12 @@ class Timed:
         track, pending, self._pending = self._sampler.take(self._samples), self._pending, []
         waits_s = tuple(each_s / max(1, len(pending)) for each_s in self._waits.of_working_s())
         waits.mark(track, (turn for turn, *_ in pending))
-        steps = [
-            PlainStep(step, track.spent(step.span, turn.apart(), self._locator), usage, self._is_late, waits_s)
-            for turn, step, usage in pending
-        ]
+        ours, steps = self._sampler.own_collections(track, OBJECTS_A_STEP * len(pending)), []
+        for turn, step, usage in pending:
+            if collections := [span for span in ours if step.span[0] <= span[0] < step.span[1]]:
+                turn.pauses += collections
+                step = step._replace(time_s=turn.step().time_s)
+            spent = track.spent(step.span, turn.apart(), self._locator)
+            steps.append(PlainStep(step, spent, usage, self._is_late, waits_s))
         yield from self._clock.retimed(steps, waits=self._is_over) if self._clock else steps
         self._waits, self.taken_s = Waits(), perf_counter()

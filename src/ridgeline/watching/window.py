@@ -167,8 +167,8 @@ class Window:
 
     def stop_counting(self) -> bool:
         if self._is_counting and self._is_reported():
-            self._send_totals("running")
             self._is_counting = False
+            self._send_totals("running")
         return not self._is_counting
 
     @never_compiled
@@ -325,7 +325,7 @@ class Window:
     def _send_totals(self, ending: Ending) -> None:
         ledger, now_s = self.ledger, perf_counter()
         self._totals_due_s = now_s + max(1.0, (now_s - self._start_s) / 20)
-        run = ledger.summary(self._leads.lead or WHOLE, now_s, ending, self._leads.missed)
+        run = ledger.summary(self._leads.lead or WHOLE, now_s, ending, self._leads.missed, is_counted=self._is_counting)
         sites, gpus = (ledger.save_site, ledger.graded_site), os.environ.get("CUDA_VISIBLE_DEVICES")
         self._channel.send(ranks.place())
         self._channel.send([Totals(run, ledger.saves, ledger.save_s, *sites, dict(self._locator.paths), gpus)])
