@@ -44,7 +44,7 @@ def test_a_kind_needs_a_chapter_of_the_book(chapter):
 
 def test_a_name_is_given_once():
     with pytest.raises(ValueError, match="already"):
-        kind(gpu.straggler.name, chapter="tiles")
+        kind(gpu.transfers.name, chapter="tiles")
 
 
 def test_every_file_of_detectors_is_run():

@@ -1,11 +1,11 @@
 """Puts scored calls, rows, findings and totals together into a Profile."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ridgeline import units
 from ridgeline.cost.rows import LayerKey, Scored, build_rows
+from ridgeline.hardware.machine import BUSY
 from ridgeline.records import (
     BETWEEN_OPS,
     COLLECTIVE,
@@ -18,8 +18,10 @@ from ridgeline.records import (
     Straggler,
     Timeline,
 )
+from ridgeline.records.notes import Hint, Noise, folded
+from ridgeline.records.profile import REPLAYED
 from ridgeline.roofline import breakdown
-from ridgeline.roofline.evidence import Evidence, Script, Usage
+from ridgeline.roofline.evidence import Context, Evidence, Script, Usage
 from ridgeline.roofline.findings import find
 from ridgeline.roofline.memory.use import Memory, fields_of
 
@@ -48,15 +50,10 @@ def _beaten_floors(rows: Sequence[Row], wall_s: float) -> list[str]:
     if not beaten:
         return []
     worst = max(beaten, key=lambda row: row.efficiency or 0)
-    shortcut = next((name for name in worst.kernels if re.search("(?i)winograd|fft", name)), None)
     return [
-        f"{units.plural(len(beaten), 'row')} ran faster than the floor, {worst.short_op} by "
-        f"{worst.efficiency:.2f}x. "
-        + (
-            f"Its kernel, {shortcut}, needs fewer FLOPs than the direct convolution that is counted."
-            if shortcut
-            else "Either the ceilings are too low, the op skips work that its rule counts, or some of it went untimed."
-        )
+        f"{units.plural(len(beaten), 'row')} ran faster than the floor, {worst.short_op} by {worst.efficiency:.2f}x. "
+        "Either the ceilings are too low, the op skips work that its rule counts, or some of it went untimed. The "
+        "headline takes their own times for their floors."
     ]
 
 
@@ -75,6 +72,7 @@ def assemble(
     script: Script | None = None,
     memory: Memory | None = None,
     sync_site: Site | None = None,
+    context: Context | None = None,
     diagnose: Callable[[Evidence], list[Finding]] = find,
     **observed: Any,
 ) -> Profile:
@@ -89,7 +87,9 @@ def assemble(
         rows, positions, scored, sum(walls_s), hardware, usage, timelines, straggler, python or {}, script, memory
     )
     evidence.sync_site = sync_site
+    evidence.context = context or Context(has_graphs=any(row.family == REPLAYED for row in rows))
     observed |= fields_of(memory, evidence.wall_s) if memory else {}
+    of_hardware = [Noise(note) if note == BUSY else note for note in hardware.notes] if hardware else []
     return Profile(
         name=name,
         wall_s=max(walls_s),
@@ -109,7 +109,8 @@ def assemble(
         lines=None if python is None else breakdown.lines(scored, python),
         activities=None if python is None else breakdown.activities(python),
         findings=diagnose(evidence) if evidence.wall_s else [],
-        notes=[*(hardware.notes if hardware else ()), *notes, *_beaten_floors(rows, evidence.wall_s)],
+        notes=folded([*of_hardware, *notes, *_beaten_floors(rows, evidence.wall_s)]),
+        hints=folded(note for note in notes if isinstance(note, Hint)),
         rows=rows,
         hardware=hardware,
         **observed,

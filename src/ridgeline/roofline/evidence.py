@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -31,7 +32,7 @@ class Usage(NamedTuple):
 
 
 class Rows(dict[int, Row]):
-    """Some rows by their place in the profile, which has the most recoverable first, and their totals."""
+    """Some rows by their place in the profile, which has the costliest first, and their totals."""
 
     def __init__(self, rows: Mapping[int, Row]) -> None:
         super().__init__(rows)
@@ -80,6 +81,14 @@ class Script(NamedTuple):
     lateness: tuple[Site, float] | None = None  # the line that takes it most longer than the other ranks
 
 
+class Context(NamedTuple):
+    """What a trace shows of how its work was run."""
+
+    has_graphs: bool = False
+    is_served: bool = False  # by vLLM or SGLang
+    has_model: bool = False  # the user named the one that was served
+
+
 @dataclass
 class Evidence:
     rows: Sequence[Row]
@@ -94,6 +103,7 @@ class Evidence:
     script: Script | None = None
     memory: Memory | None = None
     sync_site: Site | None = None  # where the host waits longest for its GPU
+    context: Context = field(default_factory=Context)
     explained_sites: set[Site] = field(default_factory=set)  # of `python`
     explained: set[int] = field(default_factory=set)
 
@@ -118,6 +128,42 @@ class Evidence:
         """Whether the rows hold a GPU's time, and not the host's."""
         return not self.on_cpu if self.timelines else any(row.kernels for row in self.rows)
 
+    @cached_property
+    def is_training(self) -> bool:
+        return any(row.phase != "forward" for row in self.rows)
+
+    @cached_property
+    def is_compiled(self) -> bool:
+        return any(row.family == "compiled" or row.op.startswith("triton_") for row in self.rows)
+
+    @cached_property
+    def is_mixed(self) -> bool:
+        """Whether any contraction runs in 16 bits."""
+        return any(row.matmul_flops and row.dtype in ("bf16", "fp16") for row in self.rows)
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        return self.script is not None and self.script.run.ending == "out of memory"
+
+    def stalled(self, left_s: float, explained_s: float) -> tuple[float, str]:
+        """The part of some idle time that is a trace's long gaps, and those in words.
+
+        The Python that findings have `explained_s` is taken to have been in them.
+        """
+        stalls = [each.stalls for each in self.timelines if each.stalls and self.is_trace]
+        if not stalls:
+            return 0.0, ""
+        top = max(stalls, key=lambda each: each.longest_s)
+        count = units.plural(sum(each.count for each in stalls), "long gap")
+        said = f"{count}. The longest is {units.seconds(top.longest_s)}"
+        said += f", in {top.scope:.80}" if top.scope else ""
+        return min(left_s, max(0.0, sum(each.time_s for each in stalls) - explained_s)), said
+
+    @property
+    def named_s(self) -> float:
+        """The time between ops that findings have put down to some Python."""
+        return sum(self.python.get(site, 0) for site in self.explained_sites)
+
     @property
     def has_lines(self) -> bool:
         return any(site.frames for site in self.python)
@@ -141,7 +187,7 @@ class Evidence:
     def _unexplained(self, row: Row) -> Row:
         if row.op != BETWEEN_OPS or not self.explained_sites:
             return row
-        left_s = max(0.0, row.time_s - sum(self.python.get(site, 0) for site in self.explained_sites))
+        left_s = max(0.0, row.time_s - self.named_s)
         left_s = round(left_s, 12)
         return replace(row, time_s=left_s, recoverable_s=left_s)
 

@@ -22,6 +22,7 @@ from ridgeline.hardware import choice, interference, local
 from ridgeline.hardware.gauges import Gauges
 from ridgeline.progress import stage
 from ridgeline.records import BETWEEN_OPS, Hardware, Op, Profile, Samples
+from ridgeline.records.notes import Noise
 from ridgeline.records.samples import NOISY_SPREAD
 from ridgeline.roofline import device as on_device
 from ridgeline.roofline.assemble import assemble
@@ -44,6 +45,10 @@ LOST = "The profiler recorded no kernel for {}. Their work is left out, and thei
 ATTACHED = (
     "The profiler stays attached to this GPU and slows its launches, so the time between ops is too high. "
     "It is detached from CUDA 12.6 on, unless TEARDOWN_CUPTI is 0."
+)
+SCALED = (
+    "The profiled calls took {:.2f}x the plain ones. The rows are scaled to the plain time, so trust their order more "
+    "than their values."
 )
 THREADED = "The step runs ops on several threads. Those that run at once share that time equally."
 OTHER_GPUS = (
@@ -216,9 +221,9 @@ def _alternate(runner: Runner, run: _Measurement, profiled: ProfiledSteps, gauge
     sampler.run_on(gauges.read)
     run.samples = sampler.samples
     run.observed |= {"consecutive": sampler.consecutive, "gauges": gauges.readings}
-    run.notes += gauges.caveats()
+    run.notes += map(Noise, gauges.caveats())
     if watch.busy(1 if run.on_gpu else torch.get_num_threads()):
-        run.notes.append("Other programs were using the cores during this run, so its times may be too high.")
+        run.notes.append(Noise("Other programs were using the cores during this run, so its times may be too high."))
 
 
 class Run:
@@ -262,13 +267,10 @@ def _finish(name: str, run: _Measurement, profiled: ProfiledSteps, steps: Sequen
     samples = run.samples
     scored, layer_samples, scale = attribute(steps, run.hardware, samples.median_s)
     if not 0.8 < scale < 1.25:
-        run.notes.append(
-            f"The profiled calls took {1 / scale:.2f}x the plain ones. The rows are scaled to the plain time, "
-            "so trust their order more than their values."
-        )
+        run.notes.append(Noise(SCALED.format(1 / scale)))
     if (samples.spread or 0) > NOISY_SPREAD:
         run.notes.append(
-            f"The timings are noisy: their middle half spans {units.percent(samples.spread)} of the median."
+            Noise(f"The timings are noisy: their middle half spans {units.percent(samples.spread)} of the median.")
         )
     if run.on_gpu:
         run.notes += on_device.caveats(profiled.gpu_calls()[-1], samples.median_s)

@@ -9,6 +9,7 @@ from ridgeline.cost.rules import own
 from ridgeline.cost.rules.attention import MATH_BACKWARD
 from ridgeline.records import Row
 from ridgeline.records.contractions import MatmulSize
+from ridgeline.roofline.advice import either, larger_batch
 from ridgeline.roofline.evidence import Evidence
 from ridgeline.roofline.findings.registry import Cause, kind
 
@@ -64,6 +65,33 @@ def unfused_attention(evidence: Evidence) -> Iterator[Cause]:
         )
 
 
+@kind("experts", chapter="inference")
+def experts(evidence: Evidence) -> Iterator[Cause]:
+    """Their floor is the least that routing allows, which real routing seldom comes near."""
+    calls = [item for item in evidence.calls if item.floor and item.call.cost and item.call.cost.spread_bytes]
+    if not (calls and evidence.hardware and (bandwidth := evidence.hardware.bandwidth["DRAM"])):
+        return
+    rows = evidence.rows_of(calls)
+    least_s = (
+        max(i.floor.time_s, (i.call.cost.spread_bytes or 0) / bandwidth) * i.count
+        for i in calls
+        if i.floor and i.call.cost
+    )
+    spread_s = sum(least_s)
+    yield Cause(
+        title=f"Experts take {evidence.share(rows.time_s)} of the time",
+        detail=f"{rows.against_floor}, which holds if all tokens choose the same experts. If they choose at random, "
+        f"the weights that they touch take {units.seconds(spread_s)}, and only the time above that is at stake.",
+        advice=either(
+            larger_batch(evidence, "so that more tokens share each expert's weights"),
+            "tune the engine's MoE kernel for this GPU and batch",
+        ),
+        rows=rows,
+        at_stake_s=rows.time_s - spread_s,
+        is_settled=True,
+    )
+
+
 def _rows_a_weight(row: Row) -> float:
     """How many input rows share each element of the larger operand."""
     return min((min(size.m, size.n) for size in row.contractions if isinstance(size, MatmulSize)), default=math.inf)
@@ -91,12 +119,16 @@ def streamed_weights(evidence: Evidence) -> Iterator[Cause]:
     ridge = evidence.hardware.ridge(top.dtype or "fp32") or evidence.hardware.ridge() or 0
     batch = math.ceil(ridge * item_bytes / 2)
     narrower = f" 8-bit weights would cut that floor to {units.seconds(floor_s / item_bytes)}." * (item_bytes > 1)
+    if evidence.is_training:  # which needs its weights whole
+        narrower, item_bytes = "", 1
     yield Cause(
         title=f"Weights are streamed from {top.level} for {'one token' if inputs == 1 else f'{inputs} rows'}",
         detail=f"{units.size(nbytes)} pass through {rows.places} in {units.seconds(time_s)}: "
         f"{units.byte_rate(nbytes / time_s)} of a possible {units.byte_rate(nbytes / floor_s)}. "
         f"Reading them at all takes {units.seconds(floor_s)}.",
-        advice=f"Batch requests: on this hardware, up to about {batch} rows could share one pass.{narrower}",
+        advice=(
+            either(larger_batch(evidence, f"to about {batch} rows, which can share one pass here")) + narrower
+        ).strip(),
         # Nothing is wrong with a kernel at its floor, but the floor itself can be moved.
         at_stake_s=time_s - floor_s / item_bytes,
         rows=rows,

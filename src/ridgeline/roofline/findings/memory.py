@@ -86,6 +86,7 @@ def _needless(evidence: Evidence, memory: Memory, each: Needless) -> Cause:
         advice=FREEZE if each.runs_backward else NO_GRAD,
         at_stake_s=time_s,
         site=each.site,
+        outside="ops",
         held=Held(each.bytes, 1 if piles_up else each.bytes / (memory.peak.bytes or 1), is_mistake=True),
     )
 

@@ -1,13 +1,13 @@
-"""Findings about time that goes on neither arithmetic nor memory traffic, or on work that is unknown."""
+"""Findings about time that goes on neither arithmetic nor memory traffic."""
 
 from collections.abc import Iterator
 
 from ridgeline import units
-from ridgeline.records import BETWEEN_OPS, Row
-from ridgeline.records.profile import DIRECT, REPLAYED, UNLINKED
+from ridgeline.records import BETWEEN_OPS, Row, Site
+from ridgeline.roofline.advice import compiling, either, larger_batch
 from ridgeline.roofline.evidence import LONG_GAP_S, Evidence
 from ridgeline.roofline.findings.python import by_line
-from ridgeline.roofline.findings.registry import NO_FLOOR, Cause, kind
+from ridgeline.roofline.findings.registry import Cause, kind
 
 
 @kind("tiny-kernels", chapter="threads")
@@ -17,7 +17,11 @@ def tiny_kernels(evidence: Evidence) -> Iterator[Cause]:
             title="Kernels are too small to fill the GPU",
             detail=f"{units.plural(rows.calls, 'call')} with floors under 2 µs take {units.seconds(rows.time_s)}, "
             f"{units.seconds(rows.time_s / rows.calls)} each, most of it in {rows.places}.",
-            advice="Give each more to do with a larger batch, or fuse them with torch.compile.",
+            advice=either(
+                larger_batch(evidence, "to give each more to do"),
+                compiling(evidence, "fuse them", rows),
+                otherwise="Only fewer kernels would help.",
+            ),
             rows=rows,
         )
 
@@ -26,10 +30,18 @@ def _is_outside_torch(row: Row, evidence: Evidence) -> bool:
     return row.op == BETWEEN_OPS and row.time_s > LONG_GAP_S * sum(each.calls for each in evidence.rows)
 
 
+def _stalled(evidence: Evidence) -> tuple[float, str]:
+    """Long gaps amid time between ops that is otherwise dispatch."""
+    rows = evidence.select(lambda row: row.op == BETWEEN_OPS and not _is_outside_torch(row, evidence))
+    loading_s = sum(evidence.python.get(site, 0) for site in evidence.explained_sites if site.phase == "data")
+    return evidence.stalled(rows.time_s, evidence.named_s - loading_s)
+
+
 @kind("outside-torch", chapter="threads")
 def outside_torch(evidence: Evidence) -> Iterator[Cause]:
-    rows = evidence.select(lambda row: row.bound == "overhead" and _is_outside_torch(row, evidence))
-    if rows and not evidence.times_kernels:  # there the host shows as the GPU's idle time
+    if evidence.times_kernels:  # there the host shows as the GPU's idle time
+        return
+    if rows := evidence.select(lambda row: _is_outside_torch(row, evidence)):
         worst = max(rows.top.layers, key=lambda layer: layer.time_s, default=None)
         where = f", most of all in {worst.module}" if worst and worst.module else ""
         yield Cause(
@@ -39,44 +51,39 @@ def outside_torch(evidence: Evidence) -> Iterator[Cause]:
             advice="The report has it by line." if evidence.has_lines else "ridgeline run will show which lines.",
             rows=rows,
             at_stake_s=rows.time_s,
+            outside="idle",
+        )
+    stalled_s, gaps = _stalled(evidence)
+    if stalled_s:
+        yield Cause(
+            title=f"No op is recorded for {evidence.share(stalled_s)} of the time",
+            detail=f"That is {units.seconds(stalled_s)}, in {gaps}. It is Python, I/O, or work that this trace doesn't "
+            "hold, such as a GPU's or another thread's.",
+            advice="The report has it by line." if evidence.has_lines else "ridgeline run will show which lines.",
+            at_stake_s=stalled_s,
+            site=Site(),
+            outside="idle",
         )
 
 
 @kind("tiny-ops", chapter="threads")
 def tiny_ops(evidence: Evidence) -> Iterator[Cause]:
-    rows = evidence.select(lambda row: row.bound == "overhead" and not _is_outside_torch(row, evidence))
+    rows = evidence.select(
+        lambda row: (row.bound == "overhead" or row.op == BETWEEN_OPS) and not _is_outside_torch(row, evidence)
+    )
     if rows and not evidence.times_kernels:
-        parts = [f"{units.seconds(row.time_s)} passes between ops." for row in rows.values() if row.op == BETWEEN_OPS]
+        stalled_s, _ = _stalled(evidence)
+        between = (row.time_s - stalled_s for row in rows.values() if row.op == BETWEEN_OPS)
+        parts = [f"{units.seconds(time_s)} passes between ops." for time_s in between]
         if ops := evidence.select(lambda row: row.bound == "overhead" and row.op != BETWEEN_OPS):
             parts.append(
                 f"{units.plural(ops.calls, 'op')} with almost nothing to do take {units.seconds(ops.time_s)}, "
                 f"{units.seconds(ops.time_s / ops.calls)} each."
             )
-        title = f"Python and dispatch take {evidence.share(rows.time_s)} of the time"
-        advice = "Give each op more to do with a larger batch, or issue fewer with torch.compile."
+        title = f"Python and dispatch take {evidence.share(rows.time_s - stalled_s)} of the time"
+        advice = either(larger_batch(evidence, "to give each op more to do"), compiling(evidence, "issue fewer"))
         left = {site: s for site, s in evidence.python.items() if site.frames and site not in evidence.explained_sites}
-        yield Cause(title, " ".join(parts), advice, rows, site=by_line(left)[0][0] if left else None)
-
-
-def _lacks_a_rule(row: Row, evidence: Evidence) -> bool:
-    """Where a trace lacks the shapes or the scalars that a rule needs, its notes say so."""
-    lacks_facts = evidence.is_trace and (row.shapes is None or row.family) and row.family != "compiled"
-    return row.is_uncosted and not lacks_facts and row.family not in (REPLAYED, UNLINKED, DIRECT)
-
-
-@kind("uncosted", chapter=NO_FLOOR)
-def uncosted(evidence: Evidence) -> Iterator[Cause]:
-    unknown = evidence.select(lambda row: _lacks_a_rule(row, evidence))
-    for compiled, rows in unknown.by(lambda row: row.family == "compiled").items():
-        names = list(dict.fromkeys(row.op for row in rows.values()))
-        yield Cause(
-            title="Fused kernels have no floor" if compiled else "Some ops have no cost rule",
-            detail=f"{units.seconds(rows.time_s)} goes on {units.listing(names, most=3)}, whose "
-            f"{'memory traffic' if rows.flops else 'work'} is unknown. "
-            "That time is in neither the floor nor the recoverable total.",
-            advice="torch.compile records no shapes for them. Profile the eager model to see their floors."
-            if compiled
-            else f"Register a rule with @ridgeline.rule({names[0]!r}).",
-            rows=rows,
-            at_stake_s=rows.time_s,
-        )
+        # With no hardware there are no floors, but that of the time between ops is 0 on any.
+        at_stake_s = sum(row.costliness_s for row in rows.values()) - stalled_s
+        site = by_line(left)[0][0] if left else None
+        yield Cause(title, " ".join(parts), advice, rows, at_stake_s, site, outside="idle")

@@ -6,9 +6,9 @@ from itertools import pairwise
 from ridgeline import units
 from ridgeline.cost.calls import FUSABLE
 from ridgeline.cost.rows import Scored, fold
-from ridgeline.cost.rules import own
 from ridgeline.grouping import grouped
 from ridgeline.records import BETWEEN_OPS
+from ridgeline.roofline.advice import compiling, either
 from ridgeline.roofline.evidence import MAX_OF_A_KIND, Evidence, describe
 from ridgeline.roofline.findings.registry import Cause, kind
 
@@ -21,8 +21,10 @@ def unfused_optimizer(evidence: Evidence) -> Iterator[Cause]:
             title="The optimizer makes several passes over every parameter",
             detail=f"{rows.places} runs {len(passes)} kinds of elementwise op, which move "
             f"{units.size(rows.bytes)} in {units.seconds(rows.time_s)}.",
-            advice="Pass fused=True to Adam, AdamW, SGD or Adagrad, or compile the step with torch.compile.",
+            advice=either("pass fused=True to Adam, AdamW, SGD or Adagrad", compiling(evidence, "fuse the step")),
             rows=rows,
+            # Fused, it still needs at least one of those passes.
+            at_stake_s=rows.time_s - max(each.floor_s for each in rows.by(lambda row: row.op).values()),
         )
 
 
@@ -39,7 +41,7 @@ def _chains(calls: Sequence[Scored]) -> Iterator[list[Scored]]:
     for item in (*calls, None):
         if item and (item.call.family == "view" or item.call.name == BETWEEN_OPS):
             continue
-        opaque = item and item.call.name.startswith(own.PREFIX)  # torch.compile can't see into ours
+        opaque = item and not item.call.name.startswith("aten::")  # torch.compile can't see into other kernels
         fusable = item and not opaque and item.call.family in FUSABLE and item.call.cost and item.floor
         if chain and not (item and fusable and item.key.module == chain[0].key.module):
             if linked:
@@ -75,12 +77,9 @@ def fusable_chains(evidence: Evidence) -> Iterator[Cause]:
             f"{units.size(sum(i.call.cost.bytes * i.count for i in items if i.call.cost))} in "
             f"{units.seconds(time_s)}, of which the longest pass is {units.seconds(fused_s)}."
         )
-        advice = "Fuse them with torch.compile, or use a single op if torch has one."
+        advice = either(compiling(evidence, "fuse them"), "use a single op if torch has one")
         if {"pow", "tanh"} <= set(names) and not backward:
-            advice = (
-                "This looks like tanh GELU written out, which F.gelu(x, approximate='tanh') does in one pass. "
-                "torch.compile would fuse it too."
-            )
+            advice = "This looks like tanh GELU written out, which F.gelu(x, approximate='tanh') does in one pass."
         causes.append(Cause(title, detail, advice, rows, time_s - fused_s))
     yield from sorted(causes, key=lambda cause: cause.at_stake_s or 0, reverse=True)[:MAX_OF_A_KIND]
 
@@ -113,11 +112,14 @@ def copies(evidence: Evidence) -> Iterator[Cause]:
         return
     top = rows.longest
     if top.short_op in ("cat", "stack"):
-        advice = "Write the parts into a buffer allocated once. For a KV cache, that is a static cache."
+        advice = "Write the parts into a buffer allocated once."
+        advice += " If it is a KV cache that grows, use a static one." * (not evidence.is_training)
     elif top.short_op in ("to", "_to_copy", "type_as"):
-        advice = "Convert once, outside the step. Autocast converts the weights again each time it is entered."
+        advice = "Keep each tensor in one dtype where you can."
+        if evidence.is_mixed and not evidence.is_training:
+            advice += " If autocast is converting the weights, convert the model once, with .to(dtype)."
     else:
-        advice = "Have the op before it produce the layout that is needed, or let torch.compile fuse the copy."
+        advice = either("have the op before it write where it is needed", compiling(evidence, "fuse the copy", rows))
     yield Cause(
         title="Data is copied without being computed on",
         detail=f"Copies move {units.size(rows.bytes)} in {units.seconds(rows.time_s)}. The largest is "

@@ -88,7 +88,8 @@ def data(evidence: Evidence) -> Iterator[Cause]:
             "persistent_workers=True. If the batches are cheap, try num_workers=0; if not, raise it."
         )
     if evidence.is_trace:  # a trace doesn't say how many workers there are
-        advice = "Raise the DataLoader's num_workers, set pin_memory and persistent_workers, or preprocess ahead."
+        options = "persistent_workers" if evidence.on_cpu else "pin_memory and persistent_workers"
+        advice = f"Raise the DataLoader's num_workers, set {options}, or preprocess ahead."
     verb = "The GPU waits for the next batch for" if evidence.times_kernels else "The next batch takes"
     return _cause(evidence, times_s, "Waiting for the data loader takes {} of the time", verb, advice)
 
@@ -130,6 +131,7 @@ def checkpointing(evidence: Evidence) -> Iterator[Cause]:
             advice=advice,
             at_stake_s=script.save_s / run.steps,
             site=script.save_site,
+            outside="saves",
         )
 
 

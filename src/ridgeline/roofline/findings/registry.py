@@ -1,7 +1,7 @@
 """A kind of finding is one decorated function: it detects the cause, words the advice and names the chapter."""
 
 from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ridgeline.records import Site
 from ridgeline.records.chapters import CHAPTERS, Chapter
@@ -11,6 +11,10 @@ NO_FLOOR = "no floor"  # in place of a chapter: work that isn't costed is nothin
 MISTAKE = (
     0.4  # the least that one with memory weighs, as a share of the step: it can end a longer run or a larger batch
 )
+
+
+# Time that is no row's own: with no op running, in other ranks' waits, in saving checkpoints, or spread over all ops.
+Outside = Literal["idle", "waits", "saves", "ops"]
 
 
 class Held(NamedTuple):
@@ -36,6 +40,8 @@ class Cause(NamedTuple):
     site: Site | None = None  # by default, the line with most of its rows' time
     python: Collection[Site] = ()  # the parts of the time between ops that it explains
     held: Held | None = None
+    outside: Outside | None = None  # where the time at stake was seen, besides its rows and its Python
+    is_settled: bool = False  # its rows are explained, even if too little is at stake to say so
 
 
 Detector = Callable[[Evidence], Iterable[Cause]]

@@ -20,6 +20,7 @@ def page_faults(evidence: Evidence) -> Iterator[Cause]:
             advice="Make the allocator keep its memory: on Linux, run with MALLOC_MMAP_MAX_=0 and "
             "MALLOC_TRIM_THRESHOLD_=17179869184, or preload tcmalloc.",
             at_stake_s=usage.system_s / max(1.0, usage.cores_busy),
+            outside="ops",
         )
 
 
@@ -41,11 +42,13 @@ def thread_count(evidence: Evidence) -> Iterator[Cause]:
             f"{units.seconds(compute_s)}, which more cores could share."
         )
         title = f"torch uses {threads} of {cores} usable cores{each}"
-        yield Cause(title, detail, advice, at_stake_s=compute_s * (1 - threads / cores))
+        yield Cause(title, detail, advice, at_stake_s=compute_s * (1 - threads / cores), outside="ops")
     elif threads > cores:
         detail = (
             "Threads that share a core make each other wait at the end of every op. "
             "The time at stake is all that is above the floors."
         )
         title = f"torch runs {threads} threads on {units.plural(cores, 'usable core')}{each}"
-        yield Cause(title, detail, advice, at_stake_s=sum(row.recoverable_s or 0 for row in evidence.rows))
+        yield Cause(
+            title, detail, advice, at_stake_s=sum(row.recoverable_s or 0 for row in evidence.rows), outside="ops"
+        )
