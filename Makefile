@@ -8,7 +8,8 @@ TRANSFORMERS := $(call pinned,transformers)
 NUMPY := $(call pinned,numpy)
 TORCH_ENV := .venvs/torch-$(TORCH)-transformers-$(TRANSFORMERS)-numpy-$(NUMPY)
 # The tests whose results depend on the version of torch, of Triton, which comes with it, or of transformers.
-TESTS := $(addprefix tests/,capture cost diffing forecast inference roofline traces tuning workloads test_hub.py \
+TESTS := $(addprefix tests/,capture cost forecast inference roofline tuning workloads test_hub.py \
+	diffing/test_one_step.py traces/test_origins.py traces/test_pairing.py traces/test_rows.py \
 	cli/test_predict.py cli/test_profile.py cli/test_tune.py gpt2/test_model.py gpt2/test_checkpoints.py \
 	gpu_kernels/test_rungs.py kernels/test_in_torch.py llm/test_transformers.py \
 	$(addprefix watching/test_process.py::test_,a_whole_step_may_be_compiled tracing_and_export_are_left_alone \

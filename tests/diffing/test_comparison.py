@@ -194,9 +194,10 @@ def test_peaks_that_can_t_be_compared_are_said_to_be_so(tmp_path):
     assert not compare(old, new, 0.05, ("old", "new"), 0.05).memory.exceeded
 
 
-@pytest.mark.parametrize(("flops", "uncosted_s", "is_said"), [(6e9, 0, True), (4e9, 0, False), (6e9, 1e-3, False)])
-def test_a_change_of_work_is_said_where_all_of_it_is_known(flops, uncosted_s, is_said):
-    old, new = replace(run(1), flops=4e9), replace(run(2), flops=flops, uncosted_s=uncosted_s)
+@pytest.mark.parametrize(("flops", "known", "is_said"), [(6e9, 1, True), (4e9, 1, False), (6e9, None, False)])
+def test_a_change_of_work_is_said_where_all_of_it_is_known(flops, known, is_said):
+    rows = [replace(row, flops=known) for row in run(1).rows]
+    old, new = replace(run(1), flops=4e9, rows=rows), replace(run(1), flops=flops, rows=rows)
     assert any("from 4.00 GFLOP to 6.00 GFLOP, which is 1.50x" in note for note in diff(old, new).notes) == is_said
 
 

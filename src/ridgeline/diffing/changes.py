@@ -46,7 +46,8 @@ class Changes:
             if rest := tuple(sorted(set(layers).difference(*picked))):
                 picked.append(rest)
             found += [self._change(part, fold(keys[at].module for at in part), "row") for part in picked]
-        return _by_size(found)
+        # A row may lie outside a trace's steps, or in too few of them to be in the typical one.
+        return _by_size(change for change in found if change.old_s or change.new_s)
 
     def _pick(self, candidates: Iterable[Layers], unit: str) -> list[Layers]:
         """The changed sets that don't overlap. Squared excess over size favours the tightest that holds a change."""

@@ -13,6 +13,7 @@ from ridgeline.diffing.pairing import KINDS, Pair, Side, has_one_step, is_gpu, p
 from ridgeline.errors import InputError
 from ridgeline.records import Diff, Profile
 from ridgeline.records.diff import Basis, Measure, Run
+from ridgeline.records.notes import folded
 from ridgeline.timing.comparison import Ratio, relative_median_margin
 
 OLD_NOISE = 0.5
@@ -121,6 +122,8 @@ def compare(
     verdict, (low, high) = adjusted.verdict(threshold), adjusted.interval
     if verdict == "slower" and not gauges and ratio <= 1 + threshold:
         verdict = "too noisy"  # nothing shows that it was the machine, and not most of the code, that got faster
+    if verdict == "faster" and ratio >= max([1.0, *gauges.values()]):
+        verdict = "too noisy"  # only its best steps were, and the machine doesn't account for the others
     basis: Basis = "typical"
     if verdict != "slower" and (slower := [name for name, each in others.items() if each and each.slower]):
         verdict, basis = "slower", slower[0]
@@ -140,7 +143,7 @@ def compare(
         new=_run(new, names[1]),
         modules=typical.changes.modules(),
         rows=typical.changes.rows(),
-        notes=list(notes.about(old, new, verdict, basis)),
+        notes=folded(notes.about(old, new, verdict, basis)),
     )
 
 

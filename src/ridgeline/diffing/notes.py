@@ -7,6 +7,7 @@ from ridgeline.diffing import drift, memory, noise, unevenness
 from ridgeline.diffing.pairing import has_one_step
 from ridgeline.records import Profile
 from ridgeline.records.diff import Basis, Verdict
+from ridgeline.records.notes import Noise
 from ridgeline.records.profile import WORTH_NAMING
 
 MORE_WORK = 0.01
@@ -23,12 +24,12 @@ def about(old: Profile, new: Profile, verdict: Verdict, basis: Basis) -> Iterato
     elif has_one_step(old, new):
         yield "With one step, its calls stand in for samples. It takes more steps to tell a long wait from chance."
     elif verdict == "too noisy":
-        yield "For a firmer answer, profile both on one idle machine, one after the other, or trace more steps."
+        yield Noise("For a firmer answer, profile both on one idle machine, one after the other, or trace more steps.")
     for name, profile in (("old", old), ("new", new)):
         if noise.crowding(profile) > 1:
-            yield f"In the {name} trace, ops were held up at random, as when other programs take the cores."
+            yield Noise(f"In the {name} trace, ops were held up at random, as when other programs take the cores.")
         if (share := noise.disturbed_share(profile)) > WORTH_NAMING:
-            yield f"The {name} mean leaves out {units.percent(share)} that went on other programs and page faults."
+            yield Noise(f"The {name} mean leaves out {units.percent(share)} for other programs and page faults.")
     yield from about_set_up(old, new)
 
 
@@ -53,7 +54,7 @@ def _slow_steps(profile: Profile) -> str:
 
 def _work(old: Profile, new: Profile) -> Iterator[str]:
     """No noise touches this. A trace's total is of all its steps, and an uncosted row's is missing."""
-    is_whole = not any(each.is_trace or each.uncosted_s for each in (old, new))
+    is_whole = not any(each.is_trace or any(row.flops is None for row in each.rows) for each in (old, new))
     if is_whole and old.flops and new.flops and abs(new.flops / old.flops - 1) > MORE_WORK:
         yield (
             f"The profiled step's work went from {units.flops(old.flops)} to {units.flops(new.flops)}, "
@@ -78,6 +79,8 @@ def _differences(old: Profile, new: Profile) -> Iterator[str]:
         yield f"{cause}, so the change includes the hardware's own, and none of it is put down to drift."
     if sum(each.is_trace and not each.steps for each in (old, new)) == 1:
         yield "One side is a trace with no step markers. The whole of it is taken for one step."
+    if len({any(row.inferred in ("model", "eager trace") for row in each.rows) for each in (old, new)}) > 1:
+        yield "Only one side was loaded with --model or --shapes-from, so like kernels can be in unlike rows."
     if old.is_trace != new.is_trace:
         yield "One side is a trace, whose times include the profiler's. Rows pair by op and shapes, not by module."
     if differing := [key for key in old.settings | new.settings if old.settings.get(key) != new.settings.get(key)]:

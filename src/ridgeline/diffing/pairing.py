@@ -12,6 +12,7 @@ from ridgeline.records import BETWEEN_OPS, Layer, Profile, Row, Samples
 from ridgeline.records.samples import sampled_steps
 
 GROUPS = 5  # of steps. How their bests differ shows how far a best can be trusted.
+ENGINES = ("vllm::", "_vllm_", "sglang::")
 IDLE = "(GPU idle)"
 # Rows that lean on the same part of the machine drift together.
 KINDS = ("compute", "cache", "memory", "overhead")
@@ -77,7 +78,9 @@ def _rows(profile: Profile) -> list[Row]:
 
 def _identity(row: Row) -> tuple[object, ...]:
     # tf32 is how an fp32 op ran, not what was asked for.
-    return row.op, row.phase, tuple(map(tuple, row.shapes or ())), "fp32" if row.dtype == "tf32" else row.dtype
+    dtype = "fp32" if row.dtype == "tf32" else row.dtype
+    # An engine's op has the dtype of its operands, or with --model of its arithmetic.
+    return row.op, row.phase, tuple(map(tuple, row.shapes or ())), None if row.op.startswith(ENGINES) else dtype
 
 
 def _layers_of(row: Row) -> list[Layer]:
@@ -85,14 +88,24 @@ def _layers_of(row: Row) -> list[Layer]:
 
 
 def _layers(profile: Profile) -> Layers:
-    found = {}
+    found: Layers = {}
     for row in _rows(profile):
         identity = (*_identity(row), row.module and INDEX.sub("*", row.module))
         for layer in _layers_of(row):
             if layer.time_s or row.op == IDLE:
                 key = Key(identity, layer.module)
-                found[Key((*identity, row.flops is None), layer.module) if key in found else key] = row, layer
+                if key in found and (row.flops is None) != (found[key][0].flops is None):
+                    key = Key((*identity, row.flops is None), layer.module)
+                # The calls of an op that were inferred, and those that were recorded, are one layer.
+                found[key] = (
+                    (found[key][0], _joined(layer.module, [found[key][1], layer])) if key in found else (row, layer)
+                )
     return found
+
+
+def _joined(module: str | None, parts: list[Layer]) -> Layer:
+    times_s = [sum(alike) for alike in zip(*(part.samples.times_s for part in parts), strict=False)]
+    return Layer(module, sum(part.calls for part in parts), sum(part.time_s for part in parts), Samples(times_s))
 
 
 def _across_modules(old: Profile, new: Profile) -> list[Layers]:
@@ -110,9 +123,7 @@ def _across_modules(old: Profile, new: Profile) -> list[Layers]:
         key = Key(identity, named[0].module if len(named) == 1 else None)
         for layers, rows in zip(found, sides, strict=True):
             if parts := [layer for row in rows for layer in _layers_of(row)]:
-                times_s = [sum(alike) for alike in zip(*(part.samples.times_s for part in parts), strict=False)]
-                calls, time_s = sum(part.calls for part in parts), sum(part.time_s for part in parts)
-                layers[key] = rows[0], Layer(key.module, calls, time_s, Samples(times_s))
+                layers[key] = rows[0], _joined(key.module, parts)
     return found
 
 

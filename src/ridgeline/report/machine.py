@@ -77,6 +77,9 @@ def _ceilings(measured: Sequence[Hardware]) -> Table:
         table.add_column(_threads(hardware), justify="right", no_wrap=True)
     table.add_column(style="dim")
     table.add_row("Peak fp32", *(units.flop_rate(h.peak_flops["fp32"]) for h in measured))
+    for name in main.function_rates:
+        counts = (h.function_rates.get(name) for h in measured)
+        table.add_row(f"Best {name}", *(f"{rate / 1e9:.3g} G/s" if rate else units.UNKNOWN for rate in counts))
     for level in main.levels():
         holds = main.capacity_bytes.get(level)
         rates = (units.byte_rate(h.bandwidth[level]) for h in measured)

@@ -1,5 +1,6 @@
 """A report as one HTML file that needs no network."""
 
+import re
 from functools import cache
 
 import jinja2
@@ -9,6 +10,12 @@ from markupsafe import Markup
 from ridgeline import units
 from ridgeline.report.text import plain
 from ridgeline.report.views import Page
+
+
+def _prose(text: str) -> Markup:
+    """Backticks make code, and all else stays text."""
+    parts = re.split(r"`([^`]+)`", text)
+    return Markup().join(Markup("<code>{}</code>").format(part) if at % 2 else part for at, part in enumerate(parts))
 
 
 def new_environment(*packages: str) -> jinja2.Environment:
@@ -23,6 +30,7 @@ def new_environment(*packages: str) -> jinja2.Environment:
     )
     environment.globals.update(units=units, plain=plain)
     environment.filters["upper_first"] = lambda words: words[:1].upper() + words[1:]
+    environment.filters["prose"] = _prose
     return environment
 
 

@@ -18,6 +18,6 @@ def changes(found: Sequence[Change]) -> Spec | None:
     for change in [change for change in found if change.status != "unchanged"][:MAX_CHANGES]:
         added_s, saved_s = max(0.0, change.excess_s), max(0.0, -change.excess_s)
         parts_s = {"in both": (change.new_s or 0) - added_s, "added": added_s, "saved": saved_s}
-        name = " in ".join(filter(None, (change.label, change.module)))
+        name = ": ".join(filter(None, (change.module, change.label)))  # a narrow chart shows the end
         stacks.append(Stack(name, ("+" if added_s else "") + units.seconds(change.excess_s), parts_s))
     return stacked_bars(stacks, COLOURS, "Time a step")

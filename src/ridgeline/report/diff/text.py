@@ -24,6 +24,11 @@ def describe(run: Run) -> str:
     return ", ".join(filter(None, (run.name, run.hardware, units.plural(run.samples, "sample"))))
 
 
+def status(change: Change) -> str:
+    """A row can move a long way, and still by no more than its noise."""
+    return "within noise" if change.status == "unchanged" else change.status
+
+
 def cells(change: Change) -> tuple[str, str, str, str]:
     old, new = ("-" if time_s is None else units.seconds(time_s) for time_s in (change.old_s, change.new_s))
     excess = ("+" if change.excess_s > 0 else "") + units.seconds(change.excess_s)

@@ -6,7 +6,7 @@ from rich.console import ConsoleOptions, RenderResult
 
 from ridgeline.records import Profile
 from ridgeline.report import lessons, writing
-from ridgeline.report.profile import charts, flame, listing, memory, memory_chart, source, text, timeline
+from ridgeline.report.profile import charts, flame, listing, memory, memory_chart, source, tail, text, timeline
 from ridgeline.report.profile.screen import render
 from ridgeline.report.views import PAGE_OR_JSON, Formats, Page, View
 
@@ -20,7 +20,7 @@ class ProfileView(View):
         return render(self.record, self.top, screen.max_width, screen.ascii_only)
 
     def page(self) -> Page:
-        profile = self.record
+        profile = tail.shortened(self.record)
         drawers = {"roofline": charts.roofline, "timeline": charts.time_by_step, "memory": memory_chart.curve}
         helpers = {
             "text": text,
@@ -30,6 +30,7 @@ class ProfileView(View):
             "memory": memory,
             "flame": flame,
             "listing": listing,
+            "whole": self.record,
         }
         return Page(
             "profile/page.html", {name: draw(profile) for name, draw in drawers.items()}, {"p": profile, **helpers}

@@ -9,12 +9,12 @@ from ridgeline.cost.floors import peak_flops
 from ridgeline.grouping import grouped
 from ridgeline.records import Hardware, Profile, Row
 from ridgeline.report.charts import Spec, by_decades, chart, colour_by, field, layer, mark, when
-from ridgeline.report.colours import BLUE, GREY, ORANGE, PURPLE, ROOF
+from ridgeline.report.colours import BLUE, ORANGE, PURPLE, ROOF
 from ridgeline.report.profile import text, timeline
 
 BOUND_COLOURS = {"compute": BLUE, "memory": ORANGE, "overhead": PURPLE}
-SPLIT_COLOURS = dict(zip(timeline.PARTS.values(), (BLUE, PURPLE, ORANGE, GREY), strict=True))
-MAX_POINTS, MAX_STEPS = 400, 20
+SPLIT_COLOURS = dict(zip(timeline.PARTS.values(), ("#4c9a52", PURPLE, "#8d6e3f", "#c3cad1"), strict=True))
+MAX_POINTS = 400
 
 
 def _point(position: int, row: Row) -> dict[str, Any]:
@@ -105,9 +105,7 @@ def roofline(profile: Profile) -> Spec | None:
 
 
 def time_by_step(profile: Profile) -> Spec | None:
-    """A bar for each step. Totals are drawn only where there are no steps, or too many: they would dwarf them."""
-    lines, _ = timeline.lines(profile, MAX_STEPS)
-    lines = [line for line in lines if not line.is_total] or lines
+    lines, _ = timeline.bars(profile)
     stacks = [
         Stack(name, units.seconds(split.wall_s), {label: getattr(split, key) for key, label in timeline.PARTS.items()})
         for name, split, _ in lines

@@ -8,15 +8,15 @@ from ridgeline import units
 from ridgeline.records import Profile
 from ridgeline.records.source import MemoryKind, MemoryPoint
 from ridgeline.report.charts import Spec, chart, colour_by, field, layer, mark, when
-from ridgeline.report.colours import BLUE, GREY, ORANGE, PURPLE, ROOF, TEAL
+from ridgeline.report.colours import ROOF
 
 # From the bottom of the stack: what stays put lies under what comes and goes. page.css has the same colours.
 KIND_COLOURS: dict[MemoryKind, str] = {
-    "parameters": BLUE,
-    "optimizer state": TEAL,
-    "gradients": PURPLE,
-    "other": GREY,
-    "activations": ORANGE,
+    "parameters": "#e79ac0",
+    "optimizer state": "#b5bd2f",
+    "gradients": "#1d7468",
+    "other": "#c9b79c",
+    "activations": "#5cc2b3",
 }
 HEADROOM = 1.22  # for the peak's label and the phases' names
 PIXELS = "scale('x', datum.end) - scale('x', datum.start)"

@@ -9,7 +9,7 @@ from rich.text import Text
 from ridgeline import units
 from ridgeline.records import Profile, Row
 from ridgeline.report import terminal
-from ridgeline.report.profile.text import bound_label
+from ridgeline.report.profile.text import INFERRED, bound_label, floor
 from ridgeline.report.text import plain
 
 BOUND_STYLES = {"compute": "blue", "memory": "yellow", "overhead": "magenta"}
@@ -17,10 +17,11 @@ WIDE = 110
 
 
 def render(profile: Profile, top: int, width: int) -> Iterator[RenderableType]:
-    # Rows with no floor rank last, however long they take.
-    unranked = [r for r in profile.rows[top:] if r.floor_s is None and r.time_s > 0.02 * profile.wall_s][:4]
-    yield _table([*profile.rows[:top], *unranked], width)
-    if rest := [row for row in profile.rows[top:] if not any(row is shown for shown in unranked)]:
+    rows = sorted(profile.rows, key=lambda row: row.costliness_s, reverse=True)  # a stored one's order may differ
+    yield _table(rows[:top], width)
+    if any(row.inferred for row in rows[:top]):
+        yield Text(f"{INFERRED} marks a floor that is inferred", "dim")
+    if rest := rows[top:]:
         more = units.seconds(sum(row.time_s for row in rest))
         if profile.floor_s is not None:
             more += f", of which {units.seconds(sum(row.recoverable_s or 0 for row in rest))} is recoverable"
@@ -48,7 +49,7 @@ def _table(rows: Sequence[Row], width: int) -> Table:
             *((op, module) if wide else (Text("  ").join([op, module] if row.module else [op]),)),
             str(row.calls),
             units.seconds(row.time_s),
-            units.seconds(row.floor_s),
+            floor(row),
             Text(units.seconds(row.recoverable_s), "bold"),
             Text(plain(bound_label(row)), BOUND_STYLES.get(row.bound or "", "")),
         )

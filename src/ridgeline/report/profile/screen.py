@@ -27,6 +27,9 @@ MIN_FINDINGS_IN_FULL, PREFILL_FINDINGS_IN_FULL = 3, 1
 def render(profile: Profile, top: int, width: int, plain_ascii: bool) -> Iterator[RenderableType]:
     yield terminal.title(profile.name, text.subtitle(profile))
     yield Text(profile.verdict, "bold")
+    if said := text.scope(profile):
+        yield Text(said)
+    yield from map(terminal.note, text.caveats(profile))
     quoted = [f"{rate} {name}/s" for name, rate in text.rates(profile)]
     if len(quoted) > 1 and profile.throughput and profile.throughput.ranks > 1:
         quoted[-1] += f" over {profile.throughput.ranks} ranks"
@@ -39,11 +42,14 @@ def render(profile: Profile, top: int, width: int, plain_ascii: bool) -> Iterato
     yield _facts(profile)
     yield from _phases(profile, width, plain_ascii)
     if profile.findings:
-        yield terminal.heading("Findings", "by what is at stake")
+        yield terminal.heading("Findings", "by what is at stake" + f", {text.sums(profile)}" * bool(text.sums(profile)))
         in_full = max(MIN_FINDINGS_IN_FULL, top // 3)
         yield _findings(profile, in_full, width)
         if not all(map(text.is_about_memory, profile.findings[in_full:])):
             yield Text("A larger --top, or the HTML report, gives every finding in full.", "dim")
+        if chapters := lessons.behind(profile.findings[:in_full]):
+            numbers = units.listing([str(chapter.number) for chapter in chapters], "or")
+            yield Text(f"For the reasons behind these, run: ridgeline book {numbers}", "dim")
         if lessons.suggest_fixes(profile.findings):
             yield Text(text.UNTRIED, "dim")
     if profile.timelines:
@@ -52,13 +58,15 @@ def render(profile: Profile, top: int, width: int, plain_ascii: bool) -> Iterato
     yield from source.render_chores(profile, (top + 2) // 3)
     yield from memory.render(profile, (top + 3) // 4)
     if top and profile.rows:
-        yield terminal.heading("Ops", "by recoverable time")
+        yield terminal.heading("Ops", "by recoverable time, or by time where no floor is known")
         yield from op_table.render(profile, top, width)
+        if said := text.by_role(profile):
+            yield Text(said, "dim")
     if profile.prefill:
         yield from _prefill(profile.prefill, top, width)
     if profile.run:
         yield Text.assemble("\n", text.run_summary(profile.run))
-    yield from map(terminal.note, text.notes(profile))
+    yield from map(terminal.note, profile.hints)
 
 
 def measurements(profile: Profile, top: int, width: int) -> Iterator[RenderableType]:
@@ -127,10 +135,7 @@ def _in_full(profile: Profile, finding: Finding, room: int) -> Text:
     lines = [Text(plain(finding.title), "bold")]
     if finding.file:
         lines.append(source.located(profile, finding.file, finding.line, room))
-    advice = Text.assemble((plain(finding.advice), "green"))
-    if chapter := lessons.explaining(finding):
-        advice.append(f"\nWhy: ridgeline book {chapter.number}", "dim")
-    return Text("\n").join([*lines, Text(plain(finding.detail)), advice])
+    return Text("\n").join([*lines, Text(plain(finding.detail)), Text(plain(finding.advice), "green")])
 
 
 def _prefill(prefill: Profile, top: int, width: int) -> Iterator[RenderableType]:

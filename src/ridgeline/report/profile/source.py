@@ -21,6 +21,7 @@ FIGURE_WIDTH = 9
 TASKS: dict[Task, str] = {
     "loader": "loading data",
     "dispatch": "dispatching ops",
+    "queue": "the GPU yet to start a kernel that is launched",
     "python": "your own Python",
     "library": "library code",
 }

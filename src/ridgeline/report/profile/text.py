@@ -1,9 +1,11 @@
 """A profile in words, for both the terminal and the page."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ridgeline import units
+from ridgeline.grouping import grouped
 from ridgeline.records import COLLECTIVE, Finding, Profile, Row
 from ridgeline.records.script import Ending, ScriptRun
 from ridgeline.report.text import plain, settings
@@ -11,6 +13,7 @@ from ridgeline.report.text import plain, settings
 UNTRIED = (
     "None of this advice was tried here; ridgeline tune tries fixes. Times at stake are estimates, and can overlap."
 )
+INFERRED = "~"
 ENDINGS: dict[Ending, str] = {
     "running": "is still running",
     "finished": "finished",
@@ -97,7 +100,9 @@ def run_shares(run: ScriptRun) -> list[Share]:
 
 def ending(run: ScriptRun) -> str:
     steps = units.plural(run.steps, "decode step" if run.kind == "decode" else "step")
-    after = units.seconds(run.wall_s) + ("" if run.kind == "script" else f" and {steps}")
+    after = units.seconds(run.wall_s) + (
+        "" if run.kind == "script" else f" and {'at least ' * (not run.is_counted)}{steps}"
+    )
     return f"The script {ENDINGS[run.ending]} after {after}."
 
 
@@ -120,6 +125,11 @@ def generation(profile: Profile) -> str:
         steps = f"{profile.prefill.wall_s / profile.wall_s:,.1f}"
         said.append(f"One prefill takes {units.seconds(profile.prefill.wall_s)}, as long as {steps} decode steps.")
     return " ".join(said)
+
+
+def caveats(profile: Profile) -> list[str]:
+    """The notes that qualify the headline."""
+    return [note for note in notes(profile) if note not in profile.hints]
 
 
 def notes(profile: Profile) -> list[str]:
@@ -160,7 +170,7 @@ def cores(profile: Profile) -> str | None:
 def bound_label(row: Row) -> str:
     if row.bound == "memory" and row.level:
         return f"memory {row.level}"
-    return row.bound or ("network" if row.family == COLLECTIVE else units.UNKNOWN)
+    return row.bound or ((row.level or "network") if row.family == COLLECTIVE else units.UNKNOWN)
 
 
 def speed(row: Row) -> tuple[float | None, str]:
@@ -173,12 +183,55 @@ def speed(row: Row) -> tuple[float | None, str]:
     return amount / row.time_s, shown(amount / row.time_s)
 
 
-def parts(rows: Sequence[Row]) -> dict[str, float]:
-    """These rows' time, in parts that add up to it."""
-    costed = [row for row in rows if row.floor_s is not None]
-    return {
-        "floor": sum(min(row.time_s, row.floor_s or 0) for row in costed),
-        "recoverable": sum(row.recoverable_s or 0 for row in costed),
-        "collectives": sum(row.time_s for row in rows if row.family == COLLECTIVE),
-        "uncosted": sum(row.time_s for row in rows if row.floor_s is None and row.family != COLLECTIVE),
-    }
+def budget_shares(profile: Profile) -> list[Share]:
+    names = "floor", "to win back", "no floor", "exposed communication", "idle"
+    return shares(dict(zip(names, profile.budget, strict=True)))
+
+
+def sums(profile: Profile) -> str:
+    """What a trace's figures add up, where that is more than the headline's step. It follows "totals"."""
+    devices, whole = len(profile.timelines), abs(profile.budget.wall_s / (profile.wall_s or 1) - 1) > 0.01
+    if not profile.is_trace or not (whole or devices > 1):
+        return ""
+    noun = "ranks" if len({each.rank for each in profile.timelines}) == devices else "GPUs"
+    return f"over all {units.seconds(profile.wall_s)} traced" + f" and {devices} {noun}" * (devices > 1)
+
+
+def scope(profile: Profile) -> str:
+    """How a trace's headline relates to the whole of it."""
+    if not (over := sums(profile)):
+        return ""
+    devices, said = len(profile.timelines), []
+    steps = [len(each.steps or ()) for each in profile.timelines] if profile.steps else []
+    counted = [f"{max(steps, default=0):,} steps"] * (max(steps, default=0) > 1) + [f"{devices} devices"] * (
+        devices > 1
+    )
+    said += [f"That is the mean of {' on '.join(counted)}."] * bool(counted)
+    mean_s = sum(each.total.wall_s for each in profile.timelines) / devices
+    if steps and (outside_s := mean_s - profile.budget.wall_s * sum(steps) / devices) > 0.01 * mean_s:
+        said.append(f"{units.seconds(outside_s)} of the trace lies outside its steps.")
+    return " ".join([*said, f"Findings, rows and work are totals {over}."])
+
+
+def stake_share(profile: Profile, finding: Finding) -> str:
+    """Of the same span as its time, so that a total can be set against a step."""
+    if is_about_memory(finding) or not sums(profile):
+        return ""
+    return units.percent(finding.at_stake_s / sum(each.total.wall_s for each in profile.timelines))
+
+
+def by_role(profile: Profile) -> str:
+    """What the time with no floor goes on."""
+    unknown = grouped((row for row in profile.rows if row.is_uncosted), lambda row: row.role or "others")
+    times_s = Counter({role: sum(row.time_s for row in rows) for role, rows in unknown.items()})
+    if set(times_s) <= {"others"} or times_s.total() < 0.01 * sum(row.time_s for row in profile.rows):
+        return ""
+    parts = [
+        f"{role} {units.seconds(time_s)}" for role, time_s in times_s.most_common() if time_s > 0.01 * times_s.total()
+    ]
+    return f"With no floor, by the kernels' names: {', '.join(parts)}."
+
+
+def floor(row: Row) -> str:
+    """An inferred one is marked."""
+    return f"{INFERRED * bool(row.inferred and row.floor_s is not None)}{units.seconds(row.floor_s)}"

@@ -1,7 +1,8 @@
 """A profile's timelines and collectives in words, and in the terminal."""
 
+import statistics
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rich.console import RenderableType
@@ -10,16 +11,17 @@ from rich.text import Text
 from ridgeline import units
 from ridgeline.records import Collective, Profile, Split, Timeline
 from ridgeline.report import terminal
+from ridgeline.report.profile import text
 from ridgeline.report.text import plain
 
-MAX_SPLITS, MAX_COLLECTIVES = 10, 5
+MAX_SPLITS, MAX_COLLECTIVES, MAX_BARS = 10, 5, 24
 PARTS = {"compute_s": "compute", "communication_s": "exposed communication", "copy_s": "copies", "idle_s": "idle"}
 CAUSES = {
     "launch": "launches",
     "sync": "synchronisation",
     "data": "the data loader",
     "allocation": "the allocator",
-    "other": "gaps between queued kernels or unexplained",
+    "other": "after the next launch, or unexplained",
 }
 
 
@@ -55,6 +57,33 @@ def lines(profile: Profile, most: int) -> tuple[list[Line], int]:
     return found, sum(1 + len(timeline.steps or ()) for timeline in profile.timelines) - len(found)
 
 
+def _mean(name: str, splits: Sequence[Split]) -> Split:
+    return Split(name, *(statistics.fmean(getattr(split, part) for split in splits) for part in ("wall_s", *PARTS)))
+
+
+def bars(profile: Profile) -> tuple[list[Line], str]:
+    """A bar for each step on each device, or for the mean of several, and what to say if any are joined or missing."""
+    late_first = sorted(profile.timelines, key=lambda timeline: not _is_late(profile, timeline))
+    shown = [each for each in profile.timelines if any(each is kept for kept in late_first[:MAX_BARS])]
+    found, said, room = [], [], MAX_BARS // max(1, len(shown))
+    for timeline in shown:
+        steps = timeline.steps or [timeline.total]
+        size = -(-len(steps) // room)
+        for first in range(0, len(steps), size):
+            alike = steps[first : first + size]
+            span = (
+                alike[0].name
+                if len(alike) == 1
+                else f"mean of {alike[0].name} to {alike[-1].name.removeprefix('step ')}"
+            )
+            device = _device(profile, timeline) + " (straggler)" * _is_late(profile, timeline)
+            found.append(Line(", ".join(filter(None, (device, span))), _mean(span, alike), not timeline.steps))
+        said += [f"A bar is the mean of up to {size} steps."] * (size > 1)
+    if left_out := len(profile.timelines) - len(shown):
+        said.append(f"{units.plural(left_out, 'more device')} are only in the JSON.")
+    return found, " ".join(dict.fromkeys(said))
+
+
 def idle_causes(profile: Profile) -> str:
     totals_s = Counter[str]()
     for timeline in profile.timelines:
@@ -64,7 +93,8 @@ def idle_causes(profile: Profile) -> str:
         for cause, time_s in totals_s.most_common()
         if time_s > 0.005 * totals_s.total()
     ]
-    return f"Idle time by cause: {', '.join(parts)}." if parts else ""
+    over = f", {text.sums(profile)}" * bool(text.sums(profile))
+    return f"Idle time by cause{over}: {', '.join(parts)}." if parts else ""
 
 
 def collectives(profile: Profile) -> list[tuple[str, Collective]]:
@@ -79,7 +109,14 @@ def collectives(profile: Profile) -> list[tuple[str, Collective]]:
 def cells(each: Collective) -> list[str]:
     rates = map(units.byte_rate, (each.bus_bandwidth, each.best_bus_bandwidth))
     ranks = str(each.ranks or units.UNKNOWN)
-    return [units.size(each.bytes), ranks, str(each.calls), units.seconds(each.time_s), *rates]
+    return [
+        units.size(each.bytes),
+        ranks,
+        str(each.calls),
+        units.seconds(each.time_s),
+        units.seconds(each.waiting_s),
+        *rates,
+    ]
 
 
 def render(profile: Profile) -> Iterator[RenderableType]:
@@ -99,7 +136,9 @@ def render(profile: Profile) -> Iterator[RenderableType]:
         yield Text(causes, "dim")
     if longest := collectives(profile):
         yield Text()
-        table = terminal.table(left=["collective"], right=["size", "ranks", "calls", "time", "bus bandwidth", "best"])
+        table = terminal.table(
+            left=["collective"], right=["size", "ranks", "calls", "time", "waiting", "bus bandwidth", "best"]
+        )
         for name, each in longest[:MAX_COLLECTIVES]:
             table.add_row(Text(plain(name)), *cells(each))
         yield table

@@ -27,8 +27,10 @@
     byId("reset").hidden = shown.length === rows.length;
   }
 
-  function pick(positions) {
+  function pick(positions, what = "your selection") {
     picked = positions && new Set(positions.map(String));
+    byId("picked").hidden = !picked;
+    byId("picked").querySelector("span").textContent = what;
     byId("filter").value = byId("kind").value = "";
     filter();
     if (positions) byId("rows").scrollIntoView();
@@ -51,10 +53,11 @@
 
   byId("filter").addEventListener("input", filter);
   byId("kind").addEventListener("change", filter);
-  byId("reset").addEventListener("click", () => pick(null));
+  for (const button of [byId("reset"), byId("picked").querySelector("button")])
+    button.addEventListener("click", () => pick(null));
   for (const header of document.querySelectorAll("#rows th")) header.addEventListener("click", () => sort(header));
   for (const link of document.querySelectorAll("[data-rows]"))
-    link.addEventListener("click", () => pick(link.dataset.rows.split(",")));
+    link.addEventListener("click", () => pick(link.dataset.rows.split(","), link.dataset.title));
   document.addEventListener("pick", (event) => pick(event.detail));
   filter();
 })();
