@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from ridgeline.errors import RidgelineWarning as RidgelineWarning
     from ridgeline.forecast.tracing import predict as predict
     from ridgeline.inference.model import accelerate as accelerate
+    from ridgeline.planning.serving import plan_serving as plan_serving
+    from ridgeline.planning.training import plan_training as plan_training
     from ridgeline.records import Profile as Profile
     from ridgeline.records import Work as Work
     from ridgeline.records.policy import Policy as Policy
@@ -34,6 +36,8 @@ _HOMES = {
     "count": "capture.counting",
     "emulate": "emulator.launching",
     "load": "roofline.loading",
+    "plan_serving": "planning.serving",
+    "plan_training": "planning.training",
     "predict": "forecast.tracing",
     "profile": "roofline.live",
     "record": "roofline.live",

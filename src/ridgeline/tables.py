@@ -51,6 +51,9 @@ class Table:
             raise self.fault(self.header, f"two columns are named {name!r:.40}. Rename one.")
         return found[0] if found else None
 
+    def first_column(self, names: Iterable[str]) -> int | None:
+        return next((at for name in names if (at := self.column(name)) is not None), None)
+
     def fault(self, line: Line, message: str) -> InputError:
         return InputError(f"{self.path}, line {line.number}: {message}")
 
@@ -102,15 +105,19 @@ def _lines(path: Path, text: str, delimiter: str) -> Iterator[Line]:
         raise InputError(f"{path}, line {start}: it can't be read as CSV ({error}). Is a quote left open?") from None
 
 
-def read(path: Path, required: Sequence[str]) -> Table:
-    """The header is the first row with the required names, so a title above it is passed over."""
+def read(path: Path, required: Sequence[str | tuple[str, ...]]) -> Table:
+    """The header is the first row with the required names, so a title above it is passed over.
+
+    Any name in a tuple will do.
+    """
+    wanted = [(names,) if isinstance(names, str) else names for names in required]
     text = store.read_text_bytes(path, LIMIT_BYTES, legacy=True, way_out=SAVE_AS_CSV).decode()
     text = unicodedata.normalize("NFC", text).replace("\u00a0", " ")  # names that look the same are the same
     if "\0" in text:
         raise InputError(f"{path} isn't text. {SAVE_AS_CSV}")
 
     def missing(line: Line) -> list[str]:
-        return [name for name in required if name not in map(_folded, line.cells)]
+        return [names[0] for names in wanted if set(names).isdisjoint(map(_folded, line.cells))]
 
     tops = [(line, each) for each in DELIMITERS for line in islice(_lines(path, text, each), HEADER_WITHIN)]
     if not tops:

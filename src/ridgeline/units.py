@@ -1,7 +1,7 @@
 """Figures as people read them: three significant digits and a unit."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 UNKNOWN = "?"
 
@@ -85,3 +85,19 @@ def listing(names: Sequence[str], last: str = "and", *, most: int = 8) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def span(low: float, high: float, unit: Callable[[float], str] = seconds) -> str:
+    first, last = unit(low), unit(high)
+    return f"{first.removesuffix(last[last.find(' ') :])} to {last}"
+
+
+def money(value: float | None) -> str:
+    """In whatever currency the prices were given."""
+    return UNKNOWN if value is None else f"{value:,.0f}" if value >= 1000 else f"{value:.2f}" if value >= 0.1 else figure(value)
+
+
+def hours(value: float) -> str:
+    if value < 1:
+        return f"{figure(60 * value)} minutes" if value >= 1 / 30 else seconds(3600 * value)
+    return f"{figure(value)} hours" if value < 72 else f"{token_rate(value / 24)} days"

@@ -14,6 +14,7 @@ COMMANDS = {
     "profile": "Set every op of a workload against the hardware's limit, and say what could be won back.",
     "tune": "Try the fixes that a workload's profile suggests, and print the Python for those that work here.",
     "diff": "Say what got slower or faster between two profiles or traces, and whether it is more than noise.",
+    "plan": "Find which GPUs, how many and at what cost, to serve a model or to train it. No weights are loaded.",
     "predict": "Forecast a workload's time and memory on hardware that you don't have. No weights are loaded.",
     "llm": "Measure llama.cpp or transformers here, and set each result beside its bound and our forecast.",
     "ladder": "Check and time an op's kernels, from the naive one up, beside PyTorch, NumPy, oneDNN and your own.",

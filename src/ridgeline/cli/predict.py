@@ -21,7 +21,7 @@ def command(
         str | None,
         shared.target("A Hugging Face name, folder or config.json, file.py:function, a trace or a saved profile."),
     ] = None,
-    more_hardware: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="NAME")] = None,
+    more_hardware: shared.MoreHardware = None,
     hardware: Annotated[
         list[str] | None, option("NAME...", "Names from `ridgeline hardware`, TOML or JSON files, or local.")
     ] = None,
@@ -54,11 +54,7 @@ def command(
     way_out = "For 16 or 32 bits, use --dtype."
     weights = shared.one_of("--weights", weights, QUANTISED_BYTES, way_out)
     how = Deployment("fp32", weights, shared.one_of("--kv", kv, QUANTISED_BYTES, way_out), tp)
-    # An option takes one value, so the rest of `--hardware A B` arrive among the arguments.
-    words = [] if target is None else [target, *(more_hardware or ())]
-    if (target := next((word for word in words if not choice.is_named_by(word)), None)) is not None:
-        words.remove(target)
-    names = [*(hardware or ()), *words]
+    target, names = shared.target_and_hardware(target, more_hardware, hardware)
     outputs = Outputs(ForecastView.formats, output, inputs=[target, *names])
     if not hardware:
         raise InputError('Name the hardware, as in --hardware "H100 SXM" L4. `ridgeline hardware` lists the names.')

@@ -38,6 +38,8 @@ Hardware = Annotated[
     ),
 ]
 
+MoreHardware = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="NAME")]
+
 Mode = Annotated[str | None, typer.Option(help="forward, decode or train.", show_default="forward")]
 Batch = Annotated[int | None, option("N", "Batch size.", min=1, max=MAX_SIZE)]
 Seq = Annotated[int | None, option("N", "Tokens; for decode, those already cached.", min=1, max=MAX_SIZE)]
@@ -50,6 +52,16 @@ Cores = Annotated[  # `threads_here` checks it
 TrustRemoteCode = Annotated[
     bool, typer.Option("--trust-remote-code", help="Let a Hugging Face model run its own Python.")
 ]
+
+
+def target_and_hardware(first: str | None, rest: list[str] | None, named: list[str] | None) -> tuple[str | None, list[str]]:
+    """An option takes one value, so the rest of `--hardware A B` arrive among the arguments."""
+    from ridgeline.hardware import choice
+
+    words = [] if first is None else [first, *(rest or ())]
+    if (target := next((word for word in words if not choice.is_named_by(word)), None)) is not None:
+        words.remove(target)
+    return target, [*(named or ()), *words]
 
 
 def threads_here(threads: int | None) -> int:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ridgeline.cost.calls import Call
 from ridgeline.cost.floors import Floor
 from ridgeline.cost.kernel_names import role_among
+from ridgeline.cost.layouts import strided_elements
 from ridgeline.cost.registry import CPP_KERNEL
 from ridgeline.cost.residency import persistent_bytes
 from ridgeline.cost.rules import own
@@ -124,6 +125,7 @@ def _row(key: RowKey, group: Sequence[Scored], samples: Mapping[LayerKey, Sample
         matmul_flops=sum(cost.matmul_flops * n for cost, n in sums) if sums else None,
         bytes=sum(cost.bytes * n for cost, n in costs) if costs else None,
         persistent_bytes=sum(persistent_bytes(item.call) * item.count for item in group) if costs else None,
+        strided_elements=sum(strided_elements(item.call) * item.count for item in group),
         contractions=[replace(size, per_call=n / calls) for size, n in sizes.items()],
         bound=None if floor_s is None or longest.family == COLLECTIVE else bound_of(floors, calls),
         level=max(floors, key=lambda floor: floor.memory_s).level if floors else None,

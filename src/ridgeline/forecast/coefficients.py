@@ -42,7 +42,25 @@ class Estimate(NamedTuple):
         return self._replace(device_error=max(error, self.device_error), doubt=named)
 
 
+class Calibrated(msgspec.Struct, frozen=True):
+    """A model of whole runs. `errors` are half-widths of 80% intervals, from runs that were left out of a fit."""
+
+    source: str
+    terms: dict[str, float]
+    errors: dict[str, float]
+
+    def of(self, variant: str) -> dict[str, float]:
+        """With the terms that are named like "vllm.step_ms" under their plain names."""
+        return {name.removeprefix(f"{variant}."): value for name, value in self.terms.items()}
+
+
+@cache
+def calibrated(kind: str) -> Calibrated:
+    """`kind` is engine or training."""
+    return msgspec.json.decode((FOLDER / f"{kind}.json").read_bytes(), type=Calibrated)
+
+
 @cache
 def load(kind: str) -> Coefficients:
-    """`kind` is cpu or gpu."""
+    """`kind` is cpu, gpu, or torch for the corrections that torch's own GPU kernels need."""
     return msgspec.json.decode((FOLDER / f"{kind}.json").read_bytes(), type=Coefficients)

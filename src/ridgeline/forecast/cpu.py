@@ -79,6 +79,11 @@ def time_of(name: str, c: Mapping[str, float], terms: Terms) -> Number:
     return (busy_s + memory_s if name in PACKED else np.maximum(busy_s, memory_s)) + c["paging"] * terms.paging
 
 
+def fused_s(shares: tuple[float, float], flops: Number, memory_s: Number, hardware: Hardware) -> Number:
+    of_peak, of_bandwidth = shares
+    return flops / (hardware.peak_flops["fp32"] or 1) / of_peak + memory_s / of_bandwidth
+
+
 class Cpu:
     def __init__(self, hardware: Hardware, engine: bool) -> None:
         self.hardware, self._engine = hardware, engine
@@ -86,9 +91,8 @@ class Cpu:
 
     def estimate(self, ops: OpGroup, traffic: Traffic, floor: Floor) -> Estimate:
         if self._engine or ops.op.startswith(own.PREFIX):
-            of_peak, of_bandwidth = ENGINE_SHARES if self._engine else OWN_SHARES
-            compute_s = (ops.flops or 0) / ops.calls / (self.hardware.peak_flops["fp32"] or 1)
-            time_s = compute_s / of_peak + floor.memory_s / of_bandwidth
+            shares = ENGINE_SHARES if self._engine else OWN_SHARES
+            time_s = fused_s(shares, (ops.flops or 0) / ops.calls, floor.memory_s, self.hardware)
             return Estimate(time_s, "own kernels", SOME_DOUBT, 0, "CPU kernels other than torch's")
         if ops.op == MATH_BACKWARD:
             self.backends = {"math (the CPU's flash takes no dropout)": None}

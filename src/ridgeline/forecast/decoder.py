@@ -8,11 +8,16 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
+from ridgeline import units
 from ridgeline.errors import InputError
+from ridgeline.records import Hardware
 from ridgeline.records.ops import ITEM_BYTES
 
 SCALE_BYTES = 2 / 128  # bytes a weight, for a 16-bit scale to each group of 128
 QUANTISED_BYTES = {"int8": 1.0, "fp8": 1.0, "int4": 0.5 + SCALE_BYTES, "fp4": 0.5 + 1 / 16}  # fp4 has a byte to each 16
+WEIGHT_BYTES = QUANTISED_BYTES | {"w8a8": 1.0}
+# The formats whose inputs are rounded too: the dtype of their arithmetic, and the peak that it needs.
+NARROW = {"fp8": ("fp8", "fp8"), "fp4": ("fp4x2", "fp4"), "w8a8": ("int8", "int8")}
 
 
 class Unaccounted(InputError):
@@ -107,11 +112,31 @@ class Decoder(NamedTuple):
     states: tuple[State, ...] = ()
     mixing_flops: int = 0  # a token's other contractions: short convolutions, and products with a state
     unused: tuple[tuple[str, int], ...] = ()  # parts that text never runs, such as a vision tower, and their parameters
+    plain_attention: bool = True  # that torch's fused kernels can run: with no bias, sink or cap on its scores
 
     @property
     def active_parameters(self) -> int:
         idle = sum(e.parameters * (1 - e.rows_a_token / e.experts) for e in self.linears if e.experts > 1)
         return self.parameters - round(idle) - sum(count for _, count in self.unused)
+
+    @property
+    def experts(self) -> int:
+        return max(each.experts for each in self.linears)
+
+    @property
+    def expert_layers(self) -> int:
+        return sum(each.calls for each in self.linears if each.experts > 1 and each.n == self.hidden)
+
+    def is_copied(self, linear: Linear) -> bool:
+        """To every GPU of a tensor-parallel group: a router, or a projection down to a latent."""
+        if linear.k != self.hidden or linear.experts > 1 or linear.head:
+            return False
+        if linear.n <= self.experts:
+            return True
+        if not any(layer.latent_width for layer in self.attention):
+            return False
+        latents = {each.k for each in self.linears if self.hidden not in (each.n, each.k)}
+        return linear.n in latents or any(linear.n == cache.kept for cache in self.caches)
 
 
 Part = TypeVar("Part", Linear, Cache, Attention, State)
@@ -126,14 +151,48 @@ class Deployment(NamedTuple):
     dtype: str
     weights: str | None = None  # None is `dtype`. Only linear layers change, and not the head.
     kv: str | None = None  # of the caches, and never of a state
-    devices: int = 1
+    devices: int = 1  # that share each layer: tensor parallelism
+    expert_ranks: int = 1  # groups of GPUs that have experts of their own
+    attention_ranks: int = 1  # copies of all but the experts, each with sequences of its own
+    stages: int = 1  # of a pipeline
+    experts_only: bool = False  # whether `weights` leaves the other linear layers alone
+    widened: bool = False  # whether narrow weights are multiplied in `dtype`
+
+    @property
+    def gpus(self) -> int:
+        return self.devices * self.attention_ranks * self.stages
+
+    def on(self, hardware: Hardware) -> "Deployment":
+        """An engine runs a format that the GPU has no arithmetic for as weights alone."""
+        peaks, dtype = hardware.peak_flops, self.dtype
+        if dtype == "bf16" and hardware.kind == "gpu" and not peaks.get(dtype) and peaks.get("fp16"):
+            dtype = "fp16"
+        needed = NARROW.get(self.weights or "")
+        return self._replace(dtype=dtype, widened=bool(needed) and not (needed and peaks.get(needed[1])))
+
+    def is_quantised(self, linear: Linear) -> bool:
+        return self.weights in WEIGHT_BYTES and not linear.head and (linear.experts > 1 or not self.experts_only)
+
+    def arithmetic(self, linear: Linear) -> str:
+        narrow = self.is_quantised(linear) and not self.widened and NARROW.get(self.weights or "")
+        return linear.dtype or (narrow[0] if narrow else self.dtype)
+
+    def sharing(self, model: Decoder, linear: Linear) -> int:
+        """The GPUs of a stage among which it is divided."""
+        return (
+            self.devices * self.attention_ranks
+            if linear.experts > 1
+            else 1
+            if model.is_copied(linear)
+            else self.devices
+        )
 
     @property
     def item_bytes(self) -> int:
         return ITEM_BYTES[self.dtype]
 
     def weight_item_bytes(self, linear: Linear) -> float:
-        quantised = None if linear.head else QUANTISED_BYTES.get(self.weights or "")
+        quantised = self.is_quantised(linear) and WEIGHT_BYTES[self.weights or ""]
         return linear.stored_bytes or quantised or self.item_bytes
 
     def kv_item_bytes(self, dtype: str | None = None) -> float:
@@ -143,9 +202,55 @@ class Deployment(NamedTuple):
         return ITEM_BYTES[state.dtype or self.dtype]
 
 
+def deployed(
+    model: Decoder, dtype: str, weights: str | None, kv: str | None, *, experts_only: bool = False
+) -> Deployment:
+    """Published fp4 checkpoints of mixtures of experts leave all else in 16 bits."""
+    if weights in ("fp16", "bf16"):
+        dtype, weights = weights, None
+    return Deployment(dtype, weights, kv, experts_only=model.experts > 1 and (experts_only or weights == "fp4"))
+
+
+def fault(model: Decoder, how: Deployment) -> str | None:
+    """Why an engine would refuse to lay the model out so."""
+    tp, ranks = how.devices, how.devices * how.attention_ranks
+    # An indexer has fewer heads than the layer that it serves, and is copied if they don't divide.
+    layers = [each for each in model.attention if not each.indexes]
+
+    def takes(count: int) -> bool:
+        return all(e.heads % count == 0 and (e.kv_heads % count == 0 or count % e.kv_heads == 0) for e in layers)
+
+    if not takes(tp):
+        uneven = next((f"{e.heads} attention" for e in layers if e.heads % tp), f"{layers[0].kv_heads} key-value")
+        choices = units.listing([str(count) for count in range(1, layers[0].heads + 1) if takes(count)], "or", most=12)
+        return f"--tp {tp} can't share {uneven} heads equally. Use {choices}."
+    if how.stages > model.layers:
+        return f"--pp {how.stages} is more than the model's {units.plural(model.layers, 'layer')}."
+    if model.experts == 1 and how.expert_ranks > 1:
+        return "--ep spreads experts over GPUs, and this model has none."
+    if model.experts == 1 and how.attention_ranks > 1:
+        return "--dp copies all but the experts, and this model has none. Use --replicas."
+    if ranks % how.expert_ranks:
+        return f"--ep {how.expert_ranks} must divide --tp times --dp, which is {ranks}."
+    if model.experts % how.expert_ranks:
+        return f"--ep {how.expert_ranks} can't share {model.experts} experts equally. Use a number that divides it."
+    return None
+
+
 def weight_bytes(model: Decoder, how: Deployment) -> int:
     saved = sum(each.parameters * (how.item_bytes - how.weight_item_bytes(each)) for each in model.linears)
     return round(model.parameters * how.item_bytes - saved)
+
+
+def largest_stage(model: Decoder, stages: int) -> float:
+    """Its share of the layers."""
+    return math.ceil(model.layers / stages) / model.layers
+
+
+def weight_bytes_a_gpu(model: Decoder, how: Deployment) -> float:
+    linears = [(each.parameters * how.weight_item_bytes(each), how.sharing(model, each)) for each in model.linears]
+    rest = weight_bytes(model, how) - sum(nbytes for nbytes, _ in linears)
+    return (sum(nbytes / gpus for nbytes, gpus in linears) + rest / how.devices) * largest_stage(model, how.stages)
 
 
 def _entry_bytes(cache: Cache, how: Deployment) -> float:

@@ -1,77 +1,100 @@
-"""The kernels that a fused serving engine runs for one step of a decoder."""
+"""The kernels that a fused serving engine runs on one GPU for a step of a decoder. Counts of tokens may be arrays."""
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
+import numpy as np
+
+from ridgeline.forecast import experts
 from ridgeline.forecast.decoder import Attention, Decoder, Deployment, Linear
+from ridgeline.forecast.gpu_kernels import Number
 from ridgeline.records import OpGroup
 from ridgeline.records.contractions import AttentionSize, Contraction, MatmulSize
 
 CONTRACTIONS = ("matmul", "attention", "mixing")
 STATE = "recurrent state"
+LINEAR, EXPERTS, PREFILL, DECODE = "aten::linear", "aten::_grouped_mm", "prefill", "decode"
 
 
-def _kernel(
-    op: str, family: str, dtype: str, calls: int, flops: float, fresh: float, persistent: float = 0, *sizes: Contraction
-) -> OpGroup:
-    """`fresh` and `persistent` are bytes. All the figures are one call's."""
-    return OpGroup(
-        op=op,
-        family=family,
-        dtype=dtype,
-        calls=calls,
-        flops=calls * round(flops),
-        matmul_flops=calls * round(flops) if family in CONTRACTIONS else 0,
-        bytes=calls * round(fresh + persistent),
-        persistent_bytes=calls * round(persistent),
-        contractions=list(sizes),
+class Kernel(NamedTuple):
+    """The figures are one call's."""
+
+    op: str
+    family: str
+    dtype: str
+    calls: int
+    flops: Number
+    fresh: Number  # bytes
+    persistent: Number = 0
+    size: Contraction | None = None
+    variant: str = ""  # narrow, weight-only or latent
+
+    def group(self) -> OpGroup:
+        return OpGroup(
+            op="attention" if self.family == "attention" else self.op,
+            family=self.family,
+            dtype=self.dtype,
+            calls=self.calls,
+            flops=self.calls * round(self.flops),
+            matmul_flops=self.calls * round(self.flops) if self.family in CONTRACTIONS else 0,
+            bytes=self.calls * round(self.fresh + self.persistent),
+            persistent_bytes=self.calls * round(self.persistent),
+            contractions=[self.size] if self.size else [],
+        )
+
+
+def linear(model: Decoder, layer: Linear, how: Deployment, tokens: Number, evenness: float = experts.EVEN) -> Kernel:
+    """A layer that writes to the residual stream is split by its depth, and any other by its outputs."""
+    op, parts, touched, rows = LINEAR, how.sharing(model, layer), 1, tokens * layer.rows_a_token
+    if layer.experts > 1:
+        op, parts = EXPERTS, parts // how.expert_ranks
+        touched, rows = experts.busiest_rank(tokens, layer.rows_a_token, layer.experts, how.expert_ranks, evenness)
+    n, k = layer.n, layer.k
+    n, k = (n, math.ceil(k / parts)) if n == model.hidden else (math.ceil(n / parts), k)
+    dtype, stored, batch = how.arithmetic(layer), touched * n * k * how.weight_item_bytes(layer), np.maximum(1, touched)
+    variant = "" if not how.is_quantised(layer) else "weight-only" if dtype == how.dtype else "narrow"
+    size = MatmulSize(batch, np.maximum(1, rows / batch), n, k)
+    return Kernel(
+        op, "matmul", dtype, layer.calls, 2 * rows * n * k, rows * (n + k) * how.item_bytes, stored, size, variant
     )
 
 
-def _linear(linear: Linear, tokens: int, hidden: int, how: Deployment) -> OpGroup:
-    """A layer that writes to the residual stream is split by its depth, and any other by its outputs."""
-    n, k = linear.n, linear.k
-    n, k = (n, math.ceil(k / how.devices)) if n == hidden else (math.ceil(n / how.devices), k)
-    m = max(1, round(tokens * linear.rows_a_token))
-    # Each token chooses its experts evenly and independently.
-    touched = linear.experts * (1 - (1 - min(1, linear.rows_a_token / linear.experts)) ** tokens)
-    weight_bytes, batch = touched * n * k * how.weight_item_bytes(linear), min(m, max(1, round(touched)))
-    # Other quantised weights are widened as they load.
-    dtype = linear.dtype or ("fp8" if how.weights == "fp8" and not linear.head else how.dtype)
-    op, size = "aten::_grouped_mm" if linear.experts > 1 else "aten::linear", MatmulSize(batch, m / batch, n, k)
-    return _kernel(op, "matmul", dtype, linear.calls, 2 * m * n * k, m * (n + k) * how.item_bytes, weight_bytes, size)
-
-
-def _attention(layer: Attention, batch: int, queries: int, context: int, how: Deployment) -> OpGroup:
+def attention(layer: Attention, how: Deployment, batch: Number, queries: int, context: int) -> Kernel:
+    """Of the last `queries` tokens of each sequence."""
     heads, kv_heads = math.ceil(layer.heads / how.devices), math.ceil(layer.kv_heads / how.devices)
     if queries == 1:
         pairs = keys = sum(span.keys(context) for span in layer.spans)
     else:
-        pairs, keys = sum(s.pairs(context) for s in layer.spans), sum(context // s.stride for s in layer.spans)
+        pairs = sum(span.pairs(context) - span.pairs(context - queries) for span in layer.spans)
+        keys = sum(context // span.stride for span in layer.spans)
     width = (queries == 1 and layer.latent_width) or layer.width
     cache_bytes = batch * kv_heads * keys * layer.read * how.kv_item_bytes()
     fresh = batch * heads * queries * width * how.item_bytes
     if queries >= keys:  # the prompt's own keys, which were just written
         cache_bytes, fresh = 0, fresh + cache_bytes
     size = AttentionSize(batch * kv_heads, max(1, heads / kv_heads), queries, keys, pairs / queries, width)
-    flops = 2 * batch * heads * pairs * width
-    return _kernel("attention", "attention", how.dtype, layer.calls, flops, fresh, cache_bytes, size)
+    flops, op = 2 * batch * heads * pairs * width, DECODE if queries == 1 else PREFILL
+    variant = "latent" * bool(layer.latent_width)
+    return Kernel(op, "attention", how.dtype, layer.calls, flops, fresh, cache_bytes, size, variant)
 
 
-def kernels(model: Decoder, how: Deployment, batch: int, queries: int, context: int) -> Iterator[OpGroup]:
-    """On one device. `queries` is 1 to decode, or `context` to prefill. `context` counts the new token."""
-    tokens = batch * queries
-    for linear in model.linears:
-        yield _linear(linear, batch if linear.head or linear.last_token_only else tokens, model.hidden, how)
-    for layer in model.attention:
-        yield _attention(layer, batch, queries, context, how)
+def passes(model: Decoder, how: Deployment, sequences: Number, tokens: Number) -> Iterator[Kernel]:
     inner = sum(e.calls * e.k * e.rows_a_token for e in model.linears if e.n == model.hidden) / model.layers
     stream, inner = tokens * model.hidden, tokens * inner / how.devices
     # A norm is fused with the residual before it. The rotary embedding and the activation share what lies within.
-    yield _kernel("norm", "norm", how.dtype, 2 * model.layers + 1, 5 * stream, 4 * stream * how.item_bytes)
-    yield _kernel("activation", "pointwise", how.dtype, 2 * model.layers, 2 * inner, 1.5 * inner * how.item_bytes)
+    yield Kernel("norm", "norm", how.dtype, 2 * model.layers + 1, 5 * stream, 4 * stream * how.item_bytes)
+    yield Kernel("activation", "pointwise", how.dtype, 2 * model.layers, 2 * inner, 1.5 * inner * how.item_bytes)
     for state in model.states:  # read and written once a step, however many tokens that has
-        nbytes = 2 * batch * state.elements * how.state_item_bytes(state) / how.devices
-        yield _kernel("recurrence", STATE, how.dtype, state.calls, tokens * state.flops / how.devices, 0, nbytes)
+        nbytes = 2 * sequences * state.elements * how.state_item_bytes(state) / how.devices
+        yield Kernel("recurrence", STATE, how.dtype, state.calls, tokens * state.flops / how.devices, 0, nbytes)
     if model.mixing_flops:  # fused with the kernels above, which have its traffic
-        yield _kernel("mixing", "mixing", how.dtype, 1, tokens * model.mixing_flops / how.devices, 0)
+        yield Kernel("mixing", "mixing", how.dtype, 1, tokens * model.mixing_flops / how.devices, 0)
+
+
+def kernels(model: Decoder, how: Deployment, batch: int, queries: int, context: int) -> Iterator[OpGroup]:
+    """For a batch of like sequences. `queries` is 1 to decode, or `context` to prefill, and that counts the new token."""
+    tokens = batch * queries
+    found = [linear(model, e, how, batch if e.head or e.last_token_only else tokens) for e in model.linears]
+    found += [attention(layer, how, batch, queries, context) for layer in model.attention]
+    return (kernel.group() for kernel in (*found, *passes(model, how, batch, tokens)))

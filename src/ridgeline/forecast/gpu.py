@@ -1,14 +1,12 @@
 """An op's time on a GPU: picks the formula, and says where no measurement stands behind it."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from ridgeline.cost.floors import Floor
 from ridgeline.cost.residency import Traffic
 from ridgeline.forecast import backends, coefficients, gpu_kernels
 from ridgeline.forecast.coefficients import Estimate
-from ridgeline.forecast.gpu_kernels import Device
 from ridgeline.records import Hardware, OpGroup
 from ridgeline.records.contractions import AttentionSize, Contraction, MatmulSize
 
@@ -16,10 +14,8 @@ from ridgeline.records.contractions import AttentionSize, Contraction, MatmulSiz
 SOME_DOUBT, MUCH_DOUBT = math.log(1.4), math.log(2)
 EFFICIENT_SLOWDOWN = 1.5  # beside flash
 BACKWARD_SLOWDOWN = 2.5  # five products to the forward pass's two
-DEPTHWISE_SLOWDOWN = 2  # beside a plain pass over the same bytes
 ROW_FAMILIES = ("norm", "softmax", "reduction", "pooling")
 MEASURED_PASSES = ("pointwise", "norm", "softmax", "copy")
-UNMEASURED = {"convolution": "convolutions", "matmul": "products of unknown sizes"}
 MIN_MEASURED_FP32 = 64  # rows or columns
 DECODE_QUERIES = 4  # up to this many, against more keys, take the decoding kernel
 
@@ -31,21 +27,22 @@ def _in_turn(parts: list[Estimate]) -> Estimate:
 class Gpu:
     def __init__(self, hardware: Hardware, engine: bool) -> None:
         self.hardware, self._engine, self._fitted = hardware, engine, coefficients.load("gpu")
+        self._torch = coefficients.load("torch").classes
         self.backends: dict[str, None] = {}
         self.score_bytes = 0  # the most that a call of unfused attention holds, which a fused trace doesn't show
 
-    def _by(
-        self, name: str, formula: Callable[..., Any], dtype: str | None, traffic: Traffic, size: object
-    ) -> Estimate:
-        fitted = self._fitted.classes[name]
-        time_s = float(formula(fitted.terms, Device.of(self.hardware, dtype), traffic.accesses(), size))
+    def _by(self, name: str, dtype: str | None, traffic: Traffic, size: object, *, library: str = "") -> Estimate:
+        """`library` names a correction, where torch's kernel is slower than those that the class was fitted to."""
+        fitted, device = self._fitted.classes[name], backends.device(self.hardware, dtype)
+        device = device.adjusted(self._torch[library].terms) if library else device
+        time_s = float(gpu_kernels.FORMULAS[name](fitted.terms, device, traffic.accesses(), size))
         return Estimate(time_s, name, fitted.device_error, fitted.shape_error)
 
     def estimate(self, ops: OpGroup, traffic: Traffic, floor: Floor) -> Estimate:
         if ops.matmul_flops:
             found = self._contractions(ops, traffic)
         else:
-            found = self._pass(ops.family, traffic, (ops.flops or 0) / ops.calls)
+            found = self._pass(ops, traffic)
         return found.doubted("Apple GPUs", MUCH_DOUBT) if backends.is_apple(self.hardware) else found
 
     def _contractions(self, ops: OpGroup, traffic: Traffic) -> Estimate:
@@ -60,34 +57,51 @@ class Gpu:
             parts.append(found.slowed(size.per_call))
         return _in_turn(parts)
 
-    def _pass(self, family: str | None, traffic: Traffic, flops: float) -> Estimate:
-        name = "row pass" if family in ROW_FAMILIES else "elementwise"
-        found = self._by(name, gpu_kernels.pass_s, None, traffic, flops)
+    def _pass(self, ops: OpGroup, traffic: Traffic) -> Estimate:
+        family, flops = ops.family, (ops.flops or 0) / ops.calls
+        # A forward batch norm scales and shifts. Indexing an element takes as long as so many FLOPs.
+        is_scaling = "batch_norm" in ops.op and ops.phase == "forward"
+        flops += self._torch["indexing"].terms["flops"] * ops.strided_elements / ops.calls
+        found = self._by("row pass" if family in ROW_FAMILIES and not is_scaling else "elementwise", ops.dtype, traffic, flops)
         return found if family in MEASURED_PASSES else found.doubted(f"{family or 'other'} ops", SOME_DOUBT)
 
     def _matmul(self, dtype: str | None, traffic: Traffic, size: MatmulSize) -> Estimate:
-        peaks, device = self.hardware.peak_flops, Device.of(self.hardware, dtype)
-        has_matrix_units = peaks.get("tf32") or device.peak > 2.5 * device.vector_peak
-        name = "matrix matmul" if dtype not in ("fp32", "fp64") and has_matrix_units else "vector matmul"
+        name = backends.matmul_class(self.hardware, dtype)
         if name == "vector matmul" and min(size.m, size.n) < MIN_MEASURED_FP32:  # it only streams its operand
-            found = self._by("matrix matmul", gpu_kernels.matmul_s, dtype, traffic, size)
+            found = self._by("matrix matmul", dtype, traffic, size)
             return found._replace(basis=name).doubted("thin matmuls without matrix units", SOME_DOUBT)
-        found = self._by(name, gpu_kernels.matmul_s, dtype, traffic, size)
+        found = self._by(name, dtype, traffic, size)
         if dtype not in (("bf16", "fp16") if name == "matrix matmul" else ("fp32",)):
             return found.doubted(f"{dtype} matmuls on this kind of GPU", SOME_DOUBT)
         return self._by_vendor(found) if dtype != "fp32" else found
 
     def _by_vendor(self, found: Estimate) -> Estimate:
-        return found.doubted("16-bit kernels on AMD GPUs", SOME_DOUBT) if backends.is_amd(self.hardware) else found
+        is_amd = backends.is_amd(self.hardware)
+        return found._replace(device_error=max(found.device_error, self._torch["AMD"].device_error)) if is_amd else found
+
+    def convolution_inputs(self, ops: OpGroup, traffic: Traffic, size: MatmulSize) -> tuple[Any, ...]:
+        """All that `convolution_s` takes but its own terms. Only matrix units need the channels last."""
+        name = backends.matmul_class(self.hardware, ops.dtype)
+        share = size.flops / sum(each.per_call * each.flops for each in ops.contractions or [size])
+        transposed = (name == "matrix matmul") * share * ops.strided_elements / ops.calls * ops.item_bytes
+        return name, backends.device(self.hardware, ops.dtype), traffic.accesses(), size, transposed
+
+    def convolution(self, ops: OpGroup, traffic: Traffic, size: MatmulSize) -> Estimate:
+        name, *inputs = self.convolution_inputs(ops, traffic, size)
+        fitted = self._torch["convolution"]
+        time_s = float(gpu_kernels.convolution_s(self._fitted.classes[name].terms | fitted.terms, *inputs))
+        found = self._by_vendor(Estimate(time_s, "convolution", fitted.device_error, fitted.shape_error))
+        return found if ops.dtype in ("fp16", "bf16") else found.doubted(f"{ops.dtype} convolutions", SOME_DOUBT)
 
     def _product(self, ops: OpGroup, traffic: Traffic, size: MatmulSize) -> Estimate:
-        if ops.family == "convolution" and min(size.n, size.k) < 8 <= size.batch:
-            found = self._pass("pointwise", traffic, size.flops).slowed(DEPTHWISE_SLOWDOWN)
-        else:
-            found = self._matmul(ops.dtype, traffic, size)
+        if ops.family == "convolution" and ops.contractions:
+            return self.convolution(ops, traffic, size)
+        if "grouped_mm" in ops.op and ops.contractions and ops.dtype in ("fp16", "bf16"):
+            return self._by_vendor(self._by("experts", ops.dtype, traffic, size))
+        found = self._matmul(ops.dtype, traffic, size)
         if ops.family == "matmul" and ops.contractions:
-            return found.doubted("grouped matmuls for experts", SOME_DOUBT) if "grouped_mm" in ops.op else found
-        return found.doubted(UNMEASURED.get(ops.family or "", f"{ops.family} layers"), MUCH_DOUBT)
+            return found
+        return found.doubted("products of unknown sizes" if ops.family == "matmul" else f"{ops.family} layers", MUCH_DOUBT)
 
     def _attention(self, ops: OpGroup, traffic: Traffic, size: AttentionSize) -> Estimate:
         backend, why = backends.attention_backend(self.hardware, ops.dtype, size)
@@ -97,9 +111,10 @@ class Gpu:
         if backend == backends.MATH:
             return self._unfused(ops, traffic, size).slowed(2 if size.backward else 1)
         if size.queries <= DECODE_QUERIES and size.visible_keys > size.queries and not size.backward:
-            found = self._by("decode attention", gpu_kernels.decode_s, ops.dtype, traffic, size)
+            found = self._by("decode attention", ops.dtype, traffic, size)
         else:
-            found = self._by("prefill attention", gpu_kernels.prefill_s, ops.dtype, traffic, size)
+            library = "" if self._engine else backends.flash_library(self.hardware)
+            found = self._by("prefill attention", ops.dtype, traffic, size, library=library)
         if backend == backends.EFFICIENT:
             found = found.slowed(1 if ops.dtype == "fp32" else EFFICIENT_SLOWDOWN)
             found = found.doubted("memory-efficient attention", MUCH_DOUBT)
@@ -118,8 +133,8 @@ class Gpu:
         over = Traffic(0, 2 * score_bytes, 0)
         parts = [
             self._matmul(ops.dtype, around, MatmulSize(heads, size.queries, size.keys, half)),
-            self._pass("pointwise", over, scores),
-            self._pass("softmax", over, 5 * scores),
+            self._by("elementwise", ops.dtype, over, scores),
+            self._by("row pass", ops.dtype, over, 5 * scores),
             self._matmul(ops.dtype, around, MatmulSize(heads, size.queries, half, size.keys)),
         ]
         return _in_turn(parts)._replace(basis="unfused attention").doubted("attention on the math backend", SOME_DOUBT)

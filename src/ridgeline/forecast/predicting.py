@@ -20,10 +20,9 @@ from ridgeline.forecast.gpu import MUCH_DOUBT, Gpu
 from ridgeline.forecast.step import Step
 from ridgeline.hardware import catalogue
 from ridgeline.records import BETWEEN_OPS, Hardware, OpGroup, Row
-from ridgeline.records.prediction import Launch, PredictedRow, Prediction
+from ridgeline.records.prediction import USABLE_MEMORY, Launch, PredictedRow, Prediction
 from ridgeline.records.profile import WAITING_FAMILIES
 
-USABLE_MEMORY = 0.9  # the rest goes on the driver, libraries' workspaces and fragmentation
 HOST_DOUBT = math.log(1.7)  # judged: hosts, and the Python between ops, vary this much
 NOTABLE_SHARE = 0.03
 UNKNOWN = "unknown"

@@ -60,6 +60,6 @@ def _share(row: Row, devices: int) -> Row:
     calls = max(1, round(row.calls / devices))
     work = {
         name: (total := getattr(row, name)) and total * calls // row.calls
-        for name in ("flops", "matmul_flops", "bytes", "persistent_bytes")
+        for name in ("flops", "matmul_flops", "bytes", "persistent_bytes", "strided_elements")
     }
     return msgspec.structs.replace(row, calls=calls, time_s=row.time_s * calls / row.calls, **work)

@@ -37,6 +37,7 @@ class Datasheet(msgspec.Struct, frozen=True, kw_only=True):
     peer_gbs_per_direction: Figure | None = None  # where each GPU has a link of its own to each other one
     linked_gpus: Annotated[int, msgspec.Meta(gt=0, lt=10**6)] = 8  # that the links join
     special_lanes: Annotated[int, msgspec.Meta(gt=0, lt=10**4)] = 16  # special functions a multiprocessor and clock
+    watts: Figure | None = None  # the board's power limit
     estimated: list[str] = []  # the fields whose figures no source confirms
     notes: str = ""
 
@@ -69,6 +70,7 @@ class Datasheet(msgspec.Struct, frozen=True, kw_only=True):
             link_bandwidth=self.link_gbs_per_direction and self.link_gbs_per_direction * 1e9,
             peer_bandwidth=self.peer_gbs_per_direction and self.peer_gbs_per_direction * 1e9,
             linked_gpus=self.linked_gpus if self.link_gbs_per_direction else None,
+            watts=self.watts,
             function_rates=functions,
             origin=origin,
             method=method,

@@ -15,6 +15,7 @@ class MatmulSize(msgspec.Struct, frozen=True, tag="matmul", tag_field="kind"):
     n: Size
     k: Size
     per_call: Size = 1  # less where only some of a row's calls have this size
+    taps: Size = 1  # of a convolution's filter: k is so many times its channels
 
     @property
     def flops(self) -> float:

@@ -51,6 +51,7 @@ class Hardware(msgspec.Struct, frozen=True, kw_only=True):
     link_bandwidth: Rate | None = None  # to all the other GPUs together, one way
     peer_bandwidth: Rate | None = None  # to any one of them, where no switch lets it have the whole
     linked_gpus: int | None = None  # how many those links join. Any further ones are behind the host's link
+    watts: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None  # the power limit, which caps sustained clocks
     function_rates: dict[str, Rate] = {}  # evaluations a second of each of FUNCTIONS, in fp32
     origin: dict[str, Origin] = {}  # keyed like "peak_flops.fp32"
     method: str = ""

@@ -9,6 +9,7 @@ from ridgeline.records.hardware import Hardware
 from ridgeline.records.profile import Row
 
 Launch = Literal["eager", "graph"]
+USABLE_MEMORY = 0.9  # the rest goes on the driver, libraries' workspaces and fragmentation
 
 
 class PredictedRow(Row, frozen=True, kw_only=True):

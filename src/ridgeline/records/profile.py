@@ -94,6 +94,7 @@ class OpGroup(msgspec.Struct, frozen=True, kw_only=True):
     matmul_flops: int | None
     bytes: int | None
     persistent_bytes: int | None = None  # the part that is weights, optimizer state or a KV cache
+    strided_elements: int = 0  # that a GPU must index one by one, or transpose for a convolution
     contractions: list[Contraction] = []  # of one call, where its cost rule gives them
 
     @property

@@ -1,11 +1,18 @@
 """What every chart is built from. A chart is a Vega-Lite specification, as plain dicts."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 Spec = dict[str, Any]
 TYPES = {"Q": "quantitative", "N": "nominal", "O": "ordinal"}
+TICK_STEPS = (
+    (1,),
+    (1, 3),
+    (1, 2, 5),
+    (1, 1.5, 2, 3, 5, 7),
+    (1, 1.2, 1.4, 1.6, 1.8, 2, 2.2, 2.5, 3, 3.5, *range(4, 10)),
+)
 
 
 def field(name: str, **properties: object) -> Spec:
@@ -53,6 +60,17 @@ def by_decades(name: str, low: float, high: float, title: str, form: str) -> Spe
     ticks = [10.0**power for power in range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)]
     scale = {"type": "log", "domain": [low, high], "nice": False}
     return field(f"{name}:Q", scale=scale, axis={"values": ticks, "format": form}, title=title)
+
+
+def logarithmic(name: str, title: str, values: Sequence[float]) -> Spec:
+    """With a few round ticks. Vega's own rule draws nine to a decade and labels some."""
+    low, high = min(values) / 1.1, max(values) * 1.1
+    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
+    choices = ([step * 10.0**power for power in decades for step in steps] for steps in TICK_STEPS)
+    within = [[tick for tick in ticks if low <= tick <= high] for ticks in choices]
+    ticks = next((each for each in within if len(each) >= 4), within[-1])
+    axis = {"values": ticks, "labelExpr": "format(datum.value, ',.3~r')", "labelOverlap": "greedy"}
+    return field(f"{name}:Q", title=title, scale={"type": "log", "nice": False, "domain": [low, high]}, axis=axis)
 
 
 def by_name(name: str, **axis: object) -> Spec:

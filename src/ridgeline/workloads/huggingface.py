@@ -130,6 +130,9 @@ def _instantiate(config: Any, options: Options, dtype: torch.dtype = torch.float
 
 def weightless_model(config: Any, options: Options) -> tuple[Any, Any]:
     """On fake tensors, and the mode that made them."""
+    # Engines' configs give key-value heads under the usual name, which Falcon's class would pass over.
+    if hasattr(config, "num_kv_heads") and (kv_heads := vars(config).get("num_key_value_heads")):
+        config.num_kv_heads = kv_heads
     model = _skeleton(config, options, steps.torch_dtype(options.dtype))
     with weightless.building() as fake:
         weightless.replace_meta(model)

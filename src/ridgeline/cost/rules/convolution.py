@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from itertools import compress
 
+from msgspec.structs import replace
+
 from ridgeline.cost.registry import builtin
 from ridgeline.cost.rules.matmul import size_of
 from ridgeline.cost.traffic import Cost, Unknown, moves, per_axis
@@ -26,7 +28,8 @@ def product_of(x: Tensor, weight: Tensor, out: Tensor, transposed: bool) -> Matm
     if transposed:  # the input's gradient of a plain one that goes the other way
         return product_of(out, weight, x, False).gradients()[0]
     groups = max(1, x.shape[1] // (weight.shape[1] or 1))
-    return size_of(out, math.prod(weight.shape[1:]), groups, weight.shape[0] / groups)
+    size = size_of(out, math.prod(weight.shape[1:]), groups, weight.shape[0] / groups)
+    return replace(size, taps=math.prod(weight.shape[2:]) or 1)
 
 
 def _touched(x: Tensor, weight: Tensor, out: Tensor) -> Tensor:

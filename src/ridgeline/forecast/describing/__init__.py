@@ -10,6 +10,7 @@ from typing import Any
 from ridgeline.errors import first_line
 from ridgeline.forecast.decoder import Decoder, Unaccounted
 from ridgeline.forecast.describing import attention, caches, probing, weights
+from ridgeline.forecast.describing.dataflow import FUSED_ATTENTION
 from ridgeline.workloads.transformers_version import ADVICE, IS_OLD
 
 POSITION_KEYS = ("max_position_embeddings", "max_target_positions", "max_seq_len")
@@ -60,7 +61,7 @@ def _described(model: Any, config: Any) -> Decoder:
     found, *longer = (weights.classify(p.events, r, sizes, once) for p, r in zip(probes, readings, strict=True))
     if any(each != found for each in longer):
         raise Unaccounted("it has work besides attention that changes with the context")
-    return Decoder(
+    described = Decoder(
         parameters=sum(sizes.values()),
         hidden=_first(config, "hidden_size") or found.linears[-1].k,
         layers=_first(config, "decoder_layers", "num_hidden_layers") or 1,
@@ -71,4 +72,16 @@ def _described(model: Any, config: Any) -> Decoder:
         states=tuple(caches.states(probes[0], growing, model.dtype, config)),
         mixing_flops=found.mixing_flops,
         unused=found.unused,
+        plain_attention=any(event.op == FUSED_ATTENTION for event in probes[0].events),
     )
+    return _with_shared_heads(described, _first(config, "num_kv_heads"))
+
+
+def _with_shared_heads(model: Decoder, kv_heads: int | None) -> Decoder:
+    """Falcon's code caches a copy of each key-value head for every query head. Its projection shows the true number."""
+    if not kv_heads or len(model.caches) != 1 or len(model.attention) != 1:
+        return model
+    [cache], [layer] = model.caches, model.attention
+    if cache.kv_heads <= kv_heads or (layer.heads + 2 * kv_heads) * cache.kept // 2 not in (e.n for e in model.linears):
+        return model
+    return model._replace(caches=[cache._replace(kv_heads=kv_heads)], attention=[layer._replace(kv_heads=kv_heads)])

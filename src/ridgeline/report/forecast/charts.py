@@ -1,22 +1,14 @@
 """A forecast's step on each device, and its throughput against latency."""
 
-import math
 from collections.abc import Sequence
 
 from ridgeline import units
 from ridgeline.records.prediction import Forecast
-from ridgeline.report.charts import Spec, by_name, chart, colour_by, field, layer, mark, when
+from ridgeline.report.charts import Spec, by_name, chart, colour_by, field, layer, logarithmic, mark, when
 from ridgeline.report.colours import ROOF, palette
 from ridgeline.report.forecast import text
 
 DASHES = [[1, 0], [7, 4], [2, 3], [9, 3, 2, 3]]
-TICK_STEPS = (
-    (1,),
-    (1, 3),
-    (1, 2, 5),
-    (1, 1.5, 2, 3, 5, 7),
-    (1, 1.2, 1.4, 1.6, 1.8, 2, 2.2, 2.5, 3, 3.5, *range(4, 10)),
-)
 
 
 def forecasts(forecast: Forecast) -> Spec:
@@ -40,25 +32,14 @@ def forecasts(forecast: Forecast) -> Spec:
     )
 
 
-def _logarithmic(name: str, title: str, values: Sequence[float]) -> Spec:
-    """With a few round ticks. Vega's own rule draws nine to a decade and labels some."""
-    low, high = min(values) / 1.1, max(values) * 1.1
-    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
-    choices = ([step * 10.0**power for power in decades for step in steps] for steps in TICK_STEPS)
-    within = [[tick for tick in ticks if low <= tick <= high] for ticks in choices]
-    ticks = next((each for each in within if len(each) >= 4), within[-1])
-    axis = {"values": ticks, "labelExpr": "format(datum.value, ',.3~r')", "labelOverlap": "greedy"}
-    return field(f"{name}:Q", title=title, scale={"type": "log", "nice": False, "domain": [low, high]}, axis=axis)
-
-
 def throughput(points: Sequence[text.CurvePoint], *, of: str = "") -> Spec | None:
     """Against latency. Up and to the left is better."""
     if not points:
         return None
     values = [point._asdict() | {"ms": 1e3 * point.token_s} for point in points]
     placed = {
-        "x": _logarithmic("ms", "time a token, in ms", [1e3 * point.token_s for point in points]),
-        "y": _logarithmic("tokens_per_s", f"{of}tokens a second", [point.tokens_per_s for point in points]),
+        "x": logarithmic("ms", "time a token, in ms", [1e3 * point.token_s for point in points]),
+        "y": logarithmic("tokens_per_s", f"{of}tokens a second", [point.tokens_per_s for point in points]),
         "color": colour_by("series", palette(point.series for point in points), columns=3, labelLimit=150),
     }
     dashes = field(

@@ -8,8 +8,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from ridgeline import units
-from ridgeline.forecast.predicting import USABLE_MEMORY
-from ridgeline.records.prediction import Forecast, PredictedRow, Prediction, Serving, ServingPoint
+from ridgeline.records.prediction import USABLE_MEMORY, Forecast, PredictedRow, Prediction, Serving, ServingPoint
 from ridgeline.report import terminal
 from ridgeline.report.text import plain, settings
 
@@ -41,11 +40,6 @@ def servings(forecast: Forecast) -> list[Serving]:
     return [each.serving for each in forecast.predictions if each.serving]
 
 
-def _span(low_s: float, high_s: float) -> str:
-    low, high = units.seconds(low_s), units.seconds(high_s)
-    return f"{low.removesuffix(high[high.find(' ') :])} to {high}"
-
-
 def _fit(fits: bool | None, each: Prediction) -> str:
     usable = USABLE_MEMORY * (each.hardware.memory_bytes or 0)
     return "unknown" if fits is None else f"{'yes' if fits else 'no'}, {units.size(usable)} usable"
@@ -54,7 +48,7 @@ def _fit(fits: bool | None, each: Prediction) -> str:
 def step_lines(forecast: Forecast) -> list[Line]:
     cells: dict[str, Callable[[Prediction], str]] = {
         "Predicted time": lambda p: units.seconds(p.time_s),
-        "80% interval": lambda p: _span(p.low_s, p.high_s),
+        "80% interval": lambda p: units.span(p.low_s, p.high_s),
         "Floor": lambda p: units.seconds(p.floor_s),
     }
     if forecast.predictions[0].peak_memory_bytes is not None:
@@ -97,9 +91,9 @@ def serving_lines(forecast: Forecast) -> list[Line]:
 
     cells: dict[str, Callable[[Serving], str]] = {
         "Time to first token": lambda s: units.seconds(s.first_token_s),
-        "  its 80% interval": lambda s: _span(s.first_token_low_s, s.first_token_high_s),
+        "  its 80% interval": lambda s: units.span(s.first_token_low_s, s.first_token_high_s),
         "Time a token": lambda s: units.seconds(s.decode.token_s),
-        "  80% interval": lambda s: _span(s.decode.low_s, s.decode.high_s),
+        "  80% interval": lambda s: units.span(s.decode.low_s, s.decode.high_s),
         "  floor": lambda s: f"{units.seconds(s.decode.floor_s)}, {s.decode.bound}",
         "  all-reduces": lambda s: units.seconds(s.all_reduce_s),
         "Tokens a second": lambda s: units.token_rate(s.decode.tokens_per_s),

@@ -1,0 +1,121 @@
+"""The formats that a checkpoint's config says its weights and its cache are in."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ridgeline import hub, units
+from ridgeline.errors import InputError
+from ridgeline.forecast.decoder import QUANTISED_BYTES, WEIGHT_BYTES
+
+SIXTEEN_BITS = ("fp16", "bf16")
+MODELOPT_FILE = "hf_quant_config.json"
+# As people and other tools spell them.
+SPELLINGS = {
+    "bf16": r"bfloat16",
+    "fp16": r"float16|half",
+    "fp8": r"fp8[_a-z0-9]*|float8[_a-z0-9]*|fbgemm_fp8|mxfp8",
+    "fp4": r"(w4a16_)?(nv|mx)fp4|float4",
+    "int4": r"int4_wo|w4a16|awq|gptq|nf4",
+    "int8": r"int8_wo|w8a16|eetq",
+    "w8a8": r"sq|smoothquant|int8_sq",
+}
+LEFT_ALONE = (
+    "modules_to_not_convert",
+    "ignore",
+    "ignored_layers",
+    "exclude_modules",
+    "exclude",
+    "llm_int8_skip_modules",
+)
+
+
+class Formats(NamedTuple):
+    weights: str | None = None
+    kv: str | None = None
+    experts_only: bool = False
+
+
+def _named(text: object) -> str | None:
+    word = str(text).strip().lower().removeprefix("torch.")
+    return next((name for name, others in SPELLINGS.items() if re.fullmatch(f"{name}|{others}", word)), None)
+
+
+def parse(option: str, text: object) -> str | None:
+    """Of `weights` or `kv`, with or without dashes."""
+    if text is None or str(text).strip().lower() in ("", "auto"):
+        return None
+    allowed = [*(QUANTISED_BYTES if option.endswith("kv") else WEIGHT_BYTES), *SIXTEEN_BITS]
+    if (name := _named(text)) not in allowed:
+        raise InputError(f"{option} takes {units.listing(allowed, 'or')}, not {text!r:.40}.")
+    return name
+
+
+def _by_bits(bits: object, *, is_float: bool = False, rounds_inputs: bool = False) -> str | None:
+    if bits == 8:
+        return "fp8" if is_float else "w8a8" if rounds_inputs else "int8"
+    return None if bits != 4 else "fp4" if is_float else "int4"
+
+
+def _tables(value: Any) -> Iterator[Mapping[str, Any]]:
+    return (each for each in (value.values() if isinstance(value, Mapping) else ()) if isinstance(each, Mapping))
+
+
+def _scheme(scheme: Any, *, rounds_inputs: bool = False) -> str | None:
+    if not isinstance(scheme, Mapping):
+        return scheme and _named(scheme)
+    found = _by_bits(scheme.get("num_bits"), is_float=scheme.get("type") == "float", rounds_inputs=rounds_inputs)
+    return found or _named(scheme.get("dtype"))
+
+
+def _weights(table: Mapping[str, Any]) -> str | None:
+    groups = (
+        _scheme(g.get("weights"), rounds_inputs=bool(g.get("input_activations")))
+        for g in _tables(table.get("config_groups"))
+    )
+    if found := [each for each in groups if each in WEIGHT_BYTES]:
+        return min(found, key=WEIGHT_BYTES.__getitem__)
+    if algorithm := table.get("quant_algo"):  # NVIDIA's ModelOpt
+        return _named(algorithm) or ("int4" if re.match("(?i)w4|int4", str(algorithm)) else None)
+    if isinstance(whole := table.get("global_quant_config"), Mapping):  # AMD's Quark
+        return _scheme(whole.get("weight"))
+    for bits in 4, 8:  # bitsandbytes
+        if table.get(f"load_in_{bits}bit") or table.get(f"_load_in_{bits}bit"):
+            return _by_bits(bits)
+    bits = table.get("bits") or table.get("w_bit")
+    return _by_bits(bits) if bits else _named(table.get("quant_method"))
+
+
+def quantization_of(config: Mapping[str, Any], source: str) -> object:
+    """ModelOpt's checkpoints keep theirs in a file beside the config."""
+    for table in config, config.get("text_config"):
+        if isinstance(table, Mapping) and (
+            found := table.get("quantization_config") or table.get("compression_config")
+        ):
+            return found
+    beside = hub.is_folder(source) and hub.find(source, MODELOPT_FILE)
+    return hub.read_json(beside).get("quantization") if beside else None
+
+
+def formats(table: object, name: str, *, is_needed: bool = True) -> Formats:
+    """`table` is a config's `quantization_config`. Without `is_needed`, the user has named the weights' format."""
+    if not table:
+        return Formats()
+    table = table if isinstance(table, Mapping) else {"quant_method": table}
+    weights = _weights(table)
+    if weights not in WEIGHT_BYTES:
+        if not is_needed:
+            return Formats()
+        method, bits = table.get("quant_method"), table.get("bits")
+        raise InputError(
+            f"{name} is quantised in a way that has no model here ({method!r:.40}{f', {bits!s:.8} bits' * bool(bits)}). "
+            f"Name the nearest format with --weights: {units.listing(list(WEIGHT_BYTES), 'or')}."
+        )
+    kv = _scheme(table.get("kv_cache_scheme") or table.get("kv_cache_quant_algo"))
+    skipped = [str(each) for key in LEFT_ALONE if isinstance(names := table.get(key), list) for each in names]
+    spares_attention = any(
+        re.search(r"(self_attn|attention)(\W*$|\W+(o_proj|q_b_proj|q_proj)\W*$)", each) for each in skipped
+    )
+    return Formats(
+        weights, kv if kv in QUANTISED_BYTES else None, spares_attention or table.get("quant_method") == "mxfp4"
+    )
