@@ -32,7 +32,8 @@ fitted_without = cache(fit_gpu_forecast.fit)
 
 @contextmanager
 def leaving_out(family):
-    with mock.patch.object(coefficients, "load", lambda kind: fitted_without(family)):
+    load = coefficients.load
+    with mock.patch.object(coefficients, "load", lambda kind: fitted_without(family) if kind == "gpu" else load(kind)):
         yield
 
 
@@ -43,18 +44,20 @@ def fake(*shape, dtype=torch.float32):
 
 def score(card, name, cases, target=None, *, launch, covers=True):
     """`cases` yields a row, a function and the measured seconds."""
-    errors, floors, held = defaultdict(list), [], []
+    errors, inside, floors = defaultdict(list), defaultdict(list), []
     for row, fn, measured_s in cases:
         with leaving_out(row["family"]):
             found = ridgeline.predict(fn, hardware=row["gpu"], launch=launch)
         errors[row["gpu"]].append(found.time_s / measured_s - 1)
         floors.append(abs(found.floor_s / measured_s - 1))
-        held.append(found.low_s <= measured_s <= found.high_s)
+        inside[row["gpu"]].append(found.low_s <= measured_s <= found.high_s)
+    held = np.concatenate(list(inside.values()))
     error, share = np.abs(np.concatenate(list(errors.values()))).mean(), np.mean(held)
     text = f"{error:.1%} on {len(held)} points, where the floor's is {np.mean(floors):.0%}"
     card.add(f"{name} ({target:.0%})", text, error <= target) if target else card.inform(name, text)
     card.inform(
-        "  by GPU, with its bias", ", ".join(f"{g} {np.abs(e).mean():.0%} {np.mean(e):+.0%}" for g, e in errors.items())
+        "  by GPU, with its bias and its share in the interval",
+        ", ".join(f"{g} {np.abs(e).mean():.0%} {np.mean(e):+.0%} {np.mean(inside[g]):.0%}" for g, e in errors.items()),
     )
     if target:
         card.add("  within the 80% interval (70 to 90%)", f"{share:.0%}", 0.7 <= share <= 0.9)
@@ -112,7 +115,7 @@ def models(card):
 
     rows = latency.records("neusight_e2e")
     cases = ((row, partial(replay, row), row["measured_ms"] / 1e3) for row in rows)
-    score(card, "whole models, from op lists", cases, 0.11, launch="eager")
+    score(card, "whole models, from op lists", cases, 0.1, launch="eager")
     theirs = np.mean([abs(row["neusight_pred_ms"] / row["measured_ms"] - 1) for row in rows])
     card.inform("  NeuSight's own predictions", f"{theirs:.1%}")
 

@@ -18,7 +18,10 @@ from ridgeline.forecast.loads import ENGINES, Lengths, Phases, Replica
 from ridgeline.hardware import choice
 from ridgeline.planning import layouts, models
 
-SOURCE = "Fitted to serving runs from aiconfigurator (ai-dynamo), TensorRT-LLM (NVIDIA) and LLM-Inference-Bench (argonne-lcf)."
+SOURCE = (
+    "Fitted to serving runs from aiconfigurator (ai-dynamo), TensorRT-LLM (NVIDIA) and LLM-Inference-Bench "
+    "(argonne-lcf)."
+)
 # A term's first guess, and how far from it, as a natural logarithm, it is likely to lie.
 TERMS = {
     "streaming": (1, 0.1),
@@ -50,7 +53,15 @@ TERMS = {
     "bunching": (0.1, 0.7),
 }
 # How far an engine's own value is likely to lie from the common one.
-SPREADS = {"kernels": 0.07, "step_ms": 0.4, "sequence_us": 0.4, "launch_us": 0.4, "first_token_ms": 2, "admitting_ms": 1.5, "bunching": 0.5}
+SPREADS = {
+    "kernels": 0.07,
+    "step_ms": 0.4,
+    "sequence_us": 0.4,
+    "launch_us": 0.4,
+    "first_token_ms": 2,
+    "admitting_ms": 1.5,
+    "bunching": 0.5,
+}
 PRIORS = TERMS | {f"{engine}.{name}": (1, spread) for engine in ENGINES for name, spread in SPREADS.items()}
 GRAPH_TOKENS = {"vllm.graph_tokens": 512, "sglang.graph_tokens": 0, "trtllm.graph_tokens": 0}
 MEASURES = ("tpot_ms", "ttft_ms", "output_tok_s", "ttft_ms")
@@ -76,19 +87,26 @@ class Runs:
     def __init__(self, runs):
         self.runs, self.phases = runs, Phases(*map(joined, zip(*map(_phases, runs), strict=True)))
         self.engines = np.array([ENGINES.index(run["engine"]) for run in runs])
-        self.users, self.output = (np.array([run["arguments"][key] for run in runs]) for key in ("concurrency", "output_tokens"))
+        self.users, self.output = (
+            np.array([run["arguments"][key] for run in runs]) for key in ("concurrency", "output_tokens")
+        )
         self.measured = np.array([[run[key] for run in runs] for key in MEASURES], float)
         is_served = np.array([run["load"] == "closed_loop" for run in runs])
         self.measured[1, ~is_served] = self.measured[3, is_served | (self.output > 1)] = np.nan
         self.weights = np.array([WEIGHTS.get(run["source"], 1) for run in runs]) * [[1], [0.5], [1], [1]]
 
     def errors(self, terms):
-        """The logarithms of predicted over measured: time a token, first token, tokens a second, and a prefill alone."""
+        """Of time a token, first token, tokens a second, and a prefill alone: the logarithm of each ratio."""
         terms = by_engine(terms)
-        c = terms | {name: np.array([terms[f"{e}.{name}"] for e in ENGINES])[self.engines] for name in (*SPREADS, "graph_tokens")}
+        c = terms | {
+            name: np.array([terms[f"{e}.{name}"] for e in ENGINES])[self.engines] for name in (*SPREADS, "graph_tokens")
+        }
         found = loads.closed_loop(c, self.phases, self.users)
         prefill_s = engine_steps.step_s(c, self.phases.own) / np.where(self.users == 1, 1, np.nan)
-        return np.log([1e3 * found.tpot_s, 1e3 * found.ttft_s, found.requests_per_s * self.output, 1e3 * prefill_s] / self.measured)
+        return np.log(
+            [1e3 * found.tpot_s, 1e3 * found.ttft_s, found.requests_per_s * self.output, 1e3 * prefill_s]
+            / self.measured
+        )
 
 
 @cache

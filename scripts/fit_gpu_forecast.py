@@ -104,7 +104,11 @@ BLOCKS = NEWER | {"fixed_us": (9, 1, 30), "block_us": (2, 0.01, 20)}
 PASS = {"instructions_a_flop": (2, 0.1, 100)}
 TERMS = {
     "matrix matmul": NEWER | MATMUL | MATRIX_POWER | {"flops_a_reread_byte": (5000, 50, 1e5)},
-    "vector matmul": MATMUL | POWER | {"flops_a_reread_byte": (100, 5, 1e4), "gflops_a_joule": (100, 20, 1000)},
+    # Short kernels seldom reach the power limit, so these bounds keep a lack of bandwidth from standing in for it.
+    "vector matmul": MATMUL
+    | POWER
+    | {"thriftier": (1.4, 1.35, 1.8)}
+    | {"flops_a_reread_byte": (500, 400, 1e4), "gflops_a_joule": (100, 20, 1000)},
     "prefill attention": BLOCKS | WAVE | {"compute_efficiency": (0.7, 0.2, 1), "tail_waves": (0.3, 0.01, 3)},
     "decode attention": BLOCKS
     | {"compute_efficiency": (0.3, 0.01, 1), "group_power": (0.2, 0.001, 1)}
@@ -177,7 +181,9 @@ def _experts(row):
 
     def product(n, k, second=None):
         size, stored = MatmulSize(touched, rows / touched, n, k), touched * n * k * weight_bytes
-        return Point(row["gpu"], row["family"], dtype, stored, 2 * rows * (n + k), size, row["latency_us"], False, second)
+        return Point(
+            row["gpu"], row["family"], dtype, stored, 2 * rows * (n + k), size, row["latency_us"], False, second
+        )
 
     inner, is_gated = row["inter"] / row["tp"], row["inter"] not in (1856, 2688)  # Nemotron's have no gate
     return name, product((1 + is_gated) * inner, row["hidden"], product(row["hidden"], inner))
@@ -194,6 +200,9 @@ def _latent(row):
     return f"latent {row['op']}", Point(row["gpu"], row["family"], "bf16", stored, fresh, size, row["latency_us"])
 
 
+POINT_OF = {"gemm_quant": _linear, "moe": _experts, "mla": _latent}
+
+
 def waits_for_its_host(row):
     """These series take 60 to 340 µs however small they are, so they weren't replayed from a graph."""
     return row["engine"] == "vllm" and ("heads" in row or ("m" in row and row["dtype"] == "fp8_block"))
@@ -202,7 +211,7 @@ def waits_for_its_host(row):
 @cache
 def points():
     found = {name: [] for name in TERMS}
-    for file, make in ("gemm_quant", _linear), ("moe", _experts), ("mla", _latent):
+    for file, make in POINT_OF.items():
         for name, point in (make(row) for row in planning_data.kernels(file) if not waits_for_its_host(row)):
             found.get(name, []).append(point)
     for row in latency.records("aic_gemm_bf16"):
@@ -293,7 +302,9 @@ def _fit_class(name, leaving_out, issue_us):
         given = {term: fit_class("matrix matmul", leaving_out).terms[term] for term in MATRIX_POWER}
     gpus, families, *_, times_us, eager, _ = zip(*chosen, strict=True)
     formula, times_us, eager = kernel_us(name, chosen), np.array(times_us), np.array(eager)
-    return fit_terms(terms, lambda c: (formula(c) + eager * c.get("issue_us", issue_us)) / times_us, gpus, families, given)
+    return fit_terms(
+        terms, lambda c: (formula(c) + eager * c.get("issue_us", issue_us)) / times_us, gpus, families, given
+    )
 
 
 def fit_class(name, leaving_out=None):
@@ -301,11 +312,15 @@ def fit_class(name, leaving_out=None):
     issue_us = None if name == "vector matmul" else 0
     if issue_us is not None and any(point.eager for point in points()[name]):
         issue_us = fit_class("vector matmul", leaving_out).terms["issue_us"]
-    seen = {point.family for each in (name, BASES.get(name, name), "matrix matmul" if "experts" in name else name) for point in points()[each]}
+    seen = {
+        point.family
+        for each in (name, BASES.get(name, name), "matrix matmul" if "experts" in name else name)
+        for point in points()[each]
+    }
     return _fit_class(name, _absent(leaving_out, seen), issue_us)
 
 
-def _has_poor_links(row):
+def has_poor_links(row):
     """Beyond a pair, the L40S box gets 1 GB/s. Between its nodes, Vidur's A100 cluster gets 8 GB/s."""
     most = {"l40s": 2, "a100_dgx": row["gpus_per_node"]}.get(row["system"])
     return bool(most) and row["num_gpus"] > most
@@ -314,9 +329,11 @@ def _has_poor_links(row):
 @cache
 def fit_collectives(leaving_out=None):
     rows = [row for row in planning_data.kernels("collectives") if leaving_out not in (row["family"], row["gpu"])]
-    rows = [row for row in rows if not _has_poor_links(row)]
+    rows = [row for row in rows if not has_poor_links(row)]
     formula, times_us = collective_us(rows), np.array([row["latency_us"] for row in rows])
-    return fit_terms(COLLECTIVE, lambda c: formula(c) / times_us, *([row[key] for row in rows] for key in ("gpu", "family")))
+    return fit_terms(
+        COLLECTIVE, lambda c: formula(c) / times_us, *([row[key] for row in rows] for key in ("gpu", "family"))
+    )
 
 
 def fit(leaving_out=None):

@@ -19,7 +19,8 @@ from ridgeline.planning import models, training_steps
 from ridgeline.planning.training_steps import RECOMPUTES, SHARDS, Job, Layouts
 
 SOURCE = (
-    "Fitted to runs from llm-foundry (mosaicml), torchtitan and torchtune (pytorch), fms-fsdp (foundation-model-stack), "
+    "Fitted to runs from llm-foundry (mosaicml), torchtitan and torchtune (pytorch), fms-fsdp "
+    "(foundation-model-stack), "
     "Megatron (by way of calculon-ai) and Hugging Face's Ultra-Scale Playbook."
 )
 # A term's first guess, and how far from it, as a natural logarithm, it is likely to lie.
@@ -71,10 +72,20 @@ PLAYBOOK_WEIGHT = 0.15  # it has most of the runs, from one framework on one clu
 
 def _parts(run):
     given, model = run["arguments"], models.load(planning_data.config_path(run["model"])).decoder
-    job, cluster = Job(model, **{key: given[key] for key in Job._fields[1:]}), Cluster.of(choice.resolve(given["hardware"]))
-    varying = given["micro_batch"], given["accumulate"], SHARDS.index(given["shard"]), RECOMPUTES.index(given["recompute"])
+    job, cluster = (
+        Job(model, **{key: given[key] for key in Job._fields[1:]}),
+        Cluster.of(choice.resolve(given["hardware"])),
+    )
+    varying = (
+        given["micro_batch"],
+        given["accumulate"],
+        SHARDS.index(given["shard"]),
+        RECOMPUTES.index(given["recompute"]),
+    )
     at = Layouts(*(given[key] for key in Layouts._fields[:5]), *np.array(varying, float)[:, None])
-    return training_steps.parts_of(job, cluster, at, training_steps.kernel_parts(job, cluster, at.tp, at.cp, at.micro_batch))
+    return training_steps.parts_of(
+        job, cluster, at, training_steps.kernel_parts(job, cluster, at.tp, at.cp, at.micro_batch)
+    )
 
 
 class Runs:
@@ -115,7 +126,9 @@ def fit(key=None, value=None):
         terms = terms_without(*group)
         timed = np.where(runs.is_timed, runs.time_errors(terms), np.nan)
         is_split = runs.parts["tp"] * runs.parts["pp"] > 1
-        return np.array([np.where(is_split, np.nan, timed), np.where(is_split, timed, np.nan), runs.memory_errors(terms)])
+        return np.array(
+            [np.where(is_split, np.nan, timed), np.where(is_split, timed, np.nan), runs.memory_errors(terms)]
+        )
 
     errors = left_out(runs.runs, errors_without, key, value)
     widths = dict(zip(("step", "split_step", "memory"), map(half_width, errors), strict=True))

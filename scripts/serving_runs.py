@@ -41,7 +41,9 @@ def _run(row):
 
 def runs(*sources, flags=None):
     rows = planning_data.records("serving")
-    return [_run(row) for row in rows if row["source"] in sources and row["flags"] == flags and row["tp"] and row["pp"] == 1]
+    return [
+        _run(row) for row in rows if row["source"] in sources and row["flags"] == flags and row["tp"] and row["pp"] == 1
+    ]
 
 
 def closed_loop():
@@ -55,3 +57,15 @@ def static_batches():
 def argonne():
     """Its vLLM is from before that engine was rewritten."""
     return [run for run in runs("argonne") if run["engine"] == "trtllm"]
+
+
+def pools():
+    """With separate prefill and decode pools. Only the decoding one's layout is given."""
+    found = []
+    for row in planning_data.records("serving_disagg"):
+        tp, dp, ep = (row[f"decode_{name}_size"] or 1 for name in ("tp", "attention_dp", "moe_ep"))
+        if not row["wip"] and (tp * dp) % ep == 0 and tp <= 16 and row["concurrency"]:
+            run = _run(row | {"tp": tp, "attn_dp": dp, "ep": ep, "kv_dtype": None})
+            run["arguments"] |= {"disaggregate": True, "replicas": row["decode_num_workers"]}
+            found.append(run)
+    return found

@@ -52,7 +52,11 @@ def _run(row):
         "cp": row["cp"],
         "interleave": int(interleave[1]) if interleave else 2 if "Interleaved" in notes else 1,
         "shard": SHARDS.get(row["strategy"], "full"),
-        "recompute": row["act_ckpt"] if row["act_ckpt"] in ("none", "full") else "selective" if row["act_ckpt"] else "none",
+        "recompute": row["act_ckpt"]
+        if row["act_ckpt"] in ("none", "full")
+        else "selective"
+        if row["act_ckpt"]
+        else "none",
         "precision": "fp8" if "fp8" in (row["precision"] or "") else "bf16" if is_pure else "mixed",
         "lora_rank": 8 if "LoRA" in notes else None,
         "weights": "int4" if "QLoRA" in notes else None,

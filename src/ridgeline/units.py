@@ -94,7 +94,15 @@ def span(low: float, high: float, unit: Callable[[float], str] = seconds) -> str
 
 def money(value: float | None) -> str:
     """In whatever currency the prices were given."""
-    return UNKNOWN if value is None else f"{value:,.0f}" if value >= 1000 else f"{value:.2f}" if value >= 0.1 else figure(value)
+    return (
+        UNKNOWN
+        if value is None
+        else f"{value:,.0f}"
+        if value >= 1000
+        else f"{value:.2f}"
+        if value >= 0.1
+        else figure(value)
+    )
 
 
 def hours(value: float) -> str:

@@ -25,7 +25,8 @@ Hardware = Annotated[list[str] | None, option("NAME...", "Names from `ridgeline 
 Tp = Annotated[int | None, _layout("GPUs that share each layer: tensor parallel.")]
 Pp = Annotated[int | None, _layout("Pipeline stages.")]
 Prices = Annotated[
-    list[str] | None, typer.Option("--price", metavar="GPU=PRICE", help="An hour of one GPU. Repeatable.", rich_help_panel=CLUSTER)
+    list[str] | None,
+    typer.Option("--price", metavar="GPU=PRICE", help="An hour of one GPU. Repeatable.", rich_help_panel=CLUSTER),
 ]
 NodeGpus = Annotated[int | None, option("N", "GPUs in a node.", "those that NVLink joins, or 8", CLUSTER)]
 Network = Annotated[float | None, option("N", "Gb/s from each GPU to other nodes.", "as in the vendor's node", CLUSTER)]
@@ -45,7 +46,9 @@ def _scaled(name: str, text: str | None, suffixes: Mapping[str, float], example:
 
 def _prices(texts: list[str] | None) -> dict[str, float] | float | None:
     pairs = (text.rpartition("=") for text in texts or ())
-    found = {name.strip(): _scaled("--price", price.strip(" $€£"), {"": 1}, "H100 SXM=2.50") or 0 for name, _, price in pairs}
+    found = {
+        name.strip(): _scaled("--price", price.strip(" $€£"), {"": 1}, "H100 SXM=2.50") or 0 for name, _, price in pairs
+    }
     if "" in found and len(texts or ()) > 1:
         raise InputError('Say which GPU each price is for, as in --price "H100 SXM=2.50".')
     return found.get("", found or None)
@@ -62,22 +65,35 @@ def serve(
     requests: Annotated[Path | None, option("CSV", "A log: lengths, and perhaps arrival times.", panel=LOAD)] = None,
     prefix_hit: Annotated[float, option("SHARE", "Of prompt tokens that the prefix cache has.", panel=LOAD)] = 0,
     ttft_s: Annotated[
-        str | None, typer.Option("--ttft-s", "--ttft", metavar="TIME", help="To the first token: 1, or 500ms.", rich_help_panel=LIMITS)
+        str | None,
+        typer.Option(
+            "--ttft-s", "--ttft", metavar="TIME", help="To the first token: 1, or 500ms.", rich_help_panel=LIMITS
+        ),
     ] = None,
     tpot_s: Annotated[
-        str | None, typer.Option("--tpot-s", "--tpot", metavar="TIME", help="For each later token: 0.05, or 50ms.", rich_help_panel=LIMITS)
+        str | None,
+        typer.Option(
+            "--tpot-s", "--tpot", metavar="TIME", help="For each later token: 0.05, or 50ms.", rich_help_panel=LIMITS
+        ),
     ] = None,
-    tail: Annotated[bool, typer.Option("--tail", help="Apply them to p99, not the mean.", rich_help_panel=LIMITS)] = False,
+    tail: Annotated[
+        bool, typer.Option("--tail", help="Apply them to p99, not the mean.", rich_help_panel=LIMITS)
+    ] = False,
     tp: Tp = None,
     ep: Annotated[int | None, _layout("GPUs with experts of their own: expert parallel.")] = None,
     pp: Annotated[int | None, _layout("Pipeline stages.", "searched, or 1 with --tp")] = None,
     dp: Annotated[int | None, _layout("Ranks of data-parallel attention.", "searched, or 1 with --tp")] = None,
-    replicas: Annotated[int | None, _layout("Copies of the engine.", "searched, or 1 with --tp and --concurrency")] = None,
+    replicas: Annotated[
+        int | None, _layout("Copies of the engine.", "searched, or 1 with --tp and --concurrency")
+    ] = None,
     disaggregate: Annotated[
-        bool | None, typer.Option(help="Separate prefill and decode pools.", show_default="searched", rich_help_panel=LAYOUT)
+        bool | None,
+        typer.Option(help="Separate prefill and decode pools.", show_default="searched", rich_help_panel=LAYOUT),
     ] = None,
     engine: Annotated[str, option("NAME", "vllm, sglang or trtllm.", panel=ENGINE)] = "vllm",
-    weights: Annotated[str | None, option("FORMAT", "fp8, fp4, int8, w8a8, int4 or bf16.", "the checkpoint's", ENGINE)] = None,
+    weights: Annotated[
+        str | None, option("FORMAT", "fp8, fp4, int8, w8a8, int4 or bf16.", "the checkpoint's", ENGINE)
+    ] = None,
     kv: Annotated[str | None, option("FORMAT", "Of the KV cache.", "fp8 with fp8 or fp4 arithmetic", ENGINE)] = None,
     max_sequences: Annotated[int | None, option("N", "In a step.", 2048, ENGINE)] = None,
     max_step_tokens: Annotated[int | None, option("N", "In a step: the prefill chunk.", 8192, ENGINE)] = None,
@@ -142,17 +158,23 @@ def train(
     steps: Annotated[int | None, option("N", "To train for, in place of --tokens.", panel=JOB)] = None,
     global_batch: Annotated[int | None, option("N", "Sequences in a step.", "about 1M tokens", JOB)] = None,
     lora_rank: Annotated[int | None, option("N", "Train adapters only: LoRA.", panel=JOB)] = None,
-    weights: Annotated[str | None, option("FORMAT", "Of the frozen model: int4 for QLoRA.", "the checkpoint's", JOB)] = None,
+    weights: Annotated[
+        str | None, option("FORMAT", "Of the frozen model: int4 for QLoRA.", "the checkpoint's", JOB)
+    ] = None,
     precision: Annotated[str | None, option("NAME", "mixed, fp8, or bf16 with no fp32 state.", "mixed", JOB)] = None,
     compiled: Annotated[bool, typer.Option("--compile", help="With torch.compile.", rich_help_panel=JOB)] = False,
-    chunked_loss: Annotated[bool, typer.Option("--chunked-loss", help="Never hold all the logits.", rich_help_panel=JOB)] = False,
+    chunked_loss: Annotated[
+        bool, typer.Option("--chunked-loss", help="Never hold all the logits.", rich_help_panel=JOB)
+    ] = False,
     micro_batch: Annotated[int | None, _layout("Sequences in a forward pass.")] = None,
     accumulate: Annotated[int | None, _layout("Micro-batches in a step.", "from the global batch")] = None,
     tp: Tp = None,
     pp: Pp = None,
     cp: Annotated[int | None, _layout("GPUs that share a sequence: context parallel.", "1")] = None,
     interleave: Annotated[int | None, _layout("Virtual stages on each GPU of a pipeline.", "1")] = None,
-    shard: Annotated[str | None, option("WHAT", "none, optimizer, gradients or full: ZeRO 0 to 3.", "searched", LAYOUT)] = None,
+    shard: Annotated[
+        str | None, option("WHAT", "none, optimizer, gradients or full: ZeRO 0 to 3.", "searched", LAYOUT)
+    ] = None,
     recompute: Annotated[str | None, option("WHAT", "none, selective or full.", "searched", LAYOUT)] = None,
     prices: Prices = None,
     node_gpus: NodeGpus = None,

@@ -54,7 +54,9 @@ TrustRemoteCode = Annotated[
 ]
 
 
-def target_and_hardware(first: str | None, rest: list[str] | None, named: list[str] | None) -> tuple[str | None, list[str]]:
+def target_and_hardware(
+    first: str | None, rest: list[str] | None, named: list[str] | None
+) -> tuple[str | None, list[str]]:
     """An option takes one value, so the rest of `--hardware A B` arrive among the arguments."""
     from ridgeline.hardware import choice
 
@@ -77,7 +79,7 @@ def check_seconds(option: str, seconds: float) -> None:
         raise InputError(f"{option} takes a number of seconds above 0, not {seconds:g}.")
 
 
-def one_of(option: str, text: str | None, names: Collection[str], way_out: str = "") -> str | None:
+def one_of(option: str, text: str | None, names: Collection[str]) -> str | None:
     if text is not None and text.strip().lower() not in names:
-        raise InputError(f"{option} takes {units.listing(list(names), 'or')}, not {text!r:.40}. {way_out}".strip())
+        raise InputError(f"{option} takes {units.listing(list(names), 'or')}, not {text!r:.40}.")
     return text and text.strip().lower()

@@ -142,11 +142,6 @@ def collective_floor(op: str, nbytes: int, group: Group, hardware: Hardware) -> 
     return Floor(0, max(within_s, across_s), "network" if across_s >= within_s else "link")
 
 
-def all_reduce_floor(nbytes: float, devices: int, hardware: Hardware) -> Floor:
-    rate = hardware.link_among(devices) or hardware.host_bandwidth or USUAL_HOST_BANDWIDTH
-    return Floor(0, bus_factor("all_reduce", devices) * nbytes / rate, None)
-
-
 def transfer_floor(work: Work, name: str, hardware: Hardware) -> Floor | None:
     """A copy that leaves a GPU is bound by a link. `name` is the profiler's, which gives its direction."""
     level, rate = ("link", hardware.link_among(2)) if "PtoP" in name else ("PCIe", hardware.host_bandwidth)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ridgeline import hub, units
 from ridgeline.errors import InputError
-from ridgeline.forecast.decoder import QUANTISED_BYTES, WEIGHT_BYTES
+from ridgeline.forecast.decoder import QUANTISED_BYTES, WEIGHT_BYTES, Decoder, Deployment
 
 SIXTEEN_BITS = ("fp16", "bf16")
 MODELOPT_FILE = "hf_quant_config.json"
@@ -79,9 +79,9 @@ def _weights(table: Mapping[str, Any]) -> str | None:
         return _named(algorithm) or ("int4" if re.match("(?i)w4|int4", str(algorithm)) else None)
     if isinstance(whole := table.get("global_quant_config"), Mapping):  # AMD's Quark
         return _scheme(whole.get("weight"))
-    for bits in 4, 8:  # bitsandbytes
-        if table.get(f"load_in_{bits}bit") or table.get(f"_load_in_{bits}bit"):
-            return _by_bits(bits)
+    for width in 4, 8:  # bitsandbytes
+        if table.get(f"load_in_{width}bit") or table.get(f"_load_in_{width}bit"):
+            return _by_bits(width)
     bits = table.get("bits") or table.get("w_bit")
     return _by_bits(bits) if bits else _named(table.get("quant_method"))
 
@@ -108,7 +108,8 @@ def formats(table: object, name: str, *, is_needed: bool = True) -> Formats:
             return Formats()
         method, bits = table.get("quant_method"), table.get("bits")
         raise InputError(
-            f"{name} is quantised in a way that has no model here ({method!r:.40}{f', {bits!s:.8} bits' * bool(bits)}). "
+            f"{name} is quantised in a way that has no model here "
+            f"({method!r:.40}{f', {bits!s:.8} bits' * bool(bits)}). "
             f"Name the nearest format with --weights: {units.listing(list(WEIGHT_BYTES), 'or')}."
         )
     kv = _scheme(table.get("kv_cache_scheme") or table.get("kv_cache_quant_algo"))
@@ -119,3 +120,13 @@ def formats(table: object, name: str, *, is_needed: bool = True) -> Formats:
     return Formats(
         weights, kv if kv in QUANTISED_BYTES else None, spares_attention or table.get("quant_method") == "mxfp4"
     )
+
+
+def deployed(model: Decoder, asked: Deployment, quantization: object, name: str) -> Deployment:
+    """Formats that aren't asked for are the checkpoint's. Those of experts in fp4 leave all else in 16 bits."""
+    saved = formats(quantization, name, is_needed=not asked.weights)
+    weights, how = asked.weights or saved.weights, asked._replace(kv=asked.kv or saved.kv)
+    if weights in SIXTEEN_BITS:
+        return how._replace(dtype=weights or how.dtype, weights=None)
+    experts_only = model.experts > 1 and (weights == "fp4" or (saved.experts_only and weights == saved.weights))
+    return how._replace(weights=weights, experts_only=experts_only)

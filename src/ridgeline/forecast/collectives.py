@@ -50,11 +50,6 @@ class Cluster(NamedTuple):
         terms = coefficients.load("gpu").classes["collective"].terms
         return collective_s(terms, self.route(op, ranks, stride), nbytes, custom)
 
-    def floor_s(self, op: str, nbytes: Number, ranks: int, stride: int = 1) -> Number:
-        """A switch that adds has each rank send its buffer only once."""
-        route = self.route(op, ranks, stride)
-        return nbytes * max(route.link_s, route.network_s) / (2 if op == "all_reduce" else 1) * (ranks > 1)
-
 
 class Route(NamedTuple):
     op: Number

@@ -202,15 +202,6 @@ class Deployment(NamedTuple):
         return ITEM_BYTES[state.dtype or self.dtype]
 
 
-def deployed(
-    model: Decoder, dtype: str, weights: str | None, kv: str | None, *, experts_only: bool = False
-) -> Deployment:
-    """Published fp4 checkpoints of mixtures of experts leave all else in 16 bits."""
-    if weights in ("fp16", "bf16"):
-        dtype, weights = weights, None
-    return Deployment(dtype, weights, kv, experts_only=model.experts > 1 and (experts_only or weights == "fp4"))
-
-
 def fault(model: Decoder, how: Deployment) -> str | None:
     """Why an engine would refuse to lay the model out so."""
     tp, ranks = how.devices, how.devices * how.attention_ranks

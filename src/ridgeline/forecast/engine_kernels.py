@@ -93,7 +93,7 @@ def passes(model: Decoder, how: Deployment, sequences: Number, tokens: Number) -
 
 
 def kernels(model: Decoder, how: Deployment, batch: int, queries: int, context: int) -> Iterator[OpGroup]:
-    """For a batch of like sequences. `queries` is 1 to decode, or `context` to prefill, and that counts the new token."""
+    """For like sequences. `queries` is 1 to decode, or `context` to prefill. `context` counts the new token."""
     tokens = batch * queries
     found = [linear(model, e, how, batch if e.head or e.last_token_only else tokens) for e in model.linears]
     found += [attention(layer, how, batch, queries, context) for layer in model.attention]

@@ -39,10 +39,7 @@ class Gpu:
         return Estimate(time_s, name, fitted.device_error, fitted.shape_error)
 
     def estimate(self, ops: OpGroup, traffic: Traffic, floor: Floor) -> Estimate:
-        if ops.matmul_flops:
-            found = self._contractions(ops, traffic)
-        else:
-            found = self._pass(ops, traffic)
+        found = self._contractions(ops, traffic) if ops.matmul_flops else self._pass(ops, traffic)
         return found.doubted("Apple GPUs", MUCH_DOUBT) if backends.is_apple(self.hardware) else found
 
     def _contractions(self, ops: OpGroup, traffic: Traffic) -> Estimate:
@@ -62,22 +59,26 @@ class Gpu:
         # A forward batch norm scales and shifts. Indexing an element takes as long as so many FLOPs.
         is_scaling = "batch_norm" in ops.op and ops.phase == "forward"
         flops += self._torch["indexing"].terms["flops"] * ops.strided_elements / ops.calls
-        found = self._by("row pass" if family in ROW_FAMILIES and not is_scaling else "elementwise", ops.dtype, traffic, flops)
+        found = self._by(
+            "row pass" if family in ROW_FAMILIES and not is_scaling else "elementwise", ops.dtype, traffic, flops
+        )
         return found if family in MEASURED_PASSES else found.doubted(f"{family or 'other'} ops", SOME_DOUBT)
 
-    def _matmul(self, dtype: str | None, traffic: Traffic, size: MatmulSize) -> Estimate:
+    def _matmul(self, dtype: str | None, traffic: Traffic, size: MatmulSize, *, has_bias: bool = False) -> Estimate:
         name = backends.matmul_class(self.hardware, dtype)
         if name == "vector matmul" and min(size.m, size.n) < MIN_MEASURED_FP32:  # it only streams its operand
             found = self._by("matrix matmul", dtype, traffic, size)
             return found._replace(basis=name).doubted("thin matmuls without matrix units", SOME_DOUBT)
-        found = self._by(name, dtype, traffic, size)
+        found = self._by(name, dtype, traffic, size, library="bias" * (has_bias and name == "matrix matmul"))
         if dtype not in (("bf16", "fp16") if name == "matrix matmul" else ("fp32",)):
             return found.doubted(f"{dtype} matmuls on this kind of GPU", SOME_DOUBT)
         return self._by_vendor(found) if dtype != "fp32" else found
 
     def _by_vendor(self, found: Estimate) -> Estimate:
         is_amd = backends.is_amd(self.hardware)
-        return found._replace(device_error=max(found.device_error, self._torch["AMD"].device_error)) if is_amd else found
+        return (
+            found._replace(device_error=max(found.device_error, self._torch["AMD"].device_error)) if is_amd else found
+        )
 
     def convolution_inputs(self, ops: OpGroup, traffic: Traffic, size: MatmulSize) -> tuple[Any, ...]:
         """All that `convolution_s` takes but its own terms. Only matrix units need the channels last."""
@@ -98,10 +99,12 @@ class Gpu:
             return self.convolution(ops, traffic, size)
         if "grouped_mm" in ops.op and ops.contractions and ops.dtype in ("fp16", "bf16"):
             return self._by_vendor(self._by("experts", ops.dtype, traffic, size))
-        found = self._matmul(ops.dtype, traffic, size)
+        found = self._matmul(ops.dtype, traffic, size, has_bias=ops.flops != ops.matmul_flops)
         if ops.family == "matmul" and ops.contractions:
             return found
-        return found.doubted("products of unknown sizes" if ops.family == "matmul" else f"{ops.family} layers", MUCH_DOUBT)
+        return found.doubted(
+            "products of unknown sizes" if ops.family == "matmul" else f"{ops.family} layers", MUCH_DOUBT
+        )
 
     def _attention(self, ops: OpGroup, traffic: Traffic, size: AttentionSize) -> Estimate:
         backend, why = backends.attention_backend(self.hardware, ops.dtype, size)

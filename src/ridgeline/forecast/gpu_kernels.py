@@ -22,6 +22,7 @@ SPLITS = np.array([1, 2, 4, 16], float)
 CONVOLUTION_TILES = TILES[:3]
 ATTENTION_TILE = 128
 A100_MULTIPROCESSOR_FLOPS = 312e12 / 108
+SMALL_UNIT = 0.85  # the least size among the GPUs whose products were fitted
 USUAL_MATRIX_FLOPS_A_WATT = 0.9e12  # of the 16-bit peak, for a datasheet that gives no power
 MATRIX_BITS = {"tf32": 32, "fp8": 8, "int8": 8, "uint8": 8, "fp4x2": 4}
 
@@ -51,9 +52,14 @@ class Device(NamedTuple):
         return Device(peak, vector, hardware.bandwidth["DRAM"], count, cache, generation, watts, bits)
 
     @property
+    def unit_size(self) -> Number:
+        """A multiprocessor's 16-bit peak, over an A100's."""
+        return self.peak * self.bits / 16 / self.multiprocessors / A100_MULTIPROCESSOR_FLOPS
+
+    @property
     def has_large_units(self) -> Number:
         """As a data centre's GPUs have from Hopper on. Kernels need new instructions to reach their peak."""
-        return np.greater(self.peak * self.bits / 16 / self.multiprocessors, 2 * A100_MULTIPROCESSOR_FLOPS)
+        return np.greater(self.unit_size, 2)
 
     def adjusted(self, c: Terms) -> "Device":
         """As another library's kernels find it."""
@@ -74,12 +80,11 @@ def _sustained(c: Terms, device: Device) -> Number:
 
     A FLOP's energy falls with each generation, with its operands' bits, and as matrix units grow.
     """
-    unit_size = device.peak * device.bits / 16 / device.multiprocessors / A100_MULTIPROCESSOR_FLOPS
     flops_a_joule = (
-        1e9 * c["gflops_a_joule"] * c["thriftier"] ** device.generation * unit_size ** c.get("scale_gain", 0)
+        1e9 * c["gflops_a_joule"] * c["thriftier"] ** device.generation * device.unit_size ** c.get("scale_gain", 0)
     )
     allowed = device.watts * flops_a_joule * 16 / device.bits / device.peak
-    return device.efficiency * device.peak * (1 + allowed**-4) ** (-c["clock_power"] / 4)
+    return device.efficiency * device.peak * (1 + allowed**-8) ** (-c["clock_power"] / 8)
 
 
 def _memory_s(c: Terms, device: Device, accesses: Sequence[Access]) -> Number:
@@ -114,8 +119,12 @@ def matmul_s(
     rows, columns, count, us = tiles[:, :1], tiles[:, 1:], each(device.multiprocessors), each(_microsecond(c, device))
     long, short, depth = np.maximum(size.m, size.n), np.minimum(size.m, size.n), each(size.k) / splits
     blocks = each(size.batch) * np.ceil(each(long) / rows) * np.ceil(each(short) / columns) * splits
-    slowness = 1 / c["compute_efficiency"] + c["tile_loads"] * (1 / rows + 1 / columns)
-    tile_s = 2 * rows * columns * (depth + c["tile_setup_depth"]) * slowness * count / each(_sustained(c, device))
+    # Small matrix units take so long over a tile that loading it costs less beside that.
+    haste = each(np.minimum(1, device.unit_size / SMALL_UNIT) if "scale_gain" in c else 1)
+    slowness = 1 / c["compute_efficiency"] + haste * c["tile_loads"] * (1 / rows + 1 / columns)
+    tile_s = (
+        2 * rows * columns * (depth + haste * c["tile_setup_depth"]) * slowness * count / each(_sustained(c, device))
+    )
     latency_s = (depth * c["depth_step_ns"] / 1e3 + (splits > 1) * c["split_us"]) * us
     fastest_s = (_waves(c, blocks, count) * tile_s + latency_s).min(axis=(-1, -2))
     # Tiles read their operands again and again. That holds back a GPU that has little bandwidth for its peak.
@@ -130,7 +139,7 @@ def quantised_s(c: Terms, device: Device, accesses: Sequence[Access], size: Matm
 
 
 def experts_s(c: Terms, device: Device, accesses: Sequence[Access], size: MatmulSize) -> Number:
-    """One grouped product, with its share of sorting the tokens and moving them. An expert fills whole tiles of rows."""
+    """One grouped product, with its share of sorting and moving the tokens. An expert fills whole tiles of rows."""
     device = device.adjusted(c)
     padded = 2 * size.batch * np.hypot(size.m, c["tile_rows"]) * size.n * (size.k + c["tile_setup_depth"])
     moving_s = c["token_passes"] * 2 * size.batch * size.m * (size.n + size.k) / device.bandwidth
@@ -145,7 +154,12 @@ def convolution_s(c: Terms, device: Device, accesses: Sequence[Access], size: Ma
     `transposed` is the bytes that are turned to channels last and back, by kernels of their own.
     """
     device, is_filter = device.adjusted(c), size.taps > 1
-    padded = MatmulSize(size.batch, size.m, size.n, np.maximum(size.k, is_filter * size.taps * c["least_channels"]))
+    padded = MatmulSize(
+        size.batch,
+        size.m,
+        size.n,
+        np.maximum(size.k, is_filter * size.taps * c["least_channels"] * np.maximum(0.5, device.unit_size)),
+    )
     filter_s = matmul_s(c, device, accesses, padded, CONVOLUTION_TILES, SPLITS[:1])
     product_s = np.where(is_filter, filter_s, matmul_s(c, device, accesses, size))
     turning_s = c["transposes"] * transposed / device.bandwidth + (transposed > 0) * c["transposing_us"] * _microsecond(

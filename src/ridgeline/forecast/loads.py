@@ -107,7 +107,7 @@ class Replica(NamedTuple):
         """The most requests that run at once, and what stops more. One that doesn't fit is taken to hold any number."""
         lanes, room = self.how.attention_ranks * self.how.stages, self.room(lengths.context)
         fed = self.max_step_tokens * lengths.output / (lengths.queries + lengths.output)
-        limits = {"the batch size": self.max_sequences * lanes, "the tokens of a step": 1 + int(fed * lanes)}
+        limits = {"the batch size": self.max_sequences * lanes, "throughput": 1 + int(fed * lanes)}
         limits |= {"the KV cache": room} if room else {}
         return min((count, name) for name, count in limits.items())
 
@@ -158,7 +158,11 @@ def errors(replica: Replica, *, is_pooled: bool = False) -> tuple[float, float, 
         "separate prefill and decode pools": is_pooled,
     }
     doubts = [name for name, holds in unmeasured.items() if holds]
-    return math.hypot(fitted["ttft"], *[DOUBT] * len(doubts)), math.hypot(fitted["tpot"], *[DOUBT] * len(doubts)), doubts
+    return (
+        math.hypot(fitted["ttft"], *[DOUBT] * len(doubts)),
+        math.hypot(fitted["tpot"], *[DOUBT] * len(doubts)),
+        doubts,
+    )
 
 
 def token_shares(c: Terms, phases: Phases, *, decodes_only: bool = False) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, get_args
 
 import msgspec
@@ -24,6 +24,9 @@ from ridgeline.records.prediction import USABLE_MEMORY, Launch, PredictedRow, Pr
 from ridgeline.records.profile import WAITING_FAMILIES
 
 HOST_DOUBT = math.log(1.7)  # judged: hosts, and the Python between ops, vary this much
+# All of a GPU's kernels err together, with its clocks. On a card that takes its power from the slot alone, those depend
+# on the server's cooling. Both are judged from whole models' errors on GPUs that were left out of the fit.
+GPU_ERROR, SMALL_CARD_ERROR, SLOT_WATTS = 0.125, 0.42, 75
 NOTABLE_SHARE = 0.03
 UNKNOWN = "unknown"
 NEEDS_UNITS = {"bf16": "bf16", "fp16": "fp16", "fp64": "fp64", "fp8": "fp8", "fp4x2": "fp4", "int8": "int8"}
@@ -59,6 +62,39 @@ def check_dtype(dtype: str | None, hardware: Hardware) -> None:
         if hardware.method == catalogue.METHOD and needed != "fp64":
             raise InputError(f"{hardware.name} has no {needed} arithmetic. {use}, or choose other hardware.")
         raise InputError(f"{hardware.name} has no {needed} peak in its description. {use}, or give one in a file.")
+
+
+def able(devices: Sequence[Hardware], dtypes: Collection[str | None], notes: list[str]) -> list[Hardware]:
+    """Those that have all the dtypes. If any has, one that lacks only bf16 gets fp16, and `notes` names the others."""
+
+    def lack(device: Hardware, wanted: Iterable[str | None]) -> InputError | None:
+        try:
+            for dtype in wanted:
+                check_dtype(dtype, device)
+        except InputError as error:
+            return error
+        return None
+
+    errors = [lack(device, dtypes) for device in devices]
+    if errors[0] and all(errors):
+        raise errors[0]
+    halves = ["fp16" if dtype == "bf16" else dtype for dtype in dtypes]
+    kept = [device for device, error in zip(devices, errors, strict=True) if not (error and lack(device, halves))]
+    notes += (
+        f"{str(e).partition('. ')[0]}, so it is left out."
+        for d, e in zip(devices, errors, strict=True)
+        if d not in kept
+    )
+    return kept
+
+
+def forecast_each(step: Step, devices: Sequence[Hardware], launch: Launch, notes: list[str]) -> list[Prediction]:
+    dtypes, predictions = {row.dtype for row in step.rows if row.matmul_flops}, []
+    for device in able(devices, dtypes, notes):
+        lacks_bf16 = "bf16" in dtypes and device.kind == "gpu" and not device.peak_flops.get("bf16")
+        predictions.append(forecast(step.in_fp16() if lacks_bf16 else step, device, launch))
+        predictions[-1].notes += ["It has no bf16, so its forecast is in fp16."] * lacks_bf16
+    return predictions
 
 
 def _as_run(ops: OpGroup, hardware: Hardware) -> OpGroup:
@@ -121,7 +157,8 @@ def _issuing(timed: Sequence[Timed], hardware: Hardware, launch: Launch) -> tupl
 
 def _with_host(timed: Sequence[Timed], hardware: Hardware, launch: Launch) -> tuple[list[Timed], float, float]:
     """Adds the time between ops, and gives the interval. A CPU's own cores issue its ops. A GPU's host runs ahead."""
-    _, low_s, busy_s, high_s = interval(timed)
+    whole_error = SMALL_CARD_ERROR if (hardware.watts or math.inf) <= SLOT_WATTS else GPU_ERROR
+    _, low_s, busy_s, high_s = interval(timed, whole_error * (hardware.kind == "gpu"))
     host_s, first_s = _issuing(timed, hardware, launch)
     spread = math.exp(HOST_DOUBT)
     if hardware.kind == "gpu":
@@ -196,9 +233,10 @@ def forecast(step: Step, hardware: Hardware, launch: Launch) -> Prediction:
         notes.append("The GPU mostly waits for Python to issue ops. --launch graph forecasts it without that wait.")
     if launch == "graph" and hardware.kind == "cpu":
         notes.append("A CPU has no graphs to replay, so this forecast is for eager ops.")
-    peak_bytes = step.peak_memory_bytes
+    peak_bytes, memory = step.peak_memory_bytes, step.memory
     if peak_bytes is not None and isinstance(model, Gpu) and step.measured_on is None:
         peak_bytes += model.score_bytes
+        memory = memory and memory | {"activations": memory["activations"] + model.score_bytes}
     return Prediction(
         name=step.name,
         settings=step.settings,
@@ -211,6 +249,7 @@ def forecast(step: Step, hardware: Hardware, launch: Launch) -> Prediction:
         matmul_flops=sum(row.matmul_flops or 0 for row in step.rows),
         bytes=sum(row.bytes or 0 for row in step.rows),
         peak_memory_bytes=peak_bytes,
+        memory=memory,
         fits=fits(peak_bytes, hardware),
         attention=list(model.backends),
         notes=notes,

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
@@ -11,8 +11,16 @@ from ridgeline.cost.calls import Call
 from ridgeline.cost.rows import Scored, build_rows, layer_key
 from ridgeline.errors import InputError
 from ridgeline.records import BETWEEN_OPS, Hardware, Profile, Row, Samples
+from ridgeline.records.source import MemoryKind
 
 MOSTLY_DATA = 0.1
+PARTS: dict[MemoryKind, str] = {
+    "parameters": "weights",
+    "gradients": "gradients",
+    "optimizer state": "optimizer",
+    "activations": "activations",
+    "other": "other",
+}
 ON_THE_HOST = (
     "The memory leaves out {} that the script holds throughout and that is no part of training's state, such as a "
     "dataset. Add it if the script moves that to the device."
@@ -27,6 +35,7 @@ class Step:
     settings: dict[str, str | int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     measured_on: Hardware | None = None
+    memory: dict[str, int] | None = None  # the parts of the peak
 
     @staticmethod
     def of_calls(name: str, calls: Sequence[Call]) -> "Step":
@@ -46,14 +55,38 @@ class Step:
         if profile.is_trace and (devices := len(profile.timelines)) > 1:
             step.rows = [_share(row, devices) for row in rows]
             step.notes.append(f"The forecast is for the mean of the trace's {devices} devices.")
+        if profile.memory and step.peak_memory_bytes:
+            step.memory = {part: sum(e.bytes for e in profile.memory if e.kind == kind) for kind, part in PARTS.items()}
         if profile.run and profile.memory_curve and step.peak_memory_bytes and profile.kernel_s is None:
             idle_bytes = min(point.bytes.get("other", 0) for point in profile.memory_curve)
             if idle_bytes > MOSTLY_DATA * step.peak_memory_bytes:
                 step.peak_memory_bytes -= idle_bytes
+                if step.memory:
+                    step.memory["other"] = max(0, step.memory["other"] - idle_bytes)
                 step.notes.append(ON_THE_HOST.format(units.size(idle_bytes)))
         if profile.steps and profile.steps > 1:
             step.settings["steps"] = profile.steps
         return step
+
+    def in_mixed_precision(self) -> "Step":
+        """For a step whose AdamW has two 16-bit moments. It gets them in fp32, and an fp32 copy of each weight."""
+        # A parameter's update moved 14 bytes: its weight and both moments each way, and its gradient. Now it moves 28.
+        rows = [
+            msgspec.structs.replace(row, dtype="fp32", bytes=2 * row.bytes, persistent_bytes=2 * row.bytes)
+            if row.phase == "optimizer" and row.bytes and row.item_bytes == 2
+            else row
+            for row in self.rows
+        ]
+        if not (self.memory and self.peak_memory_bytes):
+            return replace(self, rows=rows)
+        more = 2 * self.memory["optimizer"]
+        memory = self.memory | {"optimizer": self.memory["optimizer"] + more}
+        return replace(self, rows=rows, memory=memory, peak_memory_bytes=self.peak_memory_bytes + more)
+
+    def in_fp16(self) -> "Step":
+        return replace(
+            self, rows=[msgspec.structs.replace(r, dtype="fp16") if r.dtype == "bf16" else r for r in self.rows]
+        )
 
 
 def _share(row: Row, devices: int) -> Row:

@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 
+from ridgeline import units
 from ridgeline.capture.arguments import dtype_name
 from ridgeline.errors import InputError
-from ridgeline.forecast import predicting, serving, tracing
+from ridgeline.forecast import checkpoints, predicting, serving, tracing
+from ridgeline.forecast.checkpoints import SIXTEEN_BITS
 from ridgeline.forecast.decoder import Decoder, Deployment, Unaccounted
 from ridgeline.forecast.step import Step
 from ridgeline.progress import stage
@@ -20,8 +22,15 @@ from ridgeline.workloads.options import Options, Workload
 
 DEFAULT_CONTEXT = 1024
 MAX_BATCH, MAX_TOKENS = 2**20, 2**26
-SIXTEEN_BITS = ("fp16", "bf16")
-NO_DECODER = "--tp, --weights and --kv apply only to a Hugging Face decoder, such as a Llama or a GPT-2."
+MIXED = (
+    "Mixed precision holds 16 bytes a parameter: a 16-bit weight and gradient, and in fp32 a copy and "
+    "AdamW's two moments. "
+    "--pure keeps only the moments, in 16 bits. `ridgeline plan train` shards them over several GPUs."
+)
+PURE = "With --pure, a parameter takes 8 bytes: its weight, its gradient and AdamW's two moments, all in 16 bits."
+NO_DECODER = (
+    "--tp, --weights, --kv and --output-tokens apply only to a Hugging Face decoder, such as a Llama or a GPT-2."
+)
 
 
 def _saved_dtype(config: Any) -> str:
@@ -66,41 +75,73 @@ def _decoder(workload: Workload, notes: list[str], *, is_needed: bool) -> Decode
         return None
 
 
+def _settled(
+    source: str, options: Options, devices: Sequence[Hardware], notes: list[str]
+) -> tuple[Options, str, object]:
+    """The options with the step's dtype, the dtype that the checkpoint was saved in, and its quantization_config."""
+    from ridgeline.workloads import huggingface
+
+    config = huggingface.read_config(source, options)
+    saved, trains = _saved_dtype(config), options.mode == "train"
+    if not options.dtype and (saved in SIXTEEN_BITS or trains):
+        options = replace(options, dtype=_usual_dtype(saved if saved in SIXTEEN_BITS else "bf16", devices))
+        if options.dtype != saved and saved in SIXTEEN_BITS:
+            notes.append(
+                f"The checkpoint is in {saved}, but this forecast is in {options.dtype}, which suits all of the "
+                "hardware. --dtype chooses another."
+            )
+    return options, saved, checkpoints.quantization_of(config.to_dict(), source)
+
+
 def forecast(
-    target: str | None, options: Options, devices: Sequence[Hardware], launch: Launch, how: Deployment
+    target: str | None,
+    options: Options,
+    devices: Sequence[Hardware],
+    launch: Launch,
+    how: Deployment,
+    *,
+    output_tokens: int | None = None,
+    is_pure: bool = False,
 ) -> Forecast:
-    """The dtype of `how` is settled here."""
+    """The dtype of `how` is settled here. With `is_pure`, 16-bit training keeps its optimizer's state in 16 bits."""
     if (batch := options.batch or 1) > MAX_BATCH or batch * (options.seq or 1) > MAX_TOKENS:
         raise InputError(f"--batch may be up to {MAX_BATCH:,}, and --batch times --seq up to {MAX_TOKENS:,}.")
-    notes, needs_decoder = [], how != Deployment(how.dtype)
-    if source := targets.model_source(target):
-        from ridgeline.workloads import huggingface
-
-        config = huggingface.read_config(source, options)
-        if not options.dtype and (saved := _saved_dtype(config)) in SIXTEEN_BITS:
-            options = replace(options, dtype=_usual_dtype(saved, devices))
-            if options.dtype != saved:
-                notes.append(
-                    f"The checkpoint is in {saved}, but this forecast is in {options.dtype}, which suits all of the "
-                    "hardware. --dtype chooses another."
-                )
-        if getattr(config, "quantization_config", None) and not how.weights:
-            notes.append("The checkpoint is quantised, but the forecast isn't. Add --weights for that.")
-    for device in devices:
-        predicting.check_dtype(options.dtype, device)
+    notes, needs_decoder, given = list[str](), how != Deployment(how.dtype) or bool(output_tokens), options.dtype
+    source, saved, quantization = targets.model_source(target), "fp32", None
+    if source:
+        options, saved, quantization = _settled(source, options, devices, notes)
+    devices = predicting.able(devices, [options.dtype], notes)
     workload = targets.build(target, replace(options, weightless=True))
     model = _decoder(workload, notes, is_needed=needs_decoder)
     if needs_decoder and not model:
         raise InputError(NO_DECODER if options.mode != "train" else "--tp, --weights and --kv don't apply to training.")
-    if needs_decoder and model:
+    if model:
+        how = checkpoints.deployed(model, how, quantization, workload.name)
         for device in devices:
             serving.check(model, how, device)
-        notes.append("--tp, --weights and --kv apply to serving. The PyTorch step is unquantised, on one device.")
+        if how.weights or how.kv or how.devices > 1:
+            notes.append("Quantised formats and --tp apply to serving. The PyTorch step is unquantised, on one device.")
+    elif quantization:
+        notes.append("The checkpoint is quantised, and this step isn't.")
+
     step = _traced(workload, devices)
-    predictions = [predicting.forecast(step, device, launch) for device in devices]
-    if model:
-        how = how._replace(dtype=options.dtype or "fp32")
+    if options.mode == "train" and options.dtype in SIXTEEN_BITS and (source or target is None):
+        step = step if is_pure else step.in_mixed_precision()
+        step.settings["precision"] = "pure" if is_pure else "mixed precision"
+        notes.append(PURE if is_pure else MIXED)
+    predictions = predicting.forecast_each(step, devices, launch, notes)
+    for prediction in predictions if model else ():
+        assert model
+        # An engine on a GPU serves in 16 bits, whatever the checkpoint has.
+        dtype = given or _usual_dtype(saved if saved in SIXTEEN_BITS else "bf16", [prediction.hardware])
         context = options.seq or min(DEFAULT_CONTEXT, model.positions or DEFAULT_CONTEXT)
-        for prediction in predictions:
-            prediction.serving = serving.serve(model, how, prediction.hardware, batch, context)
-    return Forecast(name=step.name, settings=step.settings, notes=[*workload.notes, *notes], predictions=predictions)
+        prediction.serving = serving.serve(
+            model, how._replace(dtype=dtype), prediction.hardware, batch, context, output_tokens
+        )
+    built = workload.model and (
+        f"{type(workload.model).__name__}, {units.count(sum(p.numel() for p in workload.model.parameters()))} "
+        "parameters"
+    )
+    return Forecast(
+        name=step.name, model=built, settings=step.settings, notes=[*workload.notes, *notes], predictions=predictions
+    )

@@ -40,6 +40,9 @@ def trace(fn: timing.Step, name: str, *, model: torch.nn.Module | None = None) -
     step = Step.of_calls(name, calls)
     elsewhere = held_elsewhere_bytes(calls, capture.parameters())
     step.peak_memory_bytes = None if elsewhere is None else footprint.peak_bytes + elsewhere
+    if elsewhere is not None:
+        step.memory = footprint.parts()
+        step.memory["other"] += elsewhere
     if elsewhere != 0:
         step.notes.append(memory_note(elsewhere))
     if not cpu_fuses_grouped_heads() and any(map(_has_unfused_groups, calls)):

@@ -37,7 +37,12 @@ def amount(option: str, value: Any, most: float = 1e18) -> float | None:
 def count(option: str, value: Any, most: int = MAX_COUNT) -> int | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 1 <= float(value) <= most or float(value) % 1:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or not 1 <= float(value) <= most
+        or float(value) % 1
+    ):
         raise InputError(f"{option} takes a whole number from 1 to {most:,}, not {value!r:.40}.")
     return int(float(value))
 
@@ -52,7 +57,9 @@ def word(option: str, value: Any, names: Collection[str], others: Mapping[str, s
     return given
 
 
-def priced(prices: Mapping[str, float] | float | None, devices: Sequence[Hardware] | None) -> dict[str, tuple[Hardware, float]]:
+def priced(
+    prices: Mapping[str, float] | float | None, devices: Sequence[Hardware] | None
+) -> dict[str, tuple[Hardware, float]]:
     """By name: each GPU, and what an hour of one costs."""
     if prices is None:
         return {}
@@ -64,7 +71,9 @@ def priced(prices: Mapping[str, float] | float | None, devices: Sequence[Hardwar
     for name, price in prices.items():
         device = next((each for each in devices or () if each.name == name), None) or choice.resolve(name)
         if devices and all(each.name != device.name for each in devices):
-            raise InputError(f"There is a price for {device.name}, which --hardware doesn't name. Add it, or drop the price.")
+            raise InputError(
+                f"There is a price for {device.name}, which --hardware doesn't name. Add it, or drop the price."
+            )
         found[device.name] = device, amount("--price", price, 1e9) or math.nan
     return found
 

@@ -16,11 +16,9 @@ STAGES = (1, 2, 3, 4, 6, 8, 12, 16)
 
 def formats(model: Model, hardware: Hardware, weights: str | None, kv: str | None) -> Deployment:
     """Those that aren't given are the checkpoint's. Where the arithmetic is fp8 or fp4, the cache is fp8."""
-    saved = checkpoints.formats(model.quantization, model.name, is_needed=not weights)
-    experts_only = saved.experts_only and weights in (None, saved.weights)
-    how = decoder.deployed(
-        model.decoder, model.dtype, weights or saved.weights, kv or saved.kv, experts_only=experts_only
-    ).on(hardware)
+    how = checkpoints.deployed(model.decoder, Deployment(model.dtype, weights, kv), model.quantization, model.name).on(
+        hardware
+    )
     is_narrow = how.weights in NARROW and how.weights != "w8a8" and not how.widened
     return how._replace(kv="fp8") if is_narrow and not how.kv else how
 

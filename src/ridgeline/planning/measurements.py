@@ -60,7 +60,10 @@ def _documents(path: Path, text: str) -> Iterator[tuple[str, Mapping[str, Any]]]
     for number, document in enumerate(found, 1):
         if not isinstance(document, dict):
             raise InputError(f"{path} isn't what `vllm bench serve --save-result` writes.")
-        yield f"{path}, run {number}" if len(found) > 1 else str(path), {str(key).lower(): value for key, value in document.items()}
+        yield (
+            f"{path}, run {number}" if len(found) > 1 else str(path),
+            {str(key).lower(): value for key, value in document.items()},
+        )
 
 
 def _rows(path: Path) -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -86,20 +89,32 @@ def _run(where: str, record: Mapping[str, Any]) -> Run:
     for name, key in TOTALS.items():
         total = requests and key in record and amount(name, record[key])
         if not (length := total / requests if total and requests else amount(name)) or length > arguments.MAX_TOKENS:
-            raise InputError(f"{where} doesn't say how long its requests were. It needs {key} and completed, or {KEYS[name][0]}.")
+            raise InputError(
+                f"{where} doesn't say how long its requests were. It needs {key} and completed, or {KEYS[name][0]}."
+            )
         lengths.append(max(1, round(length)))
     ttft_ms, tpot_ms, rate, users = amount("ttft_ms"), amount("tpot_ms"), amount("rate"), amount("concurrency")
     if not (ttft_ms or tpot_ms):
         raise InputError(f"{where} has neither mean_ttft_ms nor mean_tpot_ms.")
     if rate and users:  # whichever held the load back
-        rate, users = (rate, None) if rate * ((ttft_ms or 0) + lengths[1] * (tpot_ms or 0)) / 1e3 < 0.9 * users else (None, users)
+        rate, users = (
+            (rate, None) if rate * ((ttft_ms or 0) + lengths[1] * (tpot_ms or 0)) / 1e3 < 0.9 * users else (None, users)
+        )
     if not (rate or (users := users or requests)):
         raise InputError(f"{where} doesn't say what the load was. It needs concurrency or rate.")
     rounds = max(1, requests / users) if requests and users else ROUNDS
     demand = Demand(Lengths.of(lengths[0], lengths[1]), rate, users and max(1, users), replicas=1, rounds=rounds)
-    degrees = {name: arguments.count(f"{where}: {name}", amount(name), arguments.MAX_GPUS) for name in ("tp", "pp", "dp", "ep")}
+    degrees = {
+        name: arguments.count(f"{where}: {name}", amount(name), arguments.MAX_GPUS) for name in ("tp", "pp", "dp", "ep")
+    }
     hardware = given("hardware")
-    return Run(demand, ttft_ms and ttft_ms / 1e3, tpot_ms and tpot_ms / 1e3, hardware and str(hardware), {name: n for name, n in degrees.items() if n})
+    return Run(
+        demand,
+        ttft_ms and ttft_ms / 1e3,
+        tpot_ms and tpot_ms / 1e3,
+        hardware and str(hardware),
+        {name: n for name, n in degrees.items() if n},
+    )
 
 
 def read(sources: Sequence[str | os.PathLike[str]]) -> list[Run]:

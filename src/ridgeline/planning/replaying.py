@@ -49,7 +49,14 @@ class Steps:
 
         def parts(tokens: Number) -> Parts:
             own = np.maximum(np.minimum(tokens, min(lengths.queries, replica.max_step_tokens)), tokens / ranks)
-            mix = Mix(np.maximum(local, own == 0), own, np.maximum(1, decodes + tokens), lengths.context, lengths.queries, lengths.prompt)
+            mix = Mix(
+                np.maximum(local, own == 0),
+                own,
+                np.maximum(1, decodes + tokens),
+                lengths.context,
+                lengths.queries,
+                lengths.prompt,
+            )
             return engine_steps.parts_of(replica.model, replica.how, replica.cluster, mix)
 
         plain, mixed = parts(0 * tokens), parts(tokens)
@@ -62,14 +69,25 @@ class Steps:
 
     def _keys_at(self, context: int) -> float:
         layers = self._replica.model.attention
-        return 1 + sum(each.calls * each.kv_heads * each.read * span.keys(context) for each in layers for span in each.spans)
+        return 1 + sum(
+            each.calls * each.kv_heads * each.read * span.keys(context) for each in layers for span in each.spans
+        )
 
     def time_s(self, decodes: int, context: float, tokens: int, position: float) -> float:
         """`position` is the mean of the prompt tokens'."""
         (row, down), (column, across) = _place(self._decodes, decodes), _place(self._tokens, tokens)
         usual = self._lengths
-        weights = 1, self._keys(int(context)) / self._keys(usual.context) - 1, self._keys(int(position)) / self._keys(usual.prompt - usual.queries // 2) - 1
-        corners = ((0, 0, (1 - down) * (1 - across)), (0, 1, (1 - down) * across), (1, 0, down * (1 - across)), (1, 1, down * across))
+        weights = (
+            1,
+            self._keys(int(context)) / self._keys(usual.context) - 1,
+            self._keys(int(position)) / self._keys(usual.prompt - usual.queries // 2) - 1,
+        )
+        corners = (
+            (0, 0, (1 - down) * (1 - across)),
+            (0, 1, (1 - down) * across),
+            (1, 0, down * (1 - across)),
+            (1, 1, down * across),
+        )
         total_s = 0.0
         for below, beside, share in corners:
             step_s, decode_s, prefill_s = self._table[row + below][column + beside]
@@ -90,7 +108,10 @@ class _Lane:
         first_s, last_s = [0.0] * count, [0.0] * count
         # Answers grow and end at different times, so on the whole each needs room for half of its own.
         needs = [self._held_bytes(prompt + output // 2) for prompt, output in zip(prompts, outputs, strict=True)]
-        prefilling, decoding = deque[list[int]](), list[tuple[int, int]]()  # a request and its tokens done; its last step
+        prefilling, decoding = (
+            deque[list[int]](),
+            list[tuple[int, int]](),
+        )  # a request and its tokens done; its last step
         now_s, free_bytes, admitted, step, contexts = 0.0, self._room_bytes, 0, 0, 0
         while admitted < count or prefilling or decoding:
             if not (prefilling or decoding):
@@ -100,13 +121,21 @@ class _Lane:
                 if not prefilling:
                     running = len(decoding) + len(ready)
                     has_come = admitted < count and arrivals_s[admitted] <= now_s
-                    if not has_come or running >= self._replica.max_sequences * ranks or (running and needs[admitted] > free_bytes):
+                    if (
+                        not has_come
+                        or running >= self._replica.max_sequences * ranks
+                        or (running and needs[admitted] > free_bytes)
+                    ):
                         break
                     prefilling.append([admitted, min(prompts[admitted] - 1, int(prompts[admitted] * self._prefix_hit))])
                     free_bytes, admitted = free_bytes - needs[admitted], admitted + 1
                 request, done = prefilling[0]
                 chunk = min(budget - tokens, prompts[request] - done)
-                tokens, positions, prefilling[0][1] = tokens + chunk, positions + chunk * (done + chunk / 2), done + chunk
+                tokens, positions, prefilling[0][1] = (
+                    tokens + chunk,
+                    positions + chunk * (done + chunk / 2),
+                    done + chunk,
+                )
                 if done + chunk == prompts[request]:
                     ready.append(prefilling.popleft()[0])
 
@@ -117,7 +146,9 @@ class _Lane:
                 if admitted < count and arrivals_s[admitted] > now_s:
                     until_s = arrivals_s[admitted] - now_s
                     repeats = min(repeats, 1 + int(until_s / self._steps.time_s(len(decoding), context, 0, 0)))
-            now_s += repeats * self._steps.time_s(len(decoding), context + repeats / 2, tokens, positions / max(1, tokens))
+            now_s += repeats * self._steps.time_s(
+                len(decoding), context + repeats / 2, tokens, positions / max(1, tokens)
+            )
             step, contexts = step + repeats, contexts + repeats * len(decoding)
             for request in ready:
                 first_s[request], contexts = now_s, contexts + prompts[request] + 1
@@ -138,7 +169,9 @@ def replay(c: Terms, replica: Replica, steps: Steps, lengths: Lengths, log: Log,
     first_s, last_s = np.zeros((2, len(log.prompts)))
     for at in range(min(lanes, len(log.prompts))):
         own = slice(at, None, lanes)
-        first_s[own], last_s[own] = lane.run(*(each[own].tolist() for each in (log.arrivals_s, log.prompts, log.outputs)))
+        first_s[own], last_s[own] = lane.run(
+            *(each[own].tolist() for each in (log.arrivals_s, log.prompts, log.outputs))
+        )
     gaps_s = (last_s - first_s)[log.outputs > 1] / (log.outputs[log.outputs > 1] - 1)
     tpot_s = gaps_s if gaps_s.size else np.array([steps.time_s(1, lengths.context, 0, 0)])
     # An engine schedules a step while the last still runs, and streams a token while the next does.

@@ -15,10 +15,44 @@ from ridgeline.planning.arguments import MAX_TOKENS
 from ridgeline.tables import Line, Table
 
 # As vLLM's, Azure's, BurstGPT's, Mooncake's and Vidur's logs and OpenAI's API name them.
-PROMPT = ("input_tokens", "input_len", "input_length", "prompt_tokens", "prompt_len", "contexttokens", "request_tokens", "num_prefill_tokens", "isl")
-OUTPUT = ("output_tokens", "output_len", "output_length", "completion_tokens", "generatedtokens", "response_tokens", "num_decode_tokens", "osl")
-ARRIVAL = ("arrival_s", "arrival_ms", "arrival", "arrival_time", "arrived_at", "timestamp", "timestamp_ms", "time", "time_s", "time_ms")
-CLOCK_UNITS = ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3))  # a Unix time above the first is in the second, as a part of a second
+PROMPT = (
+    "input_tokens",
+    "input_len",
+    "input_length",
+    "prompt_tokens",
+    "prompt_len",
+    "contexttokens",
+    "request_tokens",
+    "num_prefill_tokens",
+    "isl",
+)
+OUTPUT = (
+    "output_tokens",
+    "output_len",
+    "output_length",
+    "completion_tokens",
+    "generatedtokens",
+    "response_tokens",
+    "num_decode_tokens",
+    "osl",
+)
+ARRIVAL = (
+    "arrival_s",
+    "arrival_ms",
+    "arrival",
+    "arrival_time",
+    "arrived_at",
+    "timestamp",
+    "timestamp_ms",
+    "time",
+    "time_s",
+    "time_ms",
+)
+CLOCK_UNITS = (
+    (1e17, 1e-9),
+    (1e14, 1e-6),
+    (1e11, 1e-3),
+)  # a Unix time above the first is in the second, as a part of a second
 LIKE_A_TIME = re.compile(r"(?i)time|date|arriv|start|created")
 
 
@@ -43,7 +77,10 @@ class Log(NamedTuple):
         """So many requests in a row, that bring the most tokens a second."""
         if len(self.prompts) <= most or self.arrivals_s is None:
             return self
-        tokens, times_s = np.cumsum(self.prompts / self.prompts.mean() + self.outputs / self.outputs.mean()), self.arrivals_s
+        tokens, times_s = (
+            np.cumsum(self.prompts / self.prompts.mean() + self.outputs / self.outputs.mean()),
+            self.arrivals_s,
+        )
         first = int(np.argmax((tokens[most:] - tokens[:-most]) / np.maximum(1e-9, times_s[most:] - times_s[:-most])))
         chosen = slice(first, first + most + 1)
         return Log(self.prompts[chosen], self.outputs[chosen], times_s[chosen] - times_s[first])
@@ -54,7 +91,9 @@ def _tokens(table: Table, line: Line, at: int, mark: str) -> int:
     # A count has no fraction, so either mark before three digits is between thousands.
     value = tables.number(re.sub(r"^([1-9]\d{0,2})[.,](\d{3})$", r"\1\2", cell), mark)
     if value is None or value % 1 or not 0 <= value <= MAX_TOKENS:
-        raise table.fault(line, f"{table.header.cells[at]:.30} is {cell!r:.30}, not a count of tokens up to {MAX_TOKENS:,}.")
+        raise table.fault(
+            line, f"{table.header.cells[at]:.30} is {cell!r:.30}, not a count of tokens up to {MAX_TOKENS:,}."
+        )
     return int(value)
 
 

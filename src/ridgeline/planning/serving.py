@@ -37,7 +37,9 @@ class Engine(NamedTuple):
     def replicas(self, model: Model, cluster: Cluster, degrees: Degrees) -> list[Replica]:
         how = layouts.formats(model, cluster.hardware, self.weights, self.kv)
         found = layouts.deployments(model.decoder, how, cluster, degrees)
-        return [Replica(model.decoder, each, cluster, self.max_sequences, self.max_step_tokens).roomier() for each in found]
+        return [
+            Replica(model.decoder, each, cluster, self.max_sequences, self.max_step_tokens).roomier() for each in found
+        ]
 
 
 def _demand(
@@ -47,18 +49,25 @@ def _demand(
     if concurrency and rate:
         raise InputError("Give --rate or --concurrency, and not both: either one sets the other.")
     if isinstance(prefix_hit, bool) or not isinstance(prefix_hit, int | float) or not 0 <= prefix_hit <= 1:
-        raise InputError(f"--prefix-hit is the share of prompt tokens that are cached, from 0 to 1, not {prefix_hit!r:.40}.")
+        raise InputError(
+            f"--prefix-hit is the share of prompt tokens that are cached, from 0 to 1, not {prefix_hit!r:.40}."
+        )
     if requests is None:
         prompt, output = map(arguments.amount, ("--input-tokens", "--output-tokens"), lengths, [MAX_TOKENS] * 2)
         if not (prompt and output):
-            raise InputError("Give the requests' mean lengths with --input-tokens and --output-tokens, or a CSV with --requests.")
+            raise InputError(
+                "Give the requests' mean lengths with --input-tokens and --output-tokens, or a CSV with --requests."
+            )
         return Demand(Lengths.of(max(1, round(prompt)), max(1, round(output)), prefix_hit), rate, concurrency)
     if lengths != (None, None):
         raise InputError("--requests has the lengths, so leave out --input-tokens and --output-tokens.")
     log = request_logs.read(requests)
     log = log.at_rate(rate) if rate else log
     if not concurrency and (busiest := log.busiest(REPLAYED_REQUESTS)) is not log:
-        notes.append(f"The plans are for the busiest {REPLAYED_REQUESTS:,} of the {len(log.prompts):,} requests in a row. All of them average {units.figure(log.rate or 0)} a second.")
+        notes.append(
+            f"The plans are for the busiest {REPLAYED_REQUESTS:,} of the {len(log.prompts):,} requests in a "
+            f"row. All of them average {units.figure(log.rate or 0)} a second."
+        )
         log = busiest if busiest.arrivals_s is not None and busiest.arrivals_s[-1] else log
     # A long answer is in the batch for longer, so it counts for more in the mean context.
     context = round(float(np.average(log.prompts + log.outputs / 2, weights=log.outputs)))
@@ -67,7 +76,13 @@ def _demand(
 
 
 def _corrected(
-    c: Terms, sources: Sequence[Source], model: Model, engine: Engine, clusters: list[Cluster], degrees: Degrees, hit: float
+    c: Terms,
+    sources: Sequence[Source],
+    model: Model,
+    engine: Engine,
+    clusters: list[Cluster],
+    degrees: Degrees,
+    hit: float,
 ) -> tuple[measurements.Correction, set[str], str]:
     """And the GPUs that were measured, and a note."""
     runs, measured = measurements.read(sources), set()
@@ -76,26 +91,37 @@ def _corrected(
         own = Degrees(**run.degrees) if "tp" in run.degrees else degrees
         if not own.tp or not (run.hardware or len(clusters) == 1):
             raise InputError(
-                "--measured doesn't say what it ran on. Name one --hardware and --tp, or give the file `gpu` and `tp`: as "
+                "--measured doesn't say what it ran on. Name one --hardware and --tp, or give the file `gpu` "
+                "and `tp`: as "
                 "columns, or with `vllm bench serve --metadata gpu=H100-SXM tp=4`."
             )
         name = choice.resolve(run.hardware).name if run.hardware else clusters[0].hardware.name
-        cluster = next((each for each in clusters if each.hardware.name == name), None) or Cluster.of(choice.resolve(name))
+        cluster = next((each for each in clusters if each.hardware.name == name), None) or Cluster.of(
+            choice.resolve(name)
+        )
         measured.add(name)
         demand = run.demand._replace(lengths=Lengths.of(*run.demand.lengths[:2], hit))
         sizer = Sizer(c, engine.replicas(model, cluster, own._replace(ep=own.ep or 1))[0], demand)
         if sizer.fits is False:
-            raise InputError(f"{model.name} doesn't fit on {name} with --tp {own.tp}, as --measured has it. Check the model, and --weights.")
+            raise InputError(
+                f"{model.name} doesn't fit on {name} with --tp {own.tp}, as --measured has it. Check the "
+                "model, and --weights."
+            )
         return sizer
 
     found = measurements.correct(c, runs, sizer_of)
     scales, added_ms = found.terms, found.terms["first_token_ms"] - c["first_token_ms"]
     note = (
         f"Recalibrated on your {units.plural(len(runs), 'run')}: decoding takes {scales['decode_scale']:.2f}x as long, "
-        f"prefill {scales['prefill_scale']:.2f}x, and a first token {added_ms:+.0f} ms. The error on those runs goes from "
+        f"prefill {scales['prefill_scale']:.2f}x, and a first token {added_ms:+.0f} ms. The error on those "
+        "runs goes from "
         f"{found.before:.0%} to {found.after:.0%}."
     )
-    return found, measured, note + " Other GPUs get the same corrections." * any(e.hardware.name not in measured for e in clusters)
+    return (
+        found,
+        measured,
+        note + " Other GPUs get the same corrections." * any(e.hardware.name not in measured for e in clusters),
+    )
 
 
 def _rank(each: Sized, prices: Mapping[str, float]) -> tuple[Any, ...]:
@@ -106,8 +132,16 @@ def _rank(each: Sized, prices: Mapping[str, float]) -> tuple[Any, ...]:
         return 3, sum(sizer.replica.memory(1, sizer.longest).values()) / (hardware.memory_bytes or 1)
     latency_s = each.found.ttft_s + (demand.lengths.output - 1) * each.found.tpot_s
     if not each.meets:
-        return (1, round(math.log(each.strain) * 20), each.gpus, latency_s) if each.keeps_up else (2, -each.found.requests_per_s)
-    cost = each.gpus * prices.get(hardware.name, 1) / (1 if demand.rate or demand.concurrency else each.found.requests_per_s)
+        return (
+            (1, round(math.log(each.strain) * 20), each.gpus, latency_s)
+            if each.keeps_up
+            else (2, -each.found.requests_per_s)
+        )
+    cost = (
+        each.gpus
+        * prices.get(hardware.name, 1)
+        / (1 if demand.rate or demand.concurrency else each.found.requests_per_s)
+    )
     # Between plans of one cost, a simple one has to be clearly slower to lose.
     intricacy = (how.stages > 1) + (how.attention_ranks > 1) + 2 * bool(each.prefill)
     return 0, bool(prices) and hardware.name not in prices, cost, latency_s * 1.1**intricacy
@@ -125,13 +159,21 @@ def _frontier(sizers: Sequence[Sizer]) -> Iterator[FrontierPoint]:
     for sizer in (each for each in sizers if each.fits is not False):
         curve, how = sizer.closed_curve(sizer.c), sizer.replica.how
         rates = curve.requests_per_s * sizer.demand.lengths.output / how.gpus
-        points += [(1 / s, rate, users, sizer) for s, rate, users in zip(curve.tpot_s, rates, curve.in_flight, strict=True)]
+        points += [
+            (1 / s, rate, users, sizer) for s, rate, users in zip(curve.tpot_s, rates, curve.in_flight, strict=True)
+        ]
     most = 0.0
     for each_user, each_gpu, users, sizer in sorted(points, key=lambda point: -point[0]):
         if each_gpu > 1.03 * most:
             most, layout = each_gpu, serving_answers.pool(sizer.replica, 1).layout
             name = sizer.replica.cluster.hardware.name
-            yield FrontierPoint(hardware=name, layout=layout, concurrency=float(users), tokens_per_s_user=float(each_user), tokens_per_s_gpu=float(each_gpu))
+            yield FrontierPoint(
+                hardware=name,
+                layout=layout,
+                concurrency=float(users),
+                tokens_per_s_user=float(each_user),
+                tokens_per_s_gpu=float(each_gpu),
+            )
 
 
 def plan_serving(
@@ -171,12 +213,15 @@ def plan_serving(
     """
     notes: list[str] = []
     demand = _demand((input_tokens, output_tokens), requests, concurrency, rate, prefix_hit, notes)
-    degrees = Degrees(*(arguments.count(f"--{name}", n, MAX_GPUS) for name, n in zip(Degrees._fields, (tp, pp, dp, ep), strict=True)))
+    degrees = Degrees(
+        *(arguments.count(f"--{name}", n, MAX_GPUS) for name, n in zip(Degrees._fields, (tp, pp, dp, ep), strict=True))
+    )
     demand = demand._replace(
         ttft_s=arguments.amount("--ttft-s", ttft_s, 1e6),
         tpot_s=arguments.amount("--tpot-s", tpot_s, 1e6),
         tail=bool(tail),
-        replicas=arguments.count("--replicas", replicas, MAX_GPUS) or (1 if demand.concurrency and degrees.tp else None),
+        replicas=arguments.count("--replicas", replicas, MAX_GPUS)
+        or (1 if demand.concurrency and degrees.tp else None),
     )
     has_load = bool(demand.rate or demand.concurrency)
     if disaggregate and (not has_load or requests):
@@ -216,14 +261,19 @@ def plan_serving(
     if demand.log and demand.rate:
         stage("Replaying the requests")
         bests = {each.sizer.replica.cluster.hardware.name: each for each in reversed(shortlist)}
-        shortlist = sorted(shortlist, key=lambda each: not any(each is best for best in bests.values()))[:REPLAYED_PLANS]
-    ranked = sorted((each if each.prefill else each.sizer.settled(each) for each in shortlist), key=lambda each: _rank(each, by_name))
+        shortlist = sorted(shortlist, key=lambda each: not any(each is best for best in bests.values()))[
+            :REPLAYED_PLANS
+        ]
+    ranked = sorted(
+        (each if each.prefill else each.sizer.settled(each) for each in shortlist),
+        key=lambda each: _rank(each, by_name),
+    )
 
     plans = [serving_answers.plan_of(each, served, settings.name, by_name, narrowed) for each in ranked]
     leading = list(dict.fromkeys(plan.hardware for plan in plans))[:FRONTIERS]
     record = ServingPlans(
         name=served.name,
-        settings=serving_answers.settings(demand, settings.name, prefix_hit),
+        settings=serving_answers.settings(demand, served.decoder.parameters, settings.name, prefix_hit),
         verdict=serving_answers.verdict(plans[0], ranked[0]),
         notes=[*notes, *serving_answers.notes(plans, ranked[0], served, kv_is_chosen=not settings.kv)],
         plans=plans,

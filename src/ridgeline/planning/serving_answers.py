@@ -11,7 +11,7 @@ from ridgeline.forecast import checkpoints, loads
 from ridgeline.forecast.loads import Replica
 from ridgeline.planning import commands
 from ridgeline.planning.models import Model
-from ridgeline.planning.sizing import Demand, Sized
+from ridgeline.planning.sizing import HEADROOM, Demand, Sized
 from ridgeline.records.plans import Percentiles, Pool, ServingPlan
 
 TTFT, TPOT = "the first token's limit", "the limit on time a token"
@@ -37,6 +37,11 @@ def _limited_by(each: Sized) -> str:
         at = int(np.argmax(demand.strain(curve) > 1))
         if sizer.phases.running[at] >= BINDING * sizer.capacity:
             return sizer.capped_by
+        if demand.rate and (not at or curve.requests_per_s[at] > HEADROOM * curve.requests_per_s[-1]):
+            is_full = (
+                np.interp(HEADROOM * curve.requests_per_s[-1], curve.requests_per_s, sizer.busy) > sizer.capacity / 2
+            )
+            return sizer.capped_by if is_full else "throughput"
         ttft, tpot = (strain[at] * bool(at) for strain in demand.strains(curve))
     return sizer.capped_by if not max(ttft, tpot) else TTFT if ttft > tpot else TPOT
 
@@ -53,7 +58,9 @@ def _gpus_at(each: Sized, error: float) -> int | None:
     return (max if error > 0 else min)(each.replicas, max(1, scaled)) * sizer.replica.how.gpus
 
 
-def plan_of(each: Sized, model: Model, engine: str, prices: Mapping[str, float], measured: Mapping[str, float]) -> ServingPlan:
+def plan_of(
+    each: Sized, model: Model, engine: str, prices: Mapping[str, float], measured: Mapping[str, float]
+) -> ServingPlan:
     """`measured` has the error that is left on a user's own runs, by GPU."""
     sizer, found, replica, lengths = each.sizer, each.found, each.sizer.replica, each.sizer.demand.lengths
     name, how, phases = replica.cluster.hardware.name, replica.how, sizer.at(each.running)
@@ -90,8 +97,12 @@ def plan_of(each: Sized, model: Model, engine: str, prices: Mapping[str, float],
         tpot_high_s=found.tpot_s * math.exp(tpot_error),
         tpot_p99_s=found.tpot_p99_s,
         tpot_floor_s=tpot_floor_s,
-        latency_s=float(each.replayed.latency_s.mean()) if each.replayed else found.ttft_s + (lengths.output - 1) * found.tpot_s,
-        replayed={key: Percentiles(*np.quantile(times_s, (0.5, 0.9, 0.99)).tolist()) for key, times_s in seen.items()} if seen else None,
+        latency_s=float(each.replayed.latency_s.mean())
+        if each.replayed
+        else found.ttft_s + (lengths.output - 1) * found.tpot_s,
+        replayed={key: Percentiles(*np.quantile(times_s, (0.5, 0.9, 0.99)).tolist()) for key, times_s in seen.items()}
+        if seen
+        else None,
         concurrency=found.in_flight,
         requests_per_s=found.requests_per_s,
         tokens_per_s=tokens_per_s,
@@ -101,12 +112,16 @@ def plan_of(each: Sized, model: Model, engine: str, prices: Mapping[str, float],
         memory=memory,
         cost_per_hour=price and price * each.gpus,
         cost_per_million_tokens=price and price * each.gpus / 3600 / tokens_per_s * 1e6,
-        command="\n".join(commands.command(model, one, engine, sizer.longest, one.capacity(lengths)[0], role) for one, role in reversed(starts)),
+        command="\n".join(
+            commands.command(model, one, engine, sizer.longest, one.capacity(lengths)[0], role)
+            for one, role in reversed(starts)
+        ),
     )
 
 
-def settings(demand: Demand, engine: str, prefix_hit: float) -> dict[str, str | float]:
+def settings(demand: Demand, parameters: int, engine: str, prefix_hit: float) -> dict[str, str | float]:
     given = {
+        "parameters": parameters,
         "engine": engine,
         "input_tokens": demand.lengths.prompt,
         "output_tokens": demand.lengths.output,
@@ -123,28 +138,51 @@ def settings(demand: Demand, engine: str, prefix_hit: float) -> dict[str, str | 
 
 def verdict(plan: ServingPlan, sized: Sized) -> str:
     demand, replica = sized.sizer.demand, sized.sizer.replica
-    layout = f" ({plan.layout})" * (plan.gpus > 1) if plan.replicas == 1 and not plan.prefill else f", as {plan.layout},"
+    layout = (
+        f" ({plan.layout})" * (plan.gpus > 1) if plan.replicas == 1 and not plan.prefill else f", as {plan.layout},"
+    )
     gpus = f"{plan.gpus:,} x {plan.hardware}{layout}"
     if plan.fits is False:
         needs = sum(replica.memory(1, sized.sizer.longest).values())
         return (
-            f"It doesn't fit: on {gpus.rstrip(',')}, the weights and one request need {units.size(needs)} on each GPU, of "
+            f"It doesn't fit: on {gpus.rstrip(',')}, the weights and one request need {units.size(needs)} on "
+            "each GPU, of "
             f"{units.size(replica.memory_share * (replica.cluster.hardware.memory_bytes or 0))} usable."
         )
     if not sized.keeps_up:
         most = loads.open_loop(sized.sizer.c, sized.sizer.phases, sized.sizer.busy).requests_per_s[-1] * plan.replicas
-        return f"{gpus} can't keep up: it serves at most {units.figure(most)} requests a second, for want of room in {plan.limited_by}."
+        return (
+            f"{gpus} can't keep up: it serves at most {units.figure(most)} requests a second and is limited by "
+            f"{plan.limited_by}."
+        )
     ttft_s, tpot_s = (plan.ttft_p99_s, plan.tpot_p99_s) if demand.tail else (plan.ttft_s, plan.tpot_s)
     of = " at p99" * demand.tail
     if not plan.meets:
         missed = zip(("first token", "time a token"), (ttft_s, tpot_s), (demand.ttft_s, demand.tpot_s), strict=True)
-        misses = [f"a {name} of {units.seconds(s)}{of} against {units.seconds(limit)}" for name, s, limit in missed if limit and s > limit]
-        return f"Nothing meets the limits. The nearest is {gpus.rstrip(',')}, with {units.listing(misses)}: {_why(plan, sized)}."
-    load = f"{units.figure(demand.rate).removesuffix('.00').removesuffix('.0')} requests a second" if demand.rate else units.plural(round(plan.concurrency), "user")
+        misses = [
+            f"a {name} of {units.seconds(s)}{of} against {units.seconds(limit)}"
+            for name, s, limit in missed
+            if limit and s > limit
+        ]
+        return (
+            f"Nothing meets the limits. The nearest is {gpus.rstrip(',')}, with {units.listing(misses)}: "
+            f"{_why(plan, sized)}."
+        )
+    load = (
+        f"{units.figure(demand.rate).removesuffix('.00').removesuffix('.0')} requests a second"
+        if demand.rate
+        else units.plural(round(plan.concurrency), "user")
+    )
     cost = ""
     if plan.cost_per_hour and plan.cost_per_million_tokens:
-        cost = f", for {units.money(plan.cost_per_hour)} an hour or {units.money(plan.cost_per_million_tokens)} a million tokens"
-    return f"{gpus} serves {load}, with the first token in {units.seconds(ttft_s)} and then one every {units.seconds(tpot_s)}{of}{cost}."
+        cost = (
+            f", for {units.money(plan.cost_per_hour)} an hour or {units.money(plan.cost_per_million_tokens)} a "
+            "million tokens"
+        )
+    return (
+        f"{gpus} serves {load}, with the first token in {units.seconds(ttft_s)} and then one every "
+        f"{units.seconds(tpot_s)}{of}{cost}."
+    )
 
 
 def _why(plan: ServingPlan, sized: Sized) -> str:
@@ -155,7 +193,11 @@ def _why(plan: ServingPlan, sized: Sized) -> str:
     idle_s = loads.closed_loop(sized.sizer.c, sized.sizer.at(1), 1).ttft_s.item()
     if idle_s > plan.ttft_s / 2:
         return f"even on an idle replica, the prompt takes {units.seconds(idle_s)}"
-    return "requests wait for room in " + sized.sizer.capped_by if plan.limited_by == sized.sizer.capped_by else "prompts queue behind each other"
+    return (
+        f"requests queue, limited by {plan.limited_by}"
+        if plan.limited_by == sized.sizer.capped_by
+        else "prompts queue behind each other"
+    )
 
 
 def notes(plans: Sequence[ServingPlan], sized: Sized, model: Model, *, kv_is_chosen: bool) -> Iterator[str]:
@@ -163,26 +205,46 @@ def notes(plans: Sequence[ServingPlan], sized: Sized, model: Model, *, kv_is_cho
     saved = checkpoints.formats(model.quantization, model.name, is_needed=False)
     if best.fits is False:
         yield "Its times are as if it did. Try more GPUs for a replica, --weights fp8 or int4, or shorter requests."
+    if best.prefill and (single := next((plan for plan in plans if plan.meets and not plan.prefill), None)):
+        yield (
+            f"With one pool, which is simpler to run, the best is {single.gpus:,} x {single.hardware}, as "
+            f"{single.layout}."
+        )
     if best.gpus_high is None and best.gpus_low:
         yield "It is near the limits even when idle. If the engine is at the slow end of its interval, it misses them."
     if sizer.longest > (model.decoder.positions or sizer.longest):
-        yield f"A request has {sizer.longest:,} tokens, and the config allows {model.decoder.positions:,}. An engine will refuse it."
+        yield (
+            f"A request has {sizer.longest:,} tokens, and the config allows {model.decoder.positions:,}. An "
+            "engine will refuse it."
+        )
     if sizer.fits is None:
         yield f"The memory of {best.hardware} is unknown, so the plan takes it that everything fits."
     if how.weights != saved.weights:
         part = "experts" if how.experts_only else "weights"
         if how.weights != "fp8" or saved.weights:
-            yield f"The checkpoint is in {saved.weights or model.dtype}. This plan needs one whose {part} are in {best.weights}."
+            yield (
+                f"The checkpoint is in {saved.weights or model.dtype}. This plan needs one whose {part} are in "
+                f"{best.weights}."
+            )
     if how.widened:
         yield f"{best.hardware} has no {how.weights} arithmetic, so those weights are multiplied in {how.dtype}."
     if kv_is_chosen and how.kv and not saved.kv:
-        yield f"With {how.weights} arithmetic, the KV cache is taken to be {how.kv}. --kv {how.dtype} keeps it in 16 bits."
+        yield (
+            f"With {how.weights} arithmetic, the KV cache is taken to be {how.kv}. --kv {how.dtype} keeps it in "
+            "16 bits."
+        )
     if doubts := loads.errors(sizer.replica, is_pooled=bool(sized.prefill))[2]:
         yield f"Its intervals are widened: no run that the model was fitted to has {units.listing(doubts, 'or')}."
     if how.gpus > sizer.replica.cluster.node_gpus or sized.prefill:
-        yield f"Each GPU is taken to have {sizer.replica.cluster.network * 8 / 1e9:g} Gb/s to other nodes. --network-gbps changes that."
+        yield (
+            f"Each GPU is taken to have {sizer.replica.cluster.network * 8 / 1e9:g} Gb/s to other nodes. "
+            "--network-gbps changes that."
+        )
     if len({plan.hardware for plan in plans}) > 1:
         if not best.cost_per_hour:
-            yield 'Plans are ranked by their number of GPUs. To rank by cost, give an hour of each: --price "H100 SXM=2.50".'
+            yield (
+                'Plans are ranked by their number of GPUs. To rank by cost, give an hour of each: --price "H100 '
+                'SXM=2.50".'
+            )
         elif unpriced := list(dict.fromkeys(plan.hardware for plan in plans if not plan.cost_per_hour)):
-            yield f"With no price, {units.listing(unpriced, most=4)} can't be ranked by cost, and come last."
+            yield f"With no price, {units.listing(unpriced, most=4)} can't be ranked by cost: such plans come last."

@@ -54,7 +54,9 @@ class Sized(NamedTuple):
 
     @property
     def gpus(self) -> int:
-        return self.replicas * self.sizer.replica.how.gpus + (self.prefill[0].how.gpus * self.prefill[1] if self.prefill else 0)
+        return self.replicas * self.sizer.replica.how.gpus + (
+            self.prefill[0].how.gpus * self.prefill[1] if self.prefill else 0
+        )
 
     @property
     def strain(self) -> float:
@@ -183,17 +185,23 @@ class Sizer:
         spread = 1 + bool(demand.rate) * (1 - tpot_s[0] / tpot_s) * loads.TAIL_Z / np.sqrt(running)
         strain = tpot_s * (spread if demand.tail else 1) / (demand.tpot_s or math.inf)
         whole, load = (demand.rate, rates) if demand.rate else (demand.concurrency or 1, running)
-        replicas = demand.replicas or _enough(whole, min(_most(strain, load), load[-1] * (HEADROOM if demand.rate else 1)))
-        mean_s, tail_s, each = (float(np.interp(whole / replicas, load, column)) for column in (tpot_s, tpot_s * spread, running))
+        replicas = demand.replicas or _enough(
+            whole, min(_most(strain, load), load[-1] * (HEADROOM if demand.rate else 1))
+        )
+        mean_s, tail_s, each = (
+            float(np.interp(whole / replicas, load, column)) for column in (tpot_s, tpot_s * spread, running)
+        )
         rate = demand.rate or min(whole, replicas * each) / (demand.lengths.output * mean_s)
-        return Sized(self, replicas, Latencies(0, mean_s, 0, tail_s, rate, whole), each, bool(whole / replicas <= load[-1]))
+        return Sized(
+            self, replicas, Latencies(0, mean_s, 0, tail_s, rate, whole), each, bool(whole / replicas <= load[-1])
+        )
 
     def prefilling(self, decoders: Sized) -> Sized:
-        """As the pool that prefills for those. A prompt's cache then crosses the network, which delays its first token."""
+        """As the pool that prefills for those. A first token waits for its prompt's cache to cross the network."""
         times, demand, rate = Times.of(self.c, self.phases), self.demand, decoders.found.requests_per_s
         lanes = min(self.replica.how.devices * self.replica.how.stages, decoders.sizer.replica.how.devices)
-        moving_s = decoder.kv_bytes(self.replica.model, self.replica.how._replace(devices=1), demand.lengths.prompt)
-        moving_s /= lanes * self.replica.cluster.network * LINK_SHARE
+        nbytes = decoder.kv_bytes(self.replica.model, self.replica.how._replace(devices=1), demand.lengths.prompt)
+        moving_s = nbytes / (lanes * self.replica.cluster.network * LINK_SHARE)
         alone_s = times.front_s[0] + times.own_s[0] + moving_s + self.c["steps_waited"] * decoders.found.tpot_s
         service_s = max(times.packed_s[0], moving_s)
         rates = np.linspace(0, HEADROOM, POINTS) / service_s
@@ -202,5 +210,7 @@ class Sizer:
         mean_s, tail_s = (float(alone_s + each) for each in loads.queue_s(rate / replicas, service_s))
         latency_s = mean_s + (demand.lengths.output - 1) * decoders.found.tpot_s
         rate = demand.rate or min(rate, (demand.concurrency or 1) / latency_s)
-        found = decoders.found._replace(ttft_s=mean_s, ttft_p99_s=max(mean_s, tail_s), requests_per_s=rate, in_flight=rate * latency_s)
+        found = decoders.found._replace(
+            ttft_s=mean_s, ttft_p99_s=max(mean_s, tail_s), requests_per_s=rate, in_flight=rate * latency_s
+        )
         return decoders._replace(found=found, prefill=(self.replica, replicas))

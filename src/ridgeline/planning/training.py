@@ -26,9 +26,12 @@ from ridgeline.roofline import loading
 USUAL_BATCH_TOKENS = 2**20
 MICRO_BATCHES, MAX_STAGES = 2 ** np.arange(10), 64
 KEPT_A_GPU, KEPT = 3, 12
-SHARD_NAMES = {"ddp": "none", "fsdp": "full"} | {f"{word}{at}": name for at, name in enumerate(SHARDS) for word in ("zero", "")}
+SHARD_NAMES = {"ddp": "none", "fsdp": "full"} | {
+    f"{word}{at}": name for at, name in enumerate(SHARDS) for word in ("zero", "")
+}
 FOR_OTHERS = (
-    "For data-parallel training of any model, save a profile of its step with `ridgeline run -o step.json train.py`, and "
+    "For data-parallel training of any model, save a profile of its step with `ridgeline run -o step.json "
+    "train.py`, and "
     "plan from that file."
 )
 
@@ -51,7 +54,10 @@ class Asked(NamedTuple):
 def _degrees(job: Job, cluster: Cluster, asked: Asked) -> Iterator[tuple[int, int]]:
     def fault(tp: int, pp: int) -> str | None:
         if asked.gpus % (tp * pp * asked.cp):
-            return f"--gpus {asked.gpus} is no multiple of --tp times --pp{' times --cp' * (asked.cp > 1)}, which is {tp * pp * asked.cp}."
+            return (
+                f"--gpus {asked.gpus} is no multiple of --tp times --pp{' times --cp' * (asked.cp > 1)}, which is "
+                f"{tp * pp * asked.cp}."
+            )
         return decoder.fault(job.model, Deployment("bf16", devices=tp, stages=pp))
 
     tps = [asked.tp] if asked.tp else [each for each in (1, 2, 4, 8, 16) if each <= cluster.node_gpus]
@@ -79,18 +85,28 @@ def _layouts(job: Job, asked: Asked, tp: int, pp: int, sizes: Sequence[int]) -> 
 
 def _parts(job: Job, cluster: Cluster, asked: Asked) -> Parts:
     """Of every layout."""
-    sizes = [asked.micro_batch] if asked.micro_batch else [n for n in MICRO_BATCHES.tolist() if n == 1 or n * job.seq <= 2**19]
+    sizes = (
+        [asked.micro_batch]
+        if asked.micro_batch
+        else [n for n in MICRO_BATCHES.tolist() if n == 1 or n * job.seq <= 2**19]
+    )
     if asked.global_batch and not asked.micro_batch:
         sizes = sorted({*sizes, *(n for n in range(1, min(64, sizes[-1])) if asked.global_batch % n == 0)})
     found, kernels = [], dict[int, Parts]()
     for tp, pp in _degrees(job, cluster, asked):
         if at := _layouts(job, asked, tp, pp, sizes):
-            kernels[tp] = kernels.get(tp) or training_steps.kernel_parts(job, cluster, tp, asked.cp, np.array(sizes, float))
-            own = {name: np.broadcast_to(times_s, len(sizes))[np.searchsorted(sizes, at.micro_batch)] for name, times_s in kernels[tp].items()}
+            kernels[tp] = kernels.get(tp) or training_steps.kernel_parts(
+                job, cluster, tp, asked.cp, np.array(sizes, float)
+            )
+            own = {
+                name: np.broadcast_to(times_s, len(sizes))[np.searchsorted(sizes, at.micro_batch)]
+                for name, times_s in kernels[tp].items()
+            }
             found.append(training_steps.parts_of(job, cluster, at, own))
     if not found:
         raise InputError(
-            f"--global-batch {asked.global_batch} isn't the micro-batch, times the accumulation steps, times the copies "
+            f"--global-batch {asked.global_batch} isn't the micro-batch, times the accumulation steps, times "
+            "the copies "
             "of the model in any of these layouts. Choose a multiple, or leave it out."
         )
     return {name: np.concatenate([each[name] for each in found]) for name in found[0]}
@@ -153,7 +169,9 @@ def best_plans(job: Job, cluster: Cluster, asked: Asked, most: int) -> Iterator[
 
 def _ways_out(job: Job, cluster: Cluster, asked: Asked) -> Iterator[str]:
     """Those that were tried, and fit."""
-    free = asked._replace(tp=None, pp=None, micro_batch=None, accumulate=None, global_batch=None, shard=None, recompute=None)
+    free = asked._replace(
+        tp=None, pp=None, micro_batch=None, accumulate=None, global_batch=None, shard=None, recompute=None
+    )
 
     def fits(tried: Job, layout: Asked) -> bool:
         return bool(next(best_plans(tried, cluster, layout, 1)).fits)
@@ -161,10 +179,16 @@ def _ways_out(job: Job, cluster: Cluster, asked: Asked) -> Iterator[str]:
     if free != asked and fits(job, free):
         yield "another layout, if you leave that to the search"
         return
-    if more := next((n for n in (asked.gpus * 2**power for power in range(1, 9)) if fits(job, free._replace(gpus=n))), None):
+    if more := next(
+        (n for n in (asked.gpus * 2**power for power in range(1, 9)) if fits(job, free._replace(gpus=n))), None
+    ):
         yield f"--gpus {more}"
     lora = job._replace(lora_rank=job.lora_rank or 16, precision="mixed")
-    tries = {"--chunked-loss": job._replace(chunked_loss=True), "--lora-rank 16": lora, "--lora-rank 16 --weights int4": lora._replace(weights="int4")}
+    tries = {
+        "--chunked-loss": job._replace(chunked_loss=True),
+        "--lora-rank 16": lora,
+        "--lora-rank 16 --weights int4": lora._replace(weights="int4"),
+    }
     if found := next((name for name, tried in tries.items() if tried != job and fits(tried, free)), None):
         yield found.removeprefix("--lora-rank 16 " * bool(job.lora_rank))
 
@@ -173,12 +197,25 @@ def _notes(job: Job, asked: Asked, best: TrainingPlan, cluster: Cluster) -> Iter
     if best.fits is False and (ways := list(_ways_out(job, cluster, asked))):
         yield f"It would fit with {units.listing(ways, 'or with')}."
     if job.lora_rank:
-        yield f"Adapters on every linear layer have {units.count(job.trained)} parameters. The rest are frozen, in {job.weights or '16 bits'}."
+        yield (
+            f"Adapters on every linear layer have {units.count(job.trained)} parameters. The rest are frozen, in "
+            f"{job.weights or '16 bits'}."
+        )
     else:
-        state = "an fp32 copy and AdamW's two moments" if STATE_BYTES[job.precision] > 4 else "AdamW's two moments in 16 bits"
-        yield f"Each of {units.count(job.trained)} parameters takes {4 + STATE_BYTES[job.precision]} bytes before sharding: a 16-bit weight, its gradient, and {state}."
+        state = (
+            "an fp32 copy and AdamW's two moments"
+            if STATE_BYTES[job.precision] > 4
+            else "AdamW's two moments in 16 bits"
+        )
+        yield (
+            f"Each of {units.count(job.trained)} parameters takes {4 + STATE_BYTES[job.precision]} bytes before "
+            f"sharding: a 16-bit weight, its gradient, and {state}."
+        )
     if not (asked.accumulate or asked.global_batch):
-        yield f"A step is taken to have about {units.count(USUAL_BATCH_TOKENS)} tokens. --global-batch sets its sequences."
+        yield (
+            f"A step is taken to have about {units.count(USUAL_BATCH_TOKENS)} tokens. --global-batch sets its "
+            "sequences."
+        )
     if job.precision == "fp8" and not cluster.hardware.peak_flops.get("fp8"):
         yield f"{best.hardware} has no fp8 arithmetic, so it trains in 16 bits."
     if unmeasured := doubts(job, cluster):
@@ -217,7 +254,15 @@ def plan_training(
     `model` is a Hugging Face name, a folder, a config's path or a saved profile. `hardware` is a name or a file, a list
     of them, or None for the catalogue. A layout argument left None is searched. `tokens` or `steps` gives hours.
     """
-    sizes: dict[str, Any] = {"tp": tp, "pp": pp, "cp": cp, "interleave": interleave, "micro_batch": micro_batch, "accumulate": accumulate, "global_batch": global_batch}
+    sizes: dict[str, Any] = {
+        "tp": tp,
+        "pp": pp,
+        "cp": cp,
+        "interleave": interleave,
+        "micro_batch": micro_batch,
+        "accumulate": accumulate,
+        "global_batch": global_batch,
+    }
     sizes = {name: arguments.count(f"--{name.replace('_', '-')}", value, MAX_GPUS) for name, value in sizes.items()}
     if gpus is None:
         raise InputError("Say how many GPUs there are, with --gpus.")
@@ -235,17 +280,32 @@ def plan_training(
 
     if isinstance(model, str | os.PathLike) and loading.is_saved(os.fspath(model)):
         fixed = {name: value for name, value in sizes.items() if name != "accumulate"}
-        fixed |= {"seq": seq, "recompute": recompute, "lora_rank": lora_rank, "precision": precision, "weights": weights, "compile": compiled, "chunked_loss": chunked_loss}
+        fixed |= {
+            "seq": seq,
+            "recompute": recompute,
+            "lora_rank": lora_rank,
+            "precision": precision,
+            "weights": weights,
+            "compile": compiled,
+            "chunked_loss": chunked_loss,
+        }
         if given := [f"--{name.replace('_', '-')}" for name, value in fixed.items() if value]:
-            raise InputError(f"{model} has already run, so {units.listing(given)} can't change it. Plan from the model's config.")
+            raise InputError(
+                f"{model} has already run, so {units.listing(given)} can't change it. Plan from the model's config."
+            )
         step = scaling.Measured.of(loading.load(model), budget)
-        plans = [each for cluster in clusters for each in step.plans(cluster, asked.gpus, asked.shard, asked.accumulate or 1)]
+        plans = [
+            each for cluster in clusters for each in step.plans(cluster, asked.gpus, asked.shard, asked.accumulate or 1)
+        ]
         plans, name, notes, settings = training_answers.ranked(plans, by_name, budget), step.name, step.notes, {}
     else:
         if not (length := arguments.count("--seq", seq, MAX_TOKENS)):
             raise InputError("Say how many tokens a sequence has, with --seq.")
         rank, frozen = arguments.count("--lora-rank", lora_rank, 2**16), checkpoints.parse("--weights", weights)
-        mode = arguments.word("--precision", precision, STATE_BYTES, {"amp": "mixed", "bfloat16": "bf16", "float8": "fp8"}) or "mixed"
+        mode = (
+            arguments.word("--precision", precision, STATE_BYTES, {"amp": "mixed", "bfloat16": "bf16", "float8": "fp8"})
+            or "mixed"
+        )
         if frozen in decoder.WEIGHT_BYTES and not rank:
             raise InputError(f"Weights in {frozen} can't be trained. Add --lora-rank, to train adapters beside them.")
         try:
@@ -253,12 +313,28 @@ def plan_training(
         except NoDecoder as error:
             raise InputError(f"{error} {FOR_OTHERS}") from None
         frozen = frozen or (checkpoints.formats(trained.quantization, trained.name).weights if rank else None)
-        job = Job(trained.decoder, length, mode, rank, frozen if frozen in decoder.WEIGHT_BYTES else None, bool(compiled), bool(chunked_loss))
+        job = Job(
+            trained.decoder,
+            length,
+            mode,
+            rank,
+            frozen if frozen in decoder.WEIGHT_BYTES else None,
+            bool(compiled),
+            bool(chunked_loss),
+        )
         stage("Searching")
-        plans = training_answers.ranked([each for cluster in clusters for each in best_plans(job, cluster, asked, kept)], by_name, budget)
+        plans = training_answers.ranked(
+            [each for cluster in clusters for each in best_plans(job, cluster, asked, kept)], by_name, budget
+        )
         cluster = next(each for each in clusters if each.hardware.name == plans[0].hardware)
         name, notes = trained.name, list(_notes(job, asked, plans[0], cluster))
-        settings = {"seq": length, "precision": mode, "lora_rank": rank, "weights": job.weights}
+        settings = {
+            "parameters": job.model.parameters,
+            "seq": length,
+            "precision": mode,
+            "lora_rank": rank,
+            "weights": job.weights,
+        }
     settings = {"gpus": asked.gpus, **settings, **budget._asdict()}
     record = TrainingPlans(
         name=name,

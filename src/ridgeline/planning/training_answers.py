@@ -40,7 +40,8 @@ def verdict(plan: TrainingPlan, budget: Budget) -> str:
     if plan.fits is False:
         part, nbytes = max(plan.memory.items(), key=lambda pair: pair[1])
         return (
-            f"It doesn't fit. The nearest is {gpus}, which needs {units.size(plan.memory_bytes)} on a GPU that can give "
+            f"It doesn't fit. The nearest is {gpus}, which needs {units.size(plan.memory_bytes)} on a GPU "
+            "that can give "
             f"{units.size(FULLEST * (plan.capacity_bytes or 0))}: {units.size(nbytes)} is for the {part}."
         )
     rate, noun = (plan.tokens_per_s, "tokens") if plan.tokens_per_s else (plan.samples_per_s, "samples")
@@ -51,7 +52,9 @@ def verdict(plan: TrainingPlan, budget: Budget) -> str:
         low, high = (plan.hours * each_s / plan.step_s for each_s in (plan.step_low_s, plan.step_high_s))
         text += f": {work} take {units.hours(plan.hours)} ({units.span(low, high, units.hours)})"
     if plan.cost_per_hour:
-        text += f" and cost {units.money(plan.cost)}" if plan.cost else f", for {units.money(plan.cost_per_hour)} an hour"
+        text += (
+            f" and cost {units.money(plan.cost)}" if plan.cost else f", for {units.money(plan.cost_per_hour)} an hour"
+        )
     return text + "."
 
 
@@ -61,6 +64,9 @@ def notes(plans: Sequence[TrainingPlan], clusters: Sequence[Cluster]) -> Iterato
     if best.fits is None:
         yield f"The memory of {best.hardware} is unknown, so the plan takes it that everything fits."
     if best.gpus > cluster.node_gpus:
-        yield f"Nodes are taken to have {cluster.node_gpus} GPUs, each with {cluster.network / GIGABIT:g} Gb/s to the others. --node-gpus and --network-gbps change that."
+        yield (
+            f"Nodes are taken to have {cluster.node_gpus} GPUs, each with {cluster.network / GIGABIT:g} Gb/s to "
+            "the others. --node-gpus and --network-gbps change that."
+        )
     if len(clusters) > 1 and not best.cost_per_hour:
         yield 'Plans are ranked by speed. To rank by cost, give an hour of each GPU: --price "H100 SXM=2.50".'

@@ -105,7 +105,7 @@ def kernel_parts(job: Job, cluster: Cluster, tp: int, cp: int, micro_batch: Numb
 
 
 def _kept_bytes(model: Decoder) -> float:
-    """For a token's backward pass: what goes into each product and each norm, and what comes out of one into another op."""
+    """For a token's backward pass: the input of each product and each norm, and what a product feeds to other ops."""
     layers = (each for each in model.linears if not each.head)
     widths = sum(e.calls * e.rows_a_token * (e.k + (e.n if e.n != model.hidden else 0)) for e in layers)
     return 2 * (widths + 2 * model.layers * model.hidden)
@@ -130,7 +130,10 @@ def _stages(model: Decoder, pp: int) -> tuple[int, int]:
     """The layers of a pipeline's first stage, and of its last, which gives up some to make room for the head."""
     if pp == 1:
         return model.layers, model.layers
-    work = {head: sum(e.calls * e.rows_a_token * e.n * e.k for e in model.linears if e.head == head) for head in (True, False)}
+    work = {
+        head: sum(e.calls * e.rows_a_token * e.n * e.k for e in model.linears if e.head == head)
+        for head in (True, False)
+    }
     head = model.layers * work[True] / work[False]
     splits = [(math.ceil((model.layers - last) / (pp - 1)), last) for last in range(model.layers // pp + 1)]
     return min(splits, key=lambda split: (max(split[0], split[1] + head), split[0]))
@@ -272,7 +275,5 @@ def memory(c: Terms, p: Parts) -> dict[str, Number]:
         "gradients": 2 * p["trained"] / _among(p, GRADIENTS),
         "optimizer": p["state_bytes"] * p["trained"] / _among(p, OPTIMIZER),
         "activations": slack * (working + np.maximum(first, p["last_layers"] * kept + logits)),
-        "buffers": gathered
-        + summing * p["trained"] / _among(p, GRADIENTS)
-        + 1e9 * c["runtime_gb"],
+        "buffers": gathered + summing * p["trained"] / _among(p, GRADIENTS) + 1e9 * c["runtime_gb"],
     }

@@ -6,9 +6,10 @@ import msgspec
 
 from ridgeline import store, units
 from ridgeline.records.hardware import Hardware
-from ridgeline.records.profile import Row
+from ridgeline.records.profile import BETWEEN_OPS, Row
 
 Launch = Literal["eager", "graph"]
+TIE = 1.02  # times within this factor are the same
 USABLE_MEMORY = 0.9  # the rest goes on the driver, libraries' workspaces and fragmentation
 
 
@@ -22,9 +23,10 @@ class PredictedRow(Row, frozen=True, kw_only=True):
 class ServingPoint(msgspec.Struct, frozen=True, kw_only=True):
     batch: int
     context: int
-    token_s: float  # one decode step, which gives every sequence a token
+    token_s: float  # a mean, with other requests' prompts between the steps
     low_s: float
     high_s: float
+    step_s: float | None = None  # one decode step alone, which `floor_s` is for
     floor_s: float
     tokens_per_s: float
     bound: Literal["compute", "memory"]
@@ -38,6 +40,7 @@ class Serving(msgspec.Struct, frozen=True, kw_only=True):
     engine: str
     batch: int
     context: int
+    output_tokens: int | None = None
     tensor_parallel: int
     weights: str
     kv: str
@@ -74,12 +77,18 @@ class Prediction(msgspec.Struct, kw_only=True):
     matmul_flops: int
     bytes: int
     peak_memory_bytes: int | None
+    memory: dict[str, int] | None = None  # the parts of that
     fits: bool | None
     attention: list[str]  # the backends that are assumed
     notes: list[str]
     rows: list[PredictedRow]
     serving: Serving | None = None
     hardware: Hardware
+
+    @property
+    def busy_s(self) -> float:
+        """Without the time between ops."""
+        return self.time_s - sum(row.time_s for row in self.rows if row.op == BETWEEN_OPS)
 
     @property
     def verdict(self) -> str:
@@ -97,6 +106,36 @@ class Forecast(msgspec.Struct, kw_only=True):
 
     format: int = store.FORMAT
     name: str
+    model: str | None = None  # its class and its size
     settings: dict[str, str | int]
     notes: list[str]  # that hold for all of them
     predictions: list[Prediction]
+
+    @property
+    def verdict(self) -> str:
+        """Of the fastest device that fits."""
+        name, fitting = self.name, [each for each in self.predictions if each.fits is not False]
+        if not fitting:
+            roomiest = max(self.predictions, key=lambda each: each.hardware.memory_bytes or 0)
+            usable = units.size(USABLE_MEMORY * (roomiest.hardware.memory_bytes or 0))
+            where = "fits on none of these" if len(self.predictions) > 1 else "doesn't fit"
+            return (
+                f"A step of {name} {where}: it needs {units.size(roomiest.peak_memory_bytes)}, and "
+                f"{roomiest.hardware.title} has {usable} usable."
+            )
+        least_s = min(each.time_s for each in fitting)
+        best, *tied = sorted((each for each in fitting if each.time_s <= TIE * least_s), key=lambda each: each.busy_s)
+        text = (
+            f"A step of {name} takes {units.seconds(best.time_s)} on {best.hardware.title} (80% interval "
+            f"{units.span(best.low_s, best.high_s)})"
+        )
+        if tied:
+            others = units.listing([each.hardware.title for each in tied], most=3)
+            text += f", and as long on {others}"
+            if best.busy_s < best.time_s / TIE**2:
+                text += f": {'both' if len(tied) == 1 else 'all'} wait for Python to issue ops. "
+                text += f"The ops alone are fastest on {best.hardware.title}, at {units.seconds(best.busy_s)}"
+        elif len(fitting) > 1:
+            text += ", the fastest" + " that fits" * (len(fitting) < len(self.predictions))
+        unfit = [each.hardware.title for each in self.predictions if each.fits is False]
+        return text + "." + f" It doesn't fit on {units.listing(unfit, 'or', most=3)}." * bool(unfit)

@@ -21,7 +21,10 @@ def _pool(x: Tensor, axes: int, window: Ints, stride: Ints, padding: Ints, dilat
         lengths.append(steps)
         touched *= min(length, steps * taps)
     out = x.like((*x.shape[:-axes], *lengths))
-    taps = math.prod(min(size, length + 2 * pad) for size, length, pad in zip(window, x.shape[-axes:], per_axis(padding, axes), strict=True))
+    taps = math.prod(
+        min(size, length + 2 * pad)
+        for size, length, pad in zip(window, x.shape[-axes:], per_axis(padding, axes), strict=True)
+    )
     return moves((x.part(touched),), (out,), flops=out.numel() * taps)
 
 

@@ -12,14 +12,16 @@ DASHES = [[1, 0], [7, 4], [2, 3], [9, 3, 2, 3]]
 
 
 def forecasts(forecast: Forecast) -> Spec:
-    """A bar to each device's floor and on to its forecast, with a whisker over the interval."""
+    """A bar to each floor and on to its forecast, with a whisker over the interval. The fastest that fits is first."""
     scale, unit = (1, "s") if max(each.high_s for each in forecast.predictions) > 2 else (1e3, "ms")
-    pairs = list(zip(text.names(forecast), forecast.predictions, strict=True))
-    colours = palette(["floor", "predicted above it"])
+    named = zip(text.names(forecast), forecast.predictions, strict=True)
+    ranked = sorted(named, key=lambda pair: (pair[1].fits is False, pair[1].time_s, pair[1].busy_s))
+    pairs = [(name + " (doesn't fit)" * (p.fits is False), p) for name, p in ranked]
+    colours = palette(["floor", "ops above it", "waiting for Python"])
     bars = [
-        {"device": name, "part": part, "from": start * scale, "to": end * scale, "time": units.seconds(end)}
+        {"device": name, "part": part, "from": start * scale, "to": end * scale, "time": units.seconds(end - start)}
         for name, p in pairs
-        for part, start, end in zip(colours, (0, p.floor_s), (p.floor_s, p.time_s), strict=True)
+        for part, start, end in zip(colours, (0, p.floor_s, p.busy_s), (p.floor_s, p.busy_s, p.time_s), strict=True)
     ]
     spans = [{"device": name, "from": p.low_s * scale, "to": p.high_s * scale} for name, p in pairs]
     x = field("from:Q", title=f"time of a step in {unit}, with its 80% interval", axis={"tickCount": 6})

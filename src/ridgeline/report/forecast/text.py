@@ -13,6 +13,7 @@ from ridgeline.report import terminal
 from ridgeline.report.text import plain, settings
 
 Line = tuple[str, list[str]]  # a label, and a cell for each device
+NOTABLE_MEMORY = 0.005
 SHOWN_BATCHES = (1, 4, 16, 64, 256, 1024)
 
 
@@ -27,7 +28,8 @@ class CurvePoint(NamedTuple):
 
 
 def subtitle(forecast: Forecast) -> str:
-    return settings(forecast.settings, f"{forecast.predictions[0].launch} launch")
+    given = settings(forecast.settings, f"{forecast.predictions[0].launch} launch")
+    return f"{forecast.model} · {given}" if forecast.model else given
 
 
 def names(forecast: Forecast) -> list[str]:
@@ -53,6 +55,9 @@ def step_lines(forecast: Forecast) -> list[Line]:
     }
     if forecast.predictions[0].peak_memory_bytes is not None:
         cells["Peak memory"] = lambda p: units.size(p.peak_memory_bytes)
+        for part, nbytes in (forecast.predictions[0].memory or {}).items():
+            if nbytes > NOTABLE_MEMORY * forecast.predictions[0].peak_memory_bytes:
+                cells[f"  {part}"] = lambda p, part=part: units.size((p.memory or {}).get(part))  # type: ignore[misc]
         cells["Fits"] = lambda p: _fit(p.fits, p)
     if any(each.attention for each in forecast.predictions):
         cells["Attention"] = lambda p: ", ".join(dict.fromkeys(name.partition(" (")[0] for name in p.attention))
@@ -68,7 +73,7 @@ def work(forecast: Forecast) -> str:
 def serving_subtitle(serving: Serving) -> str:
     parts = [
         f"batch {serving.batch}",
-        f"context {serving.context:,}",
+        f"context {serving.context:,}" + (f", {serving.output_tokens:,} tokens out" if serving.output_tokens else ""),
         f"{serving.weights} weights",
         f"{serving.kv} cache",
     ]
@@ -94,6 +99,7 @@ def serving_lines(forecast: Forecast) -> list[Line]:
         "  its 80% interval": lambda s: units.span(s.first_token_low_s, s.first_token_high_s),
         "Time a token": lambda s: units.seconds(s.decode.token_s),
         "  80% interval": lambda s: units.span(s.decode.low_s, s.decode.high_s),
+        "  a decode step alone": lambda s: units.seconds(s.decode.step_s),
         "  floor": lambda s: f"{units.seconds(s.decode.floor_s)}, {s.decode.bound}",
         "  all-reduces": lambda s: units.seconds(s.all_reduce_s),
         "Tokens a second": lambda s: units.token_rate(s.decode.tokens_per_s),
@@ -181,6 +187,7 @@ def serving_notes(forecast: Forecast) -> list[str]:
 def render(forecast: Forecast, top: int) -> Iterator[RenderableType]:
     devices = names(forecast)
     yield terminal.title(forecast.name, subtitle(forecast))
+    yield Text(plain(forecast.verdict), "bold")
     yield Text(f"{work(forecast)}\n", "dim")
     yield terminal.SideBySide("", devices, step_lines(forecast))
     if top:

@@ -13,6 +13,7 @@ SHOWN_SHARE = 0.05
 def _subtitle(record: ServingPlans) -> str:
     given, of = record.settings, f"{record.settings.get('limits_on')} "
     words = {
+        "parameters": lambda n: f"{units.count(n)} parameters",
         "requests": lambda n: f"a log of {n:,}",
         "input_tokens": lambda n: f"{n:,} tokens in",
         "output_tokens": lambda n: f"{n:,} out",
@@ -39,13 +40,20 @@ def _columns(record: ServingPlans) -> list[Column]:
         Column("its p99", lambda p: units.seconds(p.ttft_p99_s), lambda p: p.ttft_p99_s, True),
         Column("A token", lambda p: units.seconds(p.tpot_s), lambda p: p.tpot_s),
         Column("its p99", lambda p: units.seconds(p.tpot_p99_s), lambda p: p.tpot_p99_s, True),
-        Column("Tokens/s a GPU", lambda p: units.token_rate(p.tokens_per_s / p.gpus), lambda p: p.tokens_per_s / p.gpus, True),
+        Column(
+            "Tokens/s a GPU",
+            lambda p: units.token_rate(p.tokens_per_s / p.gpus),
+            lambda p: p.tokens_per_s / p.gpus,
+            True,
+        ),
         Column("Limited by", lambda p: p.limited_by.removeprefix("the ")),
     ]
     if any(plan.cost_per_hour for plan in record.plans):
         columns[-1:-1] = [
             Column("An hour", lambda p: units.money(p.cost_per_hour), lambda p: p.cost_per_hour),
-            Column("1M tokens", lambda p: units.money(p.cost_per_million_tokens), lambda p: p.cost_per_million_tokens, True),
+            Column(
+                "1M tokens", lambda p: units.money(p.cost_per_million_tokens), lambda p: p.cost_per_million_tokens, True
+            ),
         ]
     return columns
 
@@ -55,7 +63,9 @@ def _frontier(record: ServingPlans) -> tuple[list[tuple[str, list[str]]], list[i
     speeds = [speed for speed in SPEEDS if speed <= max(reached, default=0)][-MOST_SPEEDS:]
     lines = []
     for name, points in grouped(record.frontier if speeds else [], lambda point: point.hardware).items():
-        rates = (max((p.tokens_per_s_gpu for p in points if p.tokens_per_s_user >= speed), default=0) for speed in speeds)
+        rates = (
+            max((p.tokens_per_s_gpu for p in points if p.tokens_per_s_user >= speed), default=0) for speed in speeds
+        )
         lines.append((plain(name), [units.token_rate(rate) if rate else "" for rate in rates]))
     return lines, speeds
 
@@ -67,12 +77,30 @@ def sheet(record: ServingPlans) -> Sheet:
         gpus += f"; {best.gpus_low:,} to {best.gpus_high:,} GPUs over the 80% interval"
     tiles = [
         ("GPUs", f"{best.gpus:,} x {best.hardware}", gpus),
-        ("First token", units.seconds(best.ttft_s), f"80% interval {units.span(best.ttft_low_s, best.ttft_high_s)}; p99 {units.seconds(best.ttft_p99_s)}"),
-        ("Time a token", units.seconds(best.tpot_s), f"80% interval {units.span(best.tpot_low_s, best.tpot_high_s)}; p99 {units.seconds(best.tpot_p99_s)}"),
-        ("Tokens a second", units.token_rate(best.tokens_per_s), f"with {units.token_rate(best.concurrency)} requests in flight"),
+        (
+            "First token",
+            units.seconds(best.ttft_s),
+            f"80% interval {units.span(best.ttft_low_s, best.ttft_high_s)}; p99 {units.seconds(best.ttft_p99_s)}",
+        ),
+        (
+            "Time a token",
+            units.seconds(best.tpot_s),
+            f"80% interval {units.span(best.tpot_low_s, best.tpot_high_s)}; p99 {units.seconds(best.tpot_p99_s)}",
+        ),
+        (
+            "Tokens a second",
+            units.token_rate(best.tokens_per_s),
+            f"with {units.token_rate(best.concurrency)} requests in flight",
+        ),
     ]
     if best.cost_per_hour:
-        tiles.append(("Cost an hour", units.money(best.cost_per_hour), f"{units.money(best.cost_per_million_tokens)} a million tokens of output"))
+        tiles.append(
+            (
+                "Cost an hour",
+                units.money(best.cost_per_hour),
+                f"{units.money(best.cost_per_million_tokens)} a million tokens of output",
+            )
+        )
     shares = [f"{units.percent(share)} {name}" for name, share in best.token_shares.items() if share >= SHOWN_SHARE]
     facts = [
         ("Limited by", best.limited_by),
@@ -82,5 +110,19 @@ def sheet(record: ServingPlans) -> Sheet:
     ]
     if best.replayed:
         whole = best.replayed["latency_s"]
-        facts.insert(0, ("A whole request", f"median {units.seconds(whole.median)}, p90 {units.seconds(whole.p90)}, p99 {units.seconds(whole.p99)}"))
-    return Sheet(_subtitle(record), tiles, facts, best.command * (best.fits is not False), _columns(record), _flaw, *_frontier(record))
+        facts.insert(
+            0,
+            (
+                "A whole request",
+                f"median {units.seconds(whole.median)}, p90 {units.seconds(whole.p90)}, p99 {units.seconds(whole.p99)}",
+            ),
+        )
+    return Sheet(
+        _subtitle(record),
+        tiles,
+        facts,
+        best.command * (best.fits is not False),
+        _columns(record),
+        _flaw,
+        *_frontier(record),
+    )

@@ -1,5 +1,6 @@
 """What both kinds of plan show: an answer, the best plan's figures, and a table of the others."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -46,6 +47,14 @@ def parts(memory: Mapping[str, int]) -> str:
     return ", ".join(f"{units.size(nbytes)} {name}" for name, nbytes in named.items())
 
 
+def _continued(command: str, width: int) -> str:
+    """Over several lines, which a shell reads as one."""
+    lines, *flags = ([part] for part in re.split(r" (?=--)", command))
+    for [flag] in flags:
+        lines[-1:] = [f"{lines[-1]} {flag}"] if len(lines[-1]) + len(flag) + 3 <= width else [lines[-1], f"  {flag}"]
+    return " \\\n".join(lines)
+
+
 def render(record: ServingPlans | TrainingPlans, sheet: Sheet, top: int, width: int) -> Iterator[RenderableType]:
     yield terminal.title(record.name, sheet.subtitle)
     yield Text(f"\n{plain(record.verdict)}\n", "bold")
@@ -56,12 +65,14 @@ def render(record: ServingPlans | TrainingPlans, sheet: Sheet, top: int, width: 
         facts.add_row(Text(label), Text(plain(words)))
     yield facts
     for line in sheet.command.splitlines():
-        yield Text(f"\n{plain(line)}", no_wrap=True, overflow="ignore")
+        yield Text(f"\n{_continued(plain(line), width)}", overflow="fold")
     plans: list[Any] = record.plans
     if top and len(plans) > 1:
         shown = [column for column in sheet.columns if width >= ROOMY or not column.is_optional]
         columns = sorted(shown, key=lambda column: column.value is not None)
-        table = terminal.table(left=[c.title for c in columns if not c.value], right=[c.title for c in columns if c.value])
+        table = terminal.table(
+            left=[c.title for c in columns if not c.value], right=[c.title for c in columns if c.value]
+        )
         for plan in leading(plans, top):
             cells = [plain(column.cell(plan)) for column in columns]
             cells[0] += f"\n{sheet.flaw(plan)}".rstrip()

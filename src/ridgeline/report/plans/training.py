@@ -7,6 +7,7 @@ from ridgeline.report.plans.text import Column, Sheet, parts
 
 def _subtitle(record: TrainingPlans) -> str:
     words = {
+        "parameters": lambda n: f"{units.count(n)} parameters",
         "gpus": lambda n: units.plural(n, "GPU"),
         "seq": lambda n: f"seq {n:,}",
         "precision": lambda name: f"{name} precision",
@@ -33,7 +34,8 @@ def _columns(record: TrainingPlans) -> list[Column]:
         Column("Memory", lambda p: units.size(p.memory_bytes), lambda p: p.memory_bytes): True,
         Column("Hours", lambda p: units.token_rate(p.hours), lambda p: p.hours, True): best.hours,
         Column("Cost", lambda p: units.money(p.cost), lambda p: p.cost): best.cost,
-        Column("An hour", lambda p: units.money(p.cost_per_hour), lambda p: p.cost_per_hour): best.cost_per_hour and not best.cost,
+        Column("An hour", lambda p: units.money(p.cost_per_hour), lambda p: p.cost_per_hour): best.cost_per_hour
+        and not best.cost,
     }
     return [column for column, is_shown in columns.items() if is_shown]
 
@@ -54,5 +56,13 @@ def sheet(record: TrainingPlans) -> Sheet:
     ]
     if best.micro_batch:
         sequences = units.plural(best.micro_batch * best.accumulate * best.dp, "sequence")
-        facts.append(("Batch", f"{sequences}: micro-batch {best.micro_batch}, accumulated {best.accumulate:,} times; recompute {best.recompute}"))
-    return Sheet(_subtitle(record), tiles, facts, "", _columns(record), lambda plan: "doesn't fit" * (plan.fits is False), [], [])
+        facts.append(
+            (
+                "Batch",
+                f"{sequences}: micro-batch {best.micro_batch}, accumulated {best.accumulate:,} times; "
+                f"recompute {best.recompute}",
+            )
+        )
+    return Sheet(
+        _subtitle(record), tiles, facts, "", _columns(record), lambda plan: "doesn't fit" * (plan.fits is False), [], []
+    )
