@@ -1,6 +1,6 @@
 """The GPU forecast's mean absolute error, through `ridgeline.predict`, on GPUs that were left out of its fit.
 
-python benchmarks/forecasts.py [kernels] [models] [layers] [traced] [traces]
+python benchmarks/forecasts.py [kernels] [models] [layers] [traced]
 """
 
 import json
@@ -13,13 +13,12 @@ from unittest import mock
 
 import numpy as np
 import torch
-from harness import TRACES, Scorecard
+from harness import Scorecard
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn import functional as F
 
 import ridgeline
-from ridgeline.forecast import coefficients, predicting
-from ridgeline.forecast.step import Step
+from ridgeline.forecast import coefficients
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "scripts"))
 import fit_gpu_forecast
@@ -165,22 +164,7 @@ def traced(card):
     card.inform("  left out", f"{len(routed)} points of Switch, whose routing can't be traced without data")
 
 
-def traces(card):
-    """Public traces, forecast for the GPU that made them with the coefficients that ship, over their kernels' time."""
-    for name in (
-        "h100_qwen05b_infer",
-        "h100_vit_infer",
-        "mi300x_qwen05b_infer",
-        "mi300x_vit_infer",
-        "v100_resnet50_train_2021",
-    ):
-        profile = ridgeline.load(TRACES / f"{name}.json.gz")
-        found = predicting.forecast(Step.of_profile(profile), profile.hardware, "graph")
-        low, middle, high = (time_s / profile.kernel_s for time_s in (found.low_s, found.time_s, found.high_s))
-        card.inform(name, f"{middle:.2f} ({low:.2f} to {high:.2f})")
-
-
-PARTS = {"kernels": kernels, "models": models, "layers": layers, "traced": traced, "traces": traces}
+PARTS = {"kernels": kernels, "models": models, "layers": layers, "traced": traced}
 
 if __name__ == "__main__":
     card = Scorecard()

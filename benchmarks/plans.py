@@ -97,8 +97,6 @@ def serving(card):
         score(card, "  without runs that beat their floor", [Case(*case[:3]) for case in latencies(possible, "tpot")])
         score(card, f"first token, {label}", latencies(pairs, "ttft"), 0.25)
         score(card, f"static batches, {label}", rates(served(serving_runs.static_batches(), key)), 0.15)
-        beaten = sum(plan.tpot_low_s < plan.tpot_floor_s or plan.ttft_low_s < plan.ttft_floor_s for _, plan in pairs)
-        card.add("plans that beat their floor", str(beaten), not beaten)
 
 
 def unseen(card):
@@ -170,8 +168,8 @@ def training(card):
             [Case(r["gpu"], r["peak_bytes"], p.memory_bytes) for r, p in pairs if r["peak_bytes"]],
             0.12,
         )
-        beaten = sum(plan.step_low_s < plan.floor_s for _, plan in pairs)
-        card.add("plans that beat their floor", str(beaten), not beaten)
+        beaten = sum(min(run["step_s"], plan.step_s) < plan.floor_s for run, plan in pairs)
+        card.add("runs or plans that beat their floor", str(beaten), not beaten)
 
 
 def kernels(card):

@@ -294,7 +294,7 @@ def _absent(leaving_out, families):
 @cache
 def _fit_class(name, leaving_out, issue_us):
     """With `issue_us` None, that is fitted too."""
-    chosen = [point for point in points()[name] if point.family != leaving_out]
+    chosen = [point for point in points()[name] if leaving_out not in (point.family, point.gpu)]
     terms = TERMS[name] if name in BASES else COMMON | TERMS[name]
     terms = terms | ({"issue_us": (15, 1, 50)} if issue_us is None else {})
     given = UNADJUSTED | fit_class(BASES[name], leaving_out).terms if name in BASES else {}

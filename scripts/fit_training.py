@@ -48,23 +48,22 @@ TIME = {
     "turn_us": (20, 1),
     "late_turn_us": (30, 1),
     "sharded_turn_us": (3, 1),
-    "crowded": (0.1, 0.1),
     "step_ms": (10, 0.7),
     "issue_ms": (2, 0.3),
     "parallel_issue_ms": (3, 0.5),
     "spanning": (0.2, 1),
 }
 MEMORY = {
-    "kept": (1.2, 0.3),
+    "kept": (1, 0.05),
     "compiled_kept": (0.8, 0.3),
     "selective_kept": (0.5, 0.3),
-    "logit_bytes": (12, 0.3),
-    "working_layers": (2, 0.5),
+    "logit_bytes": (8, 0.1),
+    "working_layers": (1.5, 0.3),
     "summing_bytes": (2, 0.5),
     "bucket_bytes": (1, 0.5),
-    "accumulating_slack": (1.1, 0.2),
-    "pipeline_slack": (1.1, 0.2),
-    "unshared_power": (0.05, 1),
+    "accumulating_slack": (1.5, 0.3),
+    "slack": (0.25, 0.3),
+    "unshared_power": (0.1, 0.5),
     "runtime_gb": (1, 0.5),
 }
 PLAYBOOK_WEIGHT = 0.15  # it has most of the runs, from one framework on one cluster
@@ -99,6 +98,12 @@ class Runs:
     def time_errors(self, terms):
         return np.log(training_steps.step(terms, self.parts).time_s / self.step_s)
 
+    def memory_errors_or_excess(self, terms):
+        """A run with no published peak still fitted."""
+        room = training_steps.FULLEST * self.parts["memory_bytes"]
+        excess = np.maximum(0, np.log(sum(training_steps.memory(terms, self.parts).values()) / room))
+        return np.where(np.isnan(self.peak_bytes), excess, self.memory_errors(terms))
+
     def memory_errors(self, terms):
         return np.log(sum(training_steps.memory(terms, self.parts).values()) / self.peak_bytes)
 
@@ -112,10 +117,11 @@ def data():
 def terms_without(key=None, value=None):
     runs, start = data(), terms_without() if key else None
     weights = runs.weights * [key is None or run[key] != value for run in runs.runs]
-    held = fit_terms(MEMORY, runs.memory_errors, weights, start)
+    has_batch = [bool(run["micro_batch"]) for run in runs.runs]  # or else 1 was assumed
+    held = fit_terms(MEMORY, runs.memory_errors_or_excess, weights * has_batch, start)
     # The poor layouts say something too: which to avoid.
     weights = weights * np.where(runs.is_timed, 1, 0.1)
-    return held | fit_terms(TIME, lambda terms: runs.time_errors(held | terms), weights, start)
+    return held | fit_terms(TIME, runs.time_errors, weights, start)
 
 
 def fit(key=None, value=None):

@@ -60,11 +60,18 @@ def argonne():
 
 
 def pools():
-    """With separate prefill and decode pools. Only the decoding one's layout is given."""
+    """With separate prefill and decode pools. Only those that say how many replicas decode."""
     found = []
     for row in planning_data.records("serving_disagg"):
         tp, dp, ep = (row[f"decode_{name}_size"] or 1 for name in ("tp", "attention_dp", "moe_ep"))
-        if not row["wip"] and (tp * dp) % ep == 0 and tp <= 16 and row["concurrency"]:
+        if (
+            not row["wip"]
+            and (tp * dp) % ep == 0
+            and 16 % tp == 0
+            and 128 % ep == 0
+            and row["decode_num_workers"]
+            and row["concurrency"]
+        ):
             run = _run(row | {"tp": tp, "attn_dp": dp, "ep": ep, "kv_dtype": None})
             run["arguments"] |= {"disaggregate": True, "replicas": row["decode_num_workers"]}
             found.append(run)

@@ -70,7 +70,7 @@ def test_a_decoder_on_several_devices(predict, tmp_path, open_page):
         json.dumps({"name": NAME, "fp32_tflops": 9, "fp16_tflops": 90, "mem_bw_gbs": 99})
     )
     shown = predict("llama.json", "--hardware", "T4", "mine.json", "--tp", 2, "-o", "out.json").stdout
-    assert all(words in shown for words in (NAME, "Time to first token", "all-reduces", "No measurement here"))
+    assert all(words in shown for words in (NAME, "Time to first token", "all-reduces", "before Ampere"))
     assert max(map(len, shown.splitlines())) <= 80
     saved = msgspec.json.decode((tmp_path / "out.json").read_bytes(), type=Forecast)
     assert saved.settings["dtype"] == "fp16"
@@ -152,3 +152,39 @@ def test_a_saved_profile_that_only_moves_data(cli, tmp_path):
         torch.cat([x, y])
     run.profile.save(tmp_path / "cat.json")
     assert "One step in PyTorch. Work: 0 FLOP, 4.10 kB" in cli("predict", "cat.json", "--hardware", "L4").stdout
+
+
+def test_training_is_in_mixed_precision_unless_told(predict):
+    mixed, pure = (
+        predict("llama.json", "--hardware", "L4", "--mode", "train", "--seq", 2, *more, "--json")
+        for more in ([], ["--pure"])
+    )
+    parameters = 4 * 64 * 64 + 3 * 64 * 128 + 3 * 64 + 2 * 256 * 64
+    for found, state_bytes in (mixed.predictions[0], 12), (pure.predictions[0], 4):
+        held = [found.memory[part] / parameters for part in ("weights", "gradients", "optimizer")]
+        assert held == pytest.approx([2, 2, state_bytes], rel=0.01)
+        assert sum(found.memory.values()) == found.peak_memory_bytes
+
+
+def test_serving_takes_the_checkpoints_format_and_sixteen_bits(predict, tmp_path):
+    config = {key: value for key, value in LLAMA.items() if key != "dtype"}
+    (tmp_path / "fp8.json").write_text(json.dumps(config | {"quantization_config": {"quant_method": "fp8"}}))
+    new, old = (each.serving for each in predict("fp8.json", "--hardware", "L4", "T4", "--json").predictions)
+    assert [(each.weights, each.kv) for each in (new, old)] == [("fp8", "bf16"), ("fp8", "fp16")]
+    assert "It has no fp8 arithmetic, so those weights are multiplied in fp16." in old.notes
+
+
+def test_one_gpu_that_lacks_a_dtype_leaves_the_comparison_standing(predict, tmp_path):
+    (tmp_path / "old.toml").write_text("fp32_tflops = 5\nmem_bw_gbs = 100")
+    found = predict("llama.json", "--hardware", "T4", "L4", "old.toml", "--dtype", "bf16", "--json")
+    assert [each.hardware.name for each in found.predictions] == ["T4", "L4"]
+    assert "It has no bf16, so its forecast is in fp16." in found.predictions[0].notes
+    assert "old has no bf16 peak in its description, so it is left out." in found.notes
+
+
+def test_the_headline_is_the_fastest_device_that_fits(predict, tmp_path):
+    (tmp_path / "tiny.toml").write_text("fp32_tflops = 9999\nmem_bw_gbs = 99999\nmem_gb = 0.002")
+    verdict = predict("--hardware", "tiny.toml", "L40S", "B200 SXM", "--seq", 8, "--json").verdict
+    assert "on B200 SXM (80% interval" in verdict
+    assert "as long on L40S: both wait for Python" in verdict
+    assert verdict.endswith("It doesn't fit on tiny.")

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+import ridgeline
 from ridgeline.capture.counting import calls_in
 from ridgeline.cost import lookup
 from ridgeline.cost.residency import persistent_bytes
@@ -40,7 +41,7 @@ PRODUCTS = {
     "vecdot down the columns": (lambda: torch.linalg.vecdot(t(5, 3), t(5, 3), dim=0), (1, 3, 1, 5)),
     "square": (lambda: F.linear(t(4, 4, 4), t(4, 4), t(4)), (1, 16, 4, 4)),
     "complex, as a real product": (lambda: t(3, 5, dtype=torch.cfloat) @ t(5, 7, dtype=torch.cfloat), (1, 3, 14, 10)),
-    "grouped convolution": (lambda: F.conv2d(t(2, 8, 9, 9), t(12, 2, 3, 3), stride=2, groups=4), (4, 32, 3, 18)),
+    "grouped convolution": (lambda: F.conv2d(t(2, 8, 9, 9), t(12, 2, 3, 3), stride=2, groups=4), (4, 32, 3, 18, 1, 9)),
     "transposed convolution": (lambda: F.conv_transpose2d(t(2, 8, 5, 5), t(8, 4, 3, 3), stride=2), (1, 50, 36, 8)),
 }
 
@@ -58,7 +59,8 @@ def test_bilinear_is_a_product_and_then_a_dot_product_for_each_row():
 
 def test_each_gradient_is_a_product_of_its_own():
     x, weight = t(2, 8, 9, 9, grad=True), t(12, 8, 3, 3, grad=True)
-    forward, for_input, for_weight = MatmulSize(1, 98, 12, 72), MatmulSize(1, 98, 72, 12), MatmulSize(1, 72, 12, 98)
+    forward = MatmulSize(1, 98, 12, 72, taps=9)
+    for_input, for_weight = MatmulSize(1, 98, 72, 12), MatmulSize(1, 72, 12, 98)
     assert sizes_of(lambda: F.conv2d(x, weight).sum().backward()) == {forward: 1, for_input: 1, for_weight: 1}
     assert sizes_of(lambda: F.conv2d(x.detach(), weight).sum().backward()) == {forward: 1, for_weight: 1}
 
@@ -117,3 +119,20 @@ def test_a_linear_layer_whose_operands_disagree_is_unknown():
 )
 def test_weights_and_kv_caches_are_persistent(fn, nbytes):
     assert [persistent_bytes(call) for call in contracting(fn)] == [nbytes]
+
+
+@pytest.mark.parametrize(
+    ("step", "elements"),
+    [
+        (lambda: t(4, 6) + t(4, 6), 0),
+        (lambda: t(4, 6).T * 2, 0),
+        (lambda: t(4, 6) * t(6), 24),
+        (lambda: t(4, 6) + t(6, 4).T, 24),
+        (lambda: t(4, 6)[:, :3].neg(), 12),
+        (lambda: t(4, 6).T.contiguous(), 24),
+        (lambda: F.conv2d(t(1, 2, 4, 4), t(3, 2, 1, 1)), 32 + 6 + 48),
+        (lambda: F.conv2d(t(1, 4, 4, 2).permute(0, 3, 1, 2), t(3, 2, 1, 1)), 0),
+    ],
+)
+def test_elements_that_a_gpu_cannot_stream(step, elements):
+    assert sum(row.strided_elements for row in ridgeline.predict(step, hardware="L4").rows) == elements

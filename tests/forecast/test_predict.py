@@ -178,7 +178,7 @@ def test_what_nothing_measured_covers_widens_the_interval():
     a, images, weight = (meta(*shape, dtype=torch.float16) for shape in ([4096] * 2, [64] * 4, [64, 64, 3, 3]))
     matmul = ridgeline.predict(lambda: a @ a, hardware=H100)
     for fn, hardware, words in (
-        (lambda: F.conv2d(images, weight), H100, "convolutions"),
+        (lambda: F.conv2d(images.float(), weight.float()), H100, "tf32 convolutions"),
         (lambda: a @ a, "M4 Pro 20-core", "Apple GPUs"),
     ):
         found = ridgeline.predict(fn, hardware=hardware)

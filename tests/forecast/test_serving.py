@@ -2,7 +2,7 @@ import pytest
 from support import require_transformers
 
 from ridgeline.errors import InputError
-from ridgeline.forecast import decoder, describing, serving
+from ridgeline.forecast import decoder, describing, loads, serving
 from ridgeline.forecast.decoder import Attention, Cache, Decoder, Deployment, Linear
 from ridgeline.hardware import choice
 from ridgeline.workloads import huggingface
@@ -64,7 +64,7 @@ def test_tensor_parallelism():
     assert four.decode_flops == one.decode_flops
     assert one.all_reduce_s == 0 < four.all_reduce_s < sixteen.all_reduce_s
     assert one.decode.token_s / 4 < four.decode.token_s < one.decode.token_s / 2
-    room = 4 * 0.9 * H100.memory_bytes - four.weight_bytes
+    room = 4 * (0.9 * H100.memory_bytes - loads.RUNTIME_BYTES) - four.weight_bytes
     assert four.largest_batch == pytest.approx(room / four.kv_bytes, abs=1.5)
     assert all(each.fits and each.floor_s <= each.low_s <= each.token_s <= each.high_s for each in four.points)
 
@@ -103,9 +103,34 @@ def test_a_recurrent_state_does_not_grow(config):
 
 
 @pytest.mark.parametrize(
-    ("how", "message"),
-    [(Deployment("bf16", "fp4"), "no fp4 arithmetic. Use --weights int4"), (BF16._replace(devices=3), "64 attention")],
+    ("heads", "tp", "message"),
+    [((64, 8), 3, "64 attention heads"), ((40, 10), 4, "10 key-value heads equally. Use 1, 2, 5, 10, 20 or 40")],
 )
-def test_mistakes(how, message):
+def test_heads_that_the_gpus_cannot_share(heads, tp, message):
+    model = llama_70b()._replace(attention=[Attention(L, *heads, 256, 256)])
     with pytest.raises(InputError, match=message):
-        serving.Engine(llama_70b(), how, H100)
+        serving.Engine(model, BF16._replace(devices=tp), H100)
+
+
+def test_fp4_runs_at_its_own_peak_or_else_as_weights_alone():
+    def prefill_floor_s(weights, gpu):
+        timed = serving.Engine(llama_70b(), Deployment("bf16", weights), choice.resolve(gpu)).timed(1, 4096, 4096)
+        return timed[2].floor.compute_s
+
+    assert prefill_floor_s("fp4", "B200") == pytest.approx(prefill_floor_s(None, "B200") / 4)
+    assert prefill_floor_s("fp4", "H100 SXM") == prefill_floor_s(None, "H100 SXM")
+    assert "multiplied in bf16" in serving.serve(llama_70b(), Deployment("bf16", "fp4"), H100, 1, 128).notes[0]
+
+
+def test_users_take_turns_at_their_prompts_and_stall_each_others_tokens():
+    one, many = (serving.serve(llama_70b(), BF16._replace(devices=8), H100, batch, 4096, 256) for batch in (1, 64))
+    assert one.first_token_s < many.first_token_s < 8 * one.first_token_s  # and not 64 prompts at once
+    assert one.decode.token_s == pytest.approx(one.decode.step_s)
+    # In the time of an answer, every other user's prompt is prefilled once.
+    stalled_s = 256 * (many.decode.token_s - many.decode.step_s)
+    assert stalled_s == pytest.approx(63 * one.first_token_s, rel=0.25)
+
+
+def test_falcons_key_value_heads_are_cached_once(config):
+    model = described(config("falcon", new_decoder_architecture=True))
+    assert decoder.kv_bytes_per_token(model, BF16) == 2 * 2 * 2 * 16 * 2

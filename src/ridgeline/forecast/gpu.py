@@ -92,7 +92,7 @@ class Gpu:
         fitted = self._torch["convolution"]
         time_s = float(gpu_kernels.convolution_s(self._fitted.classes[name].terms | fitted.terms, *inputs))
         found = self._by_vendor(Estimate(time_s, "convolution", fitted.device_error, fitted.shape_error))
-        return found if ops.dtype in ("fp16", "bf16") else found.doubted(f"{ops.dtype} convolutions", SOME_DOUBT)
+        return found if ops.dtype in ("fp16", "bf16") else found.doubted(f"{ops.dtype} convolutions", MUCH_DOUBT)
 
     def _product(self, ops: OpGroup, traffic: Traffic, size: MatmulSize) -> Estimate:
         if ops.family == "convolution" and ops.contractions:

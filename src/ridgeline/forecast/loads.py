@@ -226,7 +226,9 @@ def closed_loop(c: Terms, phases: Phases, users: Number, rounds: float = ROUNDS)
     latest_s = np.maximum(burst_s * (1 - (1 - TAIL) * rounds), 2 * bunched_s + burst_s / (2 * rounds))
     tpot_p99_s = tpot_s + times.stall_s * np.minimum(1, TAIL_Z / np.sqrt(running))
     rate = users / np.maximum(turn_s, ttft_s + (phases.output - 1) * tpot_s)
-    return Latencies(ttft_s, tpot_s, alone_s + latest_s + turn_s - serving_s, tpot_p99_s, rate, users)
+    return Latencies(
+        ttft_s, tpot_s, np.maximum(ttft_s, alone_s + latest_s + turn_s - serving_s), tpot_p99_s, rate, users
+    )
 
 
 def queue_s(rate: Number, service_s: Number) -> tuple[Number, Number]:

@@ -5,8 +5,6 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-import numpy as np
-
 from ridgeline import units
 from ridgeline.cost.floors import Floor
 from ridgeline.errors import InputError
@@ -117,7 +115,12 @@ def _notes(replica: Replica, point: ServingPoint) -> Iterator[str]:
     if point.fits is False:
         least = math.ceil(point.memory_bytes * how.devices / (USABLE_MEMORY * (hardware.memory_bytes or 1)))
         more = next(
-            (n for n in 2 ** np.arange(8) if n >= least and not decoder.fault(model, how._replace(devices=n))), None
+            (
+                n
+                for n in (1, 2, 4, 8, 16, 32, 64, 128)
+                if n >= least and not decoder.fault(model, how._replace(devices=n))
+            ),
+            None,
         )
         way_out = f"Try --tp {more}, or " if hardware.kind == "gpu" and more else "Try "
         yield (

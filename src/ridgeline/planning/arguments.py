@@ -4,7 +4,7 @@ import math
 import numbers
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ridgeline import units
 from ridgeline.errors import InputError
@@ -16,14 +16,17 @@ from ridgeline.records.plans import ServingPlans, TrainingPlans
 Choices = choice.Choice | Sequence[choice.Choice] | None
 MAX_COUNT, MAX_TOKENS, MAX_GPUS = 10**7, 2**24, 2**20
 Plan = TypeVar("Plan")
+Record = TypeVar("Record", ServingPlans, TrainingPlans)
 
 
-class Plans(list[Plan]):
+class Plans(list[Plan], Generic[Plan, Record]):
     """Best first."""
 
-    def __init__(self, plans: Iterable[Plan], record: ServingPlans | TrainingPlans) -> None:
+    def __init__(self, plans: Iterable[Plan], record: Record) -> None:
         super().__init__(plans)
-        self.record, self.verdict, self.notes = record, record.verdict, record.notes
+        self.record: Record = record
+        self.verdict: str = record.verdict
+        self.notes: list[str] = record.notes
 
 
 def amount(option: str, value: Any, most: float = 1e18) -> float | None:

@@ -53,4 +53,4 @@ def command(model: Model, replica: Replica, engine: str, longest: int, sequences
     }
     flags = ((FLAGS[name][list(PROGRAMS).index(engine)], value) for name, value in values.items() if value)
     words = (flag if value is True else f"{flag} {shlex.quote(str(value))}" for flag, value in flags if flag)
-    return " ".join([PROGRAMS[engine], shlex.quote(model.served_as), *words])
+    return " ".join([PROGRAMS[engine], shlex.quote(model.served_as), *words]) + f"  # {role}" * bool(role)

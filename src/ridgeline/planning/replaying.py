@@ -116,7 +116,8 @@ class _Lane:
         while admitted < count or prefilling or decoding:
             if not (prefilling or decoding):
                 now_s = max(now_s, arrivals_s[admitted])
-            budget, tokens, positions, ready = max(1, self._replica.max_step_tokens * ranks - len(decoding)), 0, 0.0, []
+            budget = max(1, self._replica.max_step_tokens * ranks - len(decoding))
+            tokens, positions, ready = 0, 0.0, list[int]()
             while tokens < budget:
                 if not prefilling:
                     running = len(decoding) + len(ready)

@@ -205,7 +205,7 @@ def plan_serving(
     node_gpus: int | None = None,
     network_gbps: float | None = None,
     trust_remote_code: bool = False,
-) -> Plans[ServingPlan]:
+) -> Plans[ServingPlan, ServingPlans]:
     """Ways to serve `model` under a load, best first. The list also has `verdict`, `notes` and the whole `record`.
 
     `model` is a Hugging Face name, a folder or a config's path. `hardware` is a name or a file, a list of them, or

@@ -16,6 +16,7 @@ from ridgeline.records.plans import Percentiles, Pool, ServingPlan
 
 TTFT, TPOT = "the first token's limit", "the limit on time a token"
 NARROWEST = 0.5  # of an interval, after a user's own runs
+LEEWAY = 1.5
 BINDING = 0.8  # of a limit
 
 
@@ -138,15 +139,11 @@ def settings(demand: Demand, parameters: int, engine: str, prefix_hit: float) ->
 
 def verdict(plan: ServingPlan, sized: Sized) -> str:
     demand, replica = sized.sizer.demand, sized.sizer.replica
-    layout = (
-        f" ({plan.layout})" * (plan.gpus > 1) if plan.replicas == 1 and not plan.prefill else f", as {plan.layout},"
-    )
-    gpus = f"{plan.gpus:,} x {plan.hardware}{layout}"
+    gpus = f"{plan.gpus:,} x {plan.hardware}" + f" ({plan.layout})" * (plan.gpus > 1)
     if plan.fits is False:
         needs = sum(replica.memory(1, sized.sizer.longest).values())
         return (
-            f"It doesn't fit: on {gpus.rstrip(',')}, the weights and one request need {units.size(needs)} on "
-            "each GPU, of "
+            f"It doesn't fit: on {gpus}, the weights and one request need {units.size(needs)} on each GPU, of "
             f"{units.size(replica.memory_share * (replica.cluster.hardware.memory_bytes or 0))} usable."
         )
     if not sized.keeps_up:
@@ -164,12 +161,9 @@ def verdict(plan: ServingPlan, sized: Sized) -> str:
             for name, s, limit in missed
             if limit and s > limit
         ]
-        return (
-            f"Nothing meets the limits. The nearest is {gpus.rstrip(',')}, with {units.listing(misses)}: "
-            f"{_why(plan, sized)}."
-        )
+        return f"Nothing meets the limits. The nearest is {gpus}, with {units.listing(misses)}: {_why(plan, sized)}."
     load = (
-        f"{units.figure(demand.rate).removesuffix('.00').removesuffix('.0')} requests a second"
+        f"{float(units.figure(demand.rate)):,g} requests a second"
         if demand.rate
         else units.plural(round(plan.concurrency), "user")
     )
@@ -205,13 +199,22 @@ def notes(plans: Sequence[ServingPlan], sized: Sized, model: Model, *, kv_is_cho
     saved = checkpoints.formats(model.quantization, model.name, is_needed=False)
     if best.fits is False:
         yield "Its times are as if it did. Try more GPUs for a replica, --weights fp8 or int4, or shorter requests."
+    if doubts := loads.errors(sizer.replica, is_pooled=bool(sized.prefill))[2]:
+        yield f"Its intervals are widened: no run that the model was fitted to has {units.listing(doubts, 'or')}."
     if best.prefill and (single := next((plan for plan in plans if plan.meets and not plan.prefill), None)):
         yield (
-            f"With one pool, which is simpler to run, the best is {single.gpus:,} x {single.hardware}, as "
-            f"{single.layout}."
+            f"With one pool, which is simpler to run, the best is {single.gpus:,} x {single.hardware} "
+            f"({single.layout})."
         )
     if best.gpus_high is None and best.gpus_low:
         yield "It is near the limits even when idle. If the engine is at the slow end of its interval, it misses them."
+    if best.meets and not (sized.prefill or sized.replayed or sizer.demand.replicas):
+        relaxed = sizer.needed(sizer.c, LEEWAY)
+        if 2 * relaxed <= best.replicas:
+            yield (
+                f"Most of these GPUs only keep queues short. With limits {LEEWAY} times as long, "
+                f"{relaxed * how.gpus:,} would do."
+            )
     if sizer.longest > (model.decoder.positions or sizer.longest):
         yield (
             f"A request has {sizer.longest:,} tokens, and the config allows {model.decoder.positions:,}. An "
@@ -233,8 +236,6 @@ def notes(plans: Sequence[ServingPlan], sized: Sized, model: Model, *, kv_is_cho
             f"With {how.weights} arithmetic, the KV cache is taken to be {how.kv}. --kv {how.dtype} keeps it in "
             "16 bits."
         )
-    if doubts := loads.errors(sizer.replica, is_pooled=bool(sized.prefill))[2]:
-        yield f"Its intervals are widened: no run that the model was fitted to has {units.listing(doubts, 'or')}."
     if how.gpus > sizer.replica.cluster.node_gpus or sized.prefill:
         yield (
             f"Each GPU is taken to have {sizer.replica.cluster.network * 8 / 1e9:g} Gb/s to other nodes. "
@@ -243,8 +244,8 @@ def notes(plans: Sequence[ServingPlan], sized: Sized, model: Model, *, kv_is_cho
     if len({plan.hardware for plan in plans}) > 1:
         if not best.cost_per_hour:
             yield (
-                'Plans are ranked by their number of GPUs. To rank by cost, give an hour of each: --price "H100 '
-                'SXM=2.50".'
+                "Plans are ranked by their number of GPUs. To rank by cost, give an hour of each: "
+                '--price "H100 SXM=2.50".'
             )
         elif unpriced := list(dict.fromkeys(plan.hardware for plan in plans if not plan.cost_per_hour)):
             yield f"With no price, {units.listing(unpriced, most=4)} can't be ranked by cost: such plans come last."

@@ -15,7 +15,7 @@ from ridgeline.planning.request_logs import Log
 
 POINTS = 40  # loads at which a layout is timed
 HEADROOM = 0.9  # of a replica's highest rate, that a plan may use
-NEARLY = 1.1  # where no number of replicas meets the limits: how much worse than an idle one's latency is taken
+NEARLY = 1.5  # where no number of replicas meets the limits: how much worse than an idle one's latency is taken
 LINK_SHARE = 0.7  # of the network, that moving a cache gets
 
 
@@ -68,7 +68,7 @@ class Sized(NamedTuple):
 
 
 def _most(strain: Number, load: Number) -> float:
-    """The highest load within the limits, or near an idle replica's latency if that is beyond them."""
+    """The highest load within the limits. If even an idle replica is beyond them, a light load."""
     worst = np.maximum.accumulate(strain)
     allowed = 1 if worst[0] < 1 else NEARLY * worst[0]
     if (over := int(np.searchsorted(worst, allowed, side="right"))) == len(load):
@@ -104,15 +104,16 @@ class Sizer:
     def closed_curve(self, c: Terms) -> Latencies:
         return loads.closed_loop(c, self.phases, self.phases.running, self.demand.rounds)
 
-    def needed(self, c: Terms) -> int:
+    def needed(self, c: Terms, leeway: float = 1) -> int:
+        """With limits that are `leeway` times as long."""
         demand = self.demand
         if demand.rate:
             curve = loads.open_loop(c, self.phases, self.busy)
-            most = min(_most(demand.strain(curve), curve.requests_per_s), HEADROOM * curve.requests_per_s[-1])
+            most = min(_most(demand.strain(curve) / leeway, curve.requests_per_s), HEADROOM * curve.requests_per_s[-1])
             return _enough(demand.rate, most)
         if not demand.concurrency:
             return 1
-        most = _most(demand.strain(self.closed_curve(c)), self.phases.running)
+        most = _most(demand.strain(self.closed_curve(c)) / leeway, self.phases.running)
         return min(math.ceil(demand.concurrency), _enough(demand.concurrency, most))
 
     def with_replicas(self, replicas: int, c: Terms, *, exactly: bool = True) -> Sized:

@@ -18,7 +18,7 @@ from ridgeline.forecast.gpu_kernels import Device
 from ridgeline.planning import arguments, models, scaling, training_answers, training_steps
 from ridgeline.planning.arguments import MAX_GPUS, MAX_TOKENS, Choices, Plans
 from ridgeline.planning.models import NoDecoder, Source
-from ridgeline.planning.training_steps import FULLEST, RECOMPUTES, SHARDS, STATE_BYTES, Job, Layouts
+from ridgeline.planning.training_steps import CROWDED, FULLEST, RECOMPUTES, SHARDS, STATE_BYTES, Job, Layouts
 from ridgeline.progress import stage
 from ridgeline.records.plans import TrainingPlan, TrainingPlans
 from ridgeline.roofline import loading
@@ -58,7 +58,8 @@ def _degrees(job: Job, cluster: Cluster, asked: Asked) -> Iterator[tuple[int, in
                 f"--gpus {asked.gpus} is no multiple of --tp times --pp{' times --cp' * (asked.cp > 1)}, which is "
                 f"{tp * pp * asked.cp}."
             )
-        return decoder.fault(job.model, Deployment("bf16", devices=tp, stages=pp))
+        # A pipeline that is asked for may have stages with no layer.
+        return decoder.fault(job.model, Deployment("bf16", devices=tp, stages=1 if asked.pp else pp))
 
     tps = [asked.tp] if asked.tp else [each for each in (1, 2, 4, 8, 16) if each <= cluster.node_gpus]
     pairs = list(itertools.product(tps, [asked.pp] if asked.pp else range(1, MAX_STAGES + 1)))
@@ -127,16 +128,17 @@ def doubts(job: Job, cluster: Cluster) -> list[str]:
 
 
 def best_plans(job: Job, cluster: Cluster, asked: Asked, most: int) -> Iterator[TrainingPlan]:
-    """The best of each kind of layout, without hours or costs."""
+    """The best of each kind of layout, and the best that leaves some memory free. They have no hours or costs."""
     fitted, p, hardware = coefficients.calibrated("training"), _parts(job, cluster, asked), cluster.hardware
     step, memory = training_steps.step(fitted.terms, p), training_steps.memory(fitted.terms, p)
     total_bytes, samples = sum(memory.values()), p["micro_batch"] * p["accumulate"] * p["copies"] / p["cp"]
-    is_over = total_bytes > FULLEST * p["memory_bytes"]
-    # Between layouts that are about as fast, the simpler wins.
-    intricacy = (p["tp"] > 1) + 2.0 * (p["pp"] > 1) + (p["recompute"] > 0) / 2 + p["shard"] / 10
-    order = np.lexsort((np.where(is_over, total_bytes, step.time_s / samples * 1.01**intricacy), is_over))
+    fullness = (total_bytes - memory["allocator_cache"]) / p["memory_bytes"]
+    is_over = fullness > FULLEST
+    order = np.lexsort((np.where(is_over, fullness, step.time_s / samples), is_over))
     kinds = {(p["tp"][at], p["pp"][at], p["shard"][at]): at for at in order[::-1]}
-    chosen = [at for at in order if at in set(kinds.values())][:most]
+    roomy = [at for at in order if fullness[at] <= CROWDED][:1]
+    kept = {*[at for at in order if at in kinds.values()][:most], *roomy}
+    chosen = [at for at in order if at in kept]
     flops, peak = job.flops_a_token, Device.of(hardware, job.deployment(cluster, 1).dtype).peak
     for at in (each for each in chosen if not is_over[each] or each == chosen[0]):
         step_s, floor_s = float(step.time_s[at]), float(training_steps.floor_s(p)[at])
@@ -154,7 +156,9 @@ def best_plans(job: Job, cluster: Cluster, asked: Asked, most: int) -> Iterator[
             step_low_s=max(floor_s, step_s * math.exp(-error)),
             step_high_s=step_s * math.exp(error),
             floor_s=floor_s,
-            **{name: float(times_s[at]) for name, times_s in step._asdict().items()},
+            compute_s=float(step.compute_s[at]),
+            communication_s=float(step.communication_s[at]),
+            bubble_s=float(step.bubble_s[at]),
             tokens_per_s=float(samples[at] * job.seq / step_s),
             samples_per_s=float(samples[at] / step_s),
             utilisation=float(samples[at] * job.seq * flops / step_s / asked.gpus / peak),
@@ -248,7 +252,7 @@ def plan_training(
     node_gpus: int | None = None,
     network_gbps: float | None = None,
     trust_remote_code: bool = False,
-) -> Plans[TrainingPlan]:
+) -> Plans[TrainingPlan, TrainingPlans]:
     """Ways to train `model` on so many GPUs, best first. The list also has `verdict`, `notes` and the whole `record`.
 
     `model` is a Hugging Face name, a folder, a config's path or a saved profile. `hardware` is a name or a file, a list
@@ -340,7 +344,7 @@ def plan_training(
         name=name,
         settings={key: value for key, value in settings.items() if isinstance(value, str | int | float)},
         verdict=training_answers.verdict(plans[0], budget),
-        notes=[*notes, *training_answers.notes(plans, clusters)],
+        notes=[*training_answers.risks(plans), *notes, *training_answers.notes(plans, clusters)],
         plans=plans,
     )
     return Plans(plans, record)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ridgeline import units
 from ridgeline.forecast.collectives import GIGABIT, Cluster
-from ridgeline.planning.training_steps import FULLEST
+from ridgeline.planning.training_steps import CROWDED, FULLEST
 from ridgeline.records.plans import TrainingPlan
 
 
@@ -40,13 +40,13 @@ def verdict(plan: TrainingPlan, budget: Budget) -> str:
     if plan.fits is False:
         part, nbytes = max(plan.memory.items(), key=lambda pair: pair[1])
         return (
-            f"It doesn't fit. The nearest is {gpus}, which needs {units.size(plan.memory_bytes)} on a GPU "
+            f"It doesn't fit. The nearest is {gpus}, which needs {units.size(plan.needed_bytes)} on a GPU "
             "that can give "
             f"{units.size(FULLEST * (plan.capacity_bytes or 0))}: {units.size(nbytes)} is for the {part}."
         )
     rate, noun = (plan.tokens_per_s, "tokens") if plan.tokens_per_s else (plan.samples_per_s, "samples")
     pace = f"trains {units.token_rate(rate)} {noun} a second" if rate else f"takes {units.seconds(plan.step_s)} a step"
-    text = f"{gpus} {pace}, in {units.size(plan.memory_bytes)} on each GPU"
+    text = f"{gpus} {pace}, in {units.size(plan.needed_bytes)} on each GPU"
     if plan.hours:
         work = f"{units.count(budget.tokens)} tokens" if budget.tokens else units.plural(budget.steps or 0, "step")
         low, high = (plan.hours * each_s / plan.step_s for each_s in (plan.step_low_s, plan.step_high_s))
@@ -58,11 +58,29 @@ def verdict(plan: TrainingPlan, budget: Budget) -> str:
     return text + "."
 
 
+def risks(plans: Sequence[TrainingPlan]) -> Iterator[str]:
+    best = plans[0]
+    roomy = [
+        plan
+        for plan in plans
+        if plan.hardware == best.hardware and plan.needed_bytes <= CROWDED * (plan.capacity_bytes or 0)
+    ]
+    if best.fits and best not in roomy:
+        text = "It nearly fills the memory, where a job may slow down or fail."
+        if roomy:
+            slower = 1 - (roomy[0].samples_per_s or 1 / roomy[0].step_s) / (best.samples_per_s or 1 / best.step_s)
+            text += (
+                f" {roomy[0].layout} ({roomy[0].batch}) needs {units.size(roomy[0].needed_bytes)}, and is "
+                f"{units.percent(slower)} slower."
+            )
+        yield text
+    if best.fits is None:
+        yield f"The memory of {best.hardware} is unknown, so the plan takes it that everything fits."
+
+
 def notes(plans: Sequence[TrainingPlan], clusters: Sequence[Cluster]) -> Iterator[str]:
     best = plans[0]
     cluster = next(each for each in clusters if each.hardware.name == best.hardware)
-    if best.fits is None:
-        yield f"The memory of {best.hardware} is unknown, so the plan takes it that everything fits."
     if best.gpus > cluster.node_gpus:
         yield (
             f"Nodes are taken to have {cluster.node_gpus} GPUs, each with {cluster.network / GIGABIT:g} Gb/s to "

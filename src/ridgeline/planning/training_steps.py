@@ -21,7 +21,8 @@ OPTIMIZER, GRADIENTS, FULL = 1, 2, 3  # ZeRO's stages
 # The bytes of AdamW's state for a parameter: two moments, and with mixed precision an fp32 copy of the weight.
 STATE_BYTES = {"mixed": 12, "fp8": 12, "bf16": 4}
 LOSS_CHUNKS = 8
-CROWDED, FULLEST = 0.8, 0.95  # shares of a GPU's memory
+CROWDED = 0.85  # of a GPU's memory. Beyond this, some measured runs took three times as long
+FULLEST = 0.97  # of a GPU's memory, that a job can have
 
 
 class Job(NamedTuple):
@@ -243,9 +244,6 @@ def step(c: Terms, p: Parts) -> Step:
     bubble_s = count * (micro_s - (busy_s + head_s) / stages) + c["bubble"] * (stages - 1) / p["interleave"] * (
         micro_s + handing_s
     )
-    # In a memory that is nearly full, the allocator stops to free its cache.
-    fullness = sum(memory(c, p).values()) / p["memory_bytes"]
-    compute_s = compute_s * (1 + c["crowded"] * np.clip((fullness - CROWDED) / (FULLEST - CROWDED), 0, 1))
     return Step(np.maximum(compute_s, floor_s(p)), communication_s, np.maximum(0, bubble_s))
 
 
@@ -259,21 +257,25 @@ def _among(p: Parts, stage: int) -> Number:
 
 def memory(c: Terms, p: Parts) -> dict[str, Number]:
     """The bytes on the fullest GPU. A pipeline's first stage has a micro-batch in flight for each stage."""
-    stage_layers, layer_bytes = p["first_layers"], c["kept"] * p["kept_bytes"] / p["layers"]
-    layer_bytes = layer_bytes * np.where(p["compiled"], c["compiled_kept"], 1)
+    layer_bytes = c["kept"] * p["kept_bytes"] / p["layers"] * np.where(p["compiled"], c["compiled_kept"], 1)
     kept = np.choose(p["recompute"].astype(int), [layer_bytes, c["selective_kept"] * layer_bytes, p["stream_bytes"]])
-    logits, working = c["logit_bytes"] * p["logits"], c["working_layers"] * layer_bytes
-    first = np.minimum(p["pp"], p["accumulate"]) * stage_layers * kept * c["pipeline_slack"] ** (p["pp"] > 1)
-    # The allocator can reuse less of what it has freed where micro-batches overlap, or ranks exchange pieces.
-    slack = c["accumulating_slack"] ** (p["accumulate"] > 1) * p["tp"] ** c["unshared_power"]
-    weights = 2 * p["trained"] + p["frozen_bytes"]
+    first = np.minimum(p["pp"], p["accumulate"]) * p["first_layers"] * kept
+    last = p["last_layers"] * kept + c["logit_bytes"] * p["logits"]
+    activations, weights = (
+        c["working_layers"] * layer_bytes + np.maximum(first, last),
+        2 * p["trained"] + p["frozen_bytes"],
+    )
+    # Sharded weights are gathered a few layers at a time. Whole gradients are summed in a wider buffer.
+    gathered = np.where((p["shard"] == FULL) & (p["copies"] > 1), 3 * weights / p["first_layers"], 0)
     summing = c["summing_bytes"] * (p["accumulate"] > 1) + c["bucket_bytes"] * (p["copies"] > 1)
-    # Sharded weights are gathered two layers at a time. Gradients that are summed get a wider buffer.
-    gathered = np.where((p["shard"] == FULL) & (p["copies"] > 1), 3 * weights / stage_layers, 0)
-    return {
+    needed = {
         "weights": weights / _among(p, FULL),
         "gradients": 2 * p["trained"] / _among(p, GRADIENTS),
         "optimizer": p["state_bytes"] * p["trained"] / _among(p, OPTIMIZER),
-        "activations": slack * (working + np.maximum(first, p["last_layers"] * kept + logits)),
-        "buffers": gathered + summing * p["trained"] / _among(p, GRADIENTS) + 1e9 * c["runtime_gb"],
+        "activations": activations,
+        "buffers": gathered + (p["shard"] < GRADIENTS) * summing * p["trained"] + 1e9 * c["runtime_gb"],
     }
+    # The allocator keeps what it has freed, and gives that up when the memory is full.
+    slack = c["slack"] * c["accumulating_slack"] ** (p["accumulate"] > 1) * p["tp"] ** c["unshared_power"]
+    room = np.maximum(0, FULLEST * p["memory_bytes"] - sum(needed.values()))
+    return needed | {"allocator_cache": np.minimum(room, slack * activations)}

@@ -20,8 +20,10 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def layout(self) -> str:
-        shared = _layout({"tp": self.tp, "pp": self.pp, "dp": self.dp, "ep": self.ep}) or "1 GPU"
-        return shared if self.replicas == 1 else f"{self.replicas:,} x ({shared})"
+        shared = _layout({"tp": self.tp, "pp": self.pp, "dp": self.dp, "ep": self.ep})
+        if self.replicas == 1:
+            return shared or "1 GPU"
+        return units.plural(self.replicas, "replica") + f" of {shared}" * bool(shared)
 
 
 class Percentiles(msgspec.Struct, frozen=True):
@@ -68,7 +70,7 @@ class ServingPlan(Pool, frozen=True, kw_only=True):
     @property
     def layout(self) -> str:
         own = super().layout
-        return f"prefill {self.prefill.layout}, decode {own}" if self.prefill else own
+        return f"prefill on {self.prefill.layout}; decode on {own}" if self.prefill else own
 
     def __repr__(self) -> str:
         return (
@@ -125,6 +127,16 @@ class TrainingPlan(msgspec.Struct, frozen=True, kw_only=True):
     hours: float | None
     cost_per_hour: float | None
     cost: float | None
+
+    @property
+    def needed_bytes(self) -> int:
+        """Without what the allocator keeps only while there is room."""
+        return self.memory_bytes - self.memory.get("allocator_cache", 0)
+
+    @property
+    def batch(self) -> str:
+        passes = f"{self.micro_batch} x {self.accumulate}" if self.micro_batch else f"x {self.accumulate}"
+        return passes + f", {self.recompute} recompute" * (self.recompute not in (None, "none"))
 
     @property
     def layout(self) -> str:

@@ -114,19 +114,28 @@ class Forecast(msgspec.Struct, kw_only=True):
     @property
     def verdict(self) -> str:
         """Of the fastest device that fits."""
+        served = [(p.serving.decode, p) for p in self.predictions if p.serving and p.serving.decode.fits is not False]
+        if not served:
+            return self._of_the_step()
+        point, best = min(served, key=lambda pair: pair[0].token_s)
+        gpus = best.serving.tensor_parallel if best.serving else 1
+        where = f"{gpus} x " * (gpus > 1) + best.hardware.title + ", the fastest" * (len(served) > 1)
+        return f"{self._of_the_step()} Under a serving engine, a token takes {units.seconds(point.token_s)} on {where}."
+
+    def _of_the_step(self) -> str:
         name, fitting = self.name, [each for each in self.predictions if each.fits is not False]
         if not fitting:
             roomiest = max(self.predictions, key=lambda each: each.hardware.memory_bytes or 0)
             usable = units.size(USABLE_MEMORY * (roomiest.hardware.memory_bytes or 0))
             where = "fits on none of these" if len(self.predictions) > 1 else "doesn't fit"
             return (
-                f"A step of {name} {where}: it needs {units.size(roomiest.peak_memory_bytes)}, and "
+                f"A PyTorch step of {name} {where}: it needs {units.size(roomiest.peak_memory_bytes)}, and "
                 f"{roomiest.hardware.title} has {usable} usable."
             )
         least_s = min(each.time_s for each in fitting)
         best, *tied = sorted((each for each in fitting if each.time_s <= TIE * least_s), key=lambda each: each.busy_s)
         text = (
-            f"A step of {name} takes {units.seconds(best.time_s)} on {best.hardware.title} (80% interval "
+            f"A PyTorch step of {name} takes {units.seconds(best.time_s)} on {best.hardware.title} (80% interval "
             f"{units.span(best.low_s, best.high_s)})"
         )
         if tied:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from ridgeline import units
 from ridgeline.records.plans import ServingPlan, ServingPlans, TrainingPlan
-from ridgeline.report.charts import Spec, by_name, chart, colour_by, field, layer, logarithmic, mark
+from ridgeline.report.charts import Spec, by_name, chart, colour_by, field, layer, logarithmic, mark, when
 from ridgeline.report.colours import ROOF, palette
 from ridgeline.report.plans.text import leading
 from ridgeline.report.text import plain
@@ -32,12 +32,13 @@ def frontier(record: ServingPlans) -> Spec | None:
             "users": round(p.concurrency),
             "user": 1 / p.tpot_s,
             "each": p.tokens_per_s / p.gpus,
+            "pools": 1 + bool(p.prefill),
         }
         for p in leading([plan for plan in record.plans if plan.hardware in names], len(names))
         if p.meets
     ]
     limits = [{"user": 1 / float(limit)} for limit in [record.settings.get("tpot_s")] if limit]
-    x = logarithmic("user", "tokens a second for each user", [float(each["user"]) for each in points + chosen + limits])  # type: ignore[arg-type,operator]
+    x = logarithmic("user", "tokens a second for each user", [float(each["user"]) for each in points + chosen + limits])  # type: ignore[arg-type]
     y = logarithmic("each", "tokens a second a GPU", [float(each["each"]) for each in points + chosen])  # type: ignore[arg-type]
     placed = {
         "x": x,
@@ -55,7 +56,13 @@ def frontier(record: ServingPlans) -> Spec | None:
         layer(limits, mark("rule", color=ROOF, strokeDash=[6, 4]), x=x),
         layer(points, mark("line", strokeWidth=1.8), **placed),
         layer(points, mark("circle", opacity=1, size=18), **placed, tooltip=tooltip),
-        layer(chosen, mark("point", opacity=1, size=150, strokeWidth=2.5), **placed, tooltip=tooltip),
+        layer(
+            chosen,
+            mark("point", opacity=1, size=150, strokeWidth=2.5),
+            **placed,
+            shape=when("datum.pools > 1", "diamond", "circle"),
+            tooltip=tooltip,
+        ),
         height=440,
     )
 
@@ -79,7 +86,7 @@ def _stacked(labels: Sequence[str], rows: Sequence[Mapping[str, float]], title: 
         field("size:Q", title=title, axis={"tickCount": 6}),
         by_name("plan", labelLimit={"expr": "max(120, width * 0.35)"}, ticks=False, domain=False),
     )
-    colour = colour_by("part", palette(rows[0]), columns=3)
+    colour = colour_by("part", palette(rows[0]), columns=2)
     drawn = layer(
         bars, mark("bar", size=18), x=x, y=y, color=colour, order="order:Q", tooltip=["plan:N", "part:N", "value:N"]
     )
@@ -88,6 +95,7 @@ def _stacked(labels: Sequence[str], rows: Sequence[Mapping[str, float]], title: 
 
 def steps(plans: Sequence[TrainingPlan]) -> Spec:
     """Plans' steps may differ in size, so all are scaled to the best one's."""
+    plans = [plan for plan in plans if plan.fits is not False] or plans
     scales = [
         plans[0].accumulate * plans[0].dp * (plans[0].micro_batch or 1) / (p.accumulate * p.dp * (p.micro_batch or 1))
         for p in plans
@@ -101,7 +109,10 @@ def steps(plans: Sequence[TrainingPlan]) -> Spec:
 
 def memory(plans: Sequence[ServingPlan] | Sequence[TrainingPlan]) -> Spec:
     labels = _labels(plans)
-    rows = [{part.replace("kv_", "KV "): nbytes / 1e9 for part, nbytes in plan.memory.items()} for plan in plans]
+    rows = [
+        {part.replace("kv_", "KV ").replace("_", " "): nbytes / 1e9 for part, nbytes in plan.memory.items()}
+        for plan in plans
+    ]
     sizes = [getattr(plan, "capacity_bytes", None) for plan in plans]
     ends = [{"plan": label, "size": nbytes / 1e9} for label, nbytes in zip(labels, sizes, strict=True) if nbytes]
     ticks = layer(ends, mark("tick", color=ROOF, size=26, thickness=3), x="size:Q", y=field("plan:N", sort=None))

@@ -72,7 +72,7 @@ def _frontier(record: ServingPlans) -> tuple[list[tuple[str, list[str]]], list[i
 
 def sheet(record: ServingPlans) -> Sheet:
     best = record.plans[0]
-    gpus = best.layout
+    gpus = best.layout if best.gpus > 1 else "alone"
     if best.gpus_low and best.gpus_high and best.gpus_low < best.gpus_high:
         gpus += f"; {best.gpus_low:,} to {best.gpus_high:,} GPUs over the 80% interval"
     tiles = [

@@ -43,7 +43,7 @@ def leading(plans: Sequence[Plan], most: int = CHARTED_PLANS) -> list[Plan]:
 
 
 def parts(memory: Mapping[str, int]) -> str:
-    named = {name.replace("kv_", "KV "): nbytes for name, nbytes in memory.items() if nbytes}
+    named = {name.replace("kv_", "KV ").replace("_", " "): nbytes for name, nbytes in memory.items() if nbytes}
     return ", ".join(f"{units.size(nbytes)} {name}" for name, nbytes in named.items())
 
 

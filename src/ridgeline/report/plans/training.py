@@ -1,7 +1,7 @@
 """Training plans in words and cells."""
 
 from ridgeline import units
-from ridgeline.records.plans import TrainingPlan, TrainingPlans
+from ridgeline.records.plans import TrainingPlans
 from ridgeline.report.plans.text import Column, Sheet, parts
 
 
@@ -17,21 +17,16 @@ def _subtitle(record: TrainingPlans) -> str:
     return " · ".join(say(record.settings[key]) for key, say in words.items() if key in record.settings)  # type: ignore[no-untyped-call]
 
 
-def batch(plan: TrainingPlan) -> str:
-    passes = f"{plan.micro_batch} x {plan.accumulate}" if plan.micro_batch else f"x {plan.accumulate}"
-    return passes + f", {plan.recompute} recompute" * (plan.recompute not in (None, "none"))
-
-
 def _columns(record: TrainingPlans) -> list[Column]:
     best = record.plans[0]
     columns = {
         Column("GPU", lambda p: p.hardware): True,
         Column("Layout", lambda p: p.layout): True,
-        Column("Micro-batches", batch): best.micro_batch,
+        Column("Micro-batches", lambda p: p.batch): best.micro_batch,
         Column("Step", lambda p: units.seconds(p.step_s), lambda p: p.step_s, bool(best.tokens_per_s)): True,
         Column("Tokens/s", lambda p: units.token_rate(p.tokens_per_s), lambda p: p.tokens_per_s): best.tokens_per_s,
         Column("MFU", lambda p: units.percent(p.utilisation), lambda p: p.utilisation, True): True,
-        Column("Memory", lambda p: units.size(p.memory_bytes), lambda p: p.memory_bytes): True,
+        Column("Memory", lambda p: units.size(p.needed_bytes), lambda p: p.needed_bytes): True,
         Column("Hours", lambda p: units.token_rate(p.hours), lambda p: p.hours, True): best.hours,
         Column("Cost", lambda p: units.money(p.cost), lambda p: p.cost): best.cost,
         Column("An hour", lambda p: units.money(p.cost_per_hour), lambda p: p.cost_per_hour): best.cost_per_hour
@@ -44,10 +39,10 @@ def sheet(record: TrainingPlans) -> Sheet:
     best = record.plans[0]
     room = f"of {units.size(best.capacity_bytes)}" if best.capacity_bytes else "of an unknown size"
     tiles = [
-        ("GPUs", f"{best.gpus:,} x {best.hardware}", best.layout),
+        ("GPUs", f"{best.gpus:,} x {best.hardware}", best.layout if best.gpus > 1 else "alone"),
         ("A step", units.seconds(best.step_s), f"80% interval {units.span(best.step_low_s, best.step_high_s)}"),
         ("Utilisation", units.percent(best.utilisation), f"against a floor of {units.seconds(best.floor_s)}"),
-        ("Memory on each", units.size(best.memory_bytes), room + ": too much" * (best.fits is False)),
+        ("Memory needed", units.size(best.needed_bytes), room + ": too much" * (best.fits is False)),
     ]
     times = {"compute": best.compute_s, "exposed communication": best.communication_s, "pipeline bubble": best.bubble_s}
     facts = [
