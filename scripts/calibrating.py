@@ -18,7 +18,7 @@ def rounded(terms):
     return {name: float(f"{value:.4g}") for name, value in terms.items()}
 
 
-def fit_terms(priors, errors, weights, start=None):
+def fit_terms(priors, errors, weights, start=None, pull=PULL):
     """`priors` has each term's first guess and spread. `errors` gives logarithms, which are NaN where unmeasured."""
     guess, spread = np.array(list(priors.values()), float).T
 
@@ -29,7 +29,7 @@ def fit_terms(priors, errors, weights, start=None):
         # A relative error, which is what is reported, but bounded: some runs aren't what their rows say.
         each = WILD * np.tanh(np.expm1(np.nan_to_num(errors(named(x)))).ravel() / WILD)
         soft = np.sign(each) * OUTLYING * np.sqrt(2 * (np.hypot(1, each / OUTLYING) - 1))
-        return np.concatenate([soft * np.sqrt(weights).ravel(), PULL * (x - np.log(guess)) / spread])
+        return np.concatenate([soft * np.sqrt(weights).ravel(), pull * (x - np.log(guess)) / spread])
 
     first = np.log([start[name] for name in priors] if start else guess)
     return rounded(named(least_squares(residuals, first, ftol=1e-4).x))

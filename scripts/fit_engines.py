@@ -30,7 +30,7 @@ TERMS = {
     "experts_streaming": (1, 0.15),
     "experts_multiplying": (1, 0.15),
     "widened_streaming": (1, 0.2),
-    "widened_multiplying": (1.8, 0.2),  # as single kernels' times have it
+    "widened_multiplying": (1, 0.2),
     "dispatching": (1, 0.7),
     "prefill": (1, 0.2),
     "decode": (1, 0.15),
@@ -64,6 +64,7 @@ SPREADS = {
 }
 PRIORS = TERMS | {f"{engine}.{name}": (1, spread) for engine in ENGINES for name, spread in SPREADS.items()}
 GRAPH_TOKENS = {"vllm.graph_tokens": 512, "sglang.graph_tokens": 0, "trtllm.graph_tokens": 0}
+PULL = 0.4  # more than usual: each family of models was run by few people, in ways of their own
 MEASURES = ("tpot_ms", "ttft_ms", "output_tok_s", "ttft_ms")
 WEIGHTS = {"argonne": 0.1}
 
@@ -117,7 +118,7 @@ def data():
 @cache
 def terms_without(key=None, value=None):
     kept = np.array([key is None or run[key] != value for run in data().runs])
-    return fit_terms(PRIORS, data().errors, data().weights * kept, terms_without() if key else None)
+    return fit_terms(PRIORS, data().errors, data().weights * kept, terms_without() if key else None, PULL)
 
 
 def fit(key=None, value=None):

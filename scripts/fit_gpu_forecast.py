@@ -119,7 +119,7 @@ TERMS = {
     "weight-only matmul": QUANTISED,
     "experts": EXPERTS,
     "narrow experts": ADJUSTED | {"token_passes": EXPERTS["token_passes"]},
-    "weight-only experts": ADJUSTED,
+    "weight-only experts": {"peak_share": ADJUSTED["peak_share"]},
     "latent prefill": ADJUSTED,
     "latent decode": ADJUSTED | {"group_power": (0.3, 0.001, 1), "key_ns": (30, 1, 1000)},
 }

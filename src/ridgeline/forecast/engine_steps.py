@@ -76,7 +76,7 @@ def _class_of(kernel: Kernel, hardware: Hardware) -> str:
             f"{kernel.variant} matmul" if kernel.variant else backends.matmul_class(hardware, kernel.dtype, thin=True)
         )
     if kernel.op == EXPERTS:
-        return "narrow experts" if kernel.variant == "narrow" else "experts"
+        return f"{kernel.variant} experts".strip()
     if kernel.op in (PREFILL, DECODE):
         return f"latent {kernel.op}" if kernel.variant else f"{kernel.op} attention"
     return "elementwise"
