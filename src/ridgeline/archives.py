@@ -160,9 +160,12 @@ class _Walk:
 
 
 def _is_tar(start: bytes) -> bool:
-    """By the first header's checksum: the oldest format has no signature."""
+    """By the first header's checksum: the oldest format has no signature.
+
+    `tarfile` reads a blank checksum as 0, which the signed bytes of a compressed file can add up to.
+    """
     with suppress(tarfile.TarError):
-        return bool(tarfile.TarInfo.frombuf(start, "utf-8", "replace"))
+        return bool(tarfile.TarInfo.frombuf(start, "utf-8", "replace").chksum)
     return False
 
 

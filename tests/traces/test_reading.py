@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import struct
+import tarfile
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -94,6 +96,15 @@ def test_a_cut_gzip_file(tmp_path):
     data = gzip.compress(training(steps=40).text().encode())
     with pytest.warns(ridgeline.RidgelineWarning, match="cut short"):
         assert 10 < load(tmp_path, data[: len(data) // 2], "trace.json.gz").steps < 30
+
+
+def test_a_gzip_file_is_not_taken_for_a_tar_by_chance(tmp_path):
+    """Its time stamp can make the first 512 bytes add up to the blank where a tar keeps its checksum."""
+    data = gzip.compress(b" " * 2**26, mtime=0)
+    stamps = (struct.pack("4b", *[total // 4] * 3, total - total // 4 * 3) for total in range(-500, 500))
+    (unlucky,) = [each for stamp in stamps if 0 in tarfile.calc_chksums(each := data[:4] + stamp + data[8:])]
+    with pytest.raises(ridgeline.InputError, match="expands more than"):
+        load(tmp_path, unlucky)
 
 
 def nested_ops():

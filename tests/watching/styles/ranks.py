@@ -65,3 +65,4 @@ for batch in DataLoader(Noise(), batch_size=8):
 
 os.write(1, f"rank {rank} result {losses.hexdigest()}\n".encode())
 dist.destroy_process_group()
+time.sleep(0.3)  # gloo's threads abort the process if Python ends while they wait for the GIL to free their tensors
