@@ -70,9 +70,9 @@ PLAYBOOK_WEIGHT = 0.15  # it has most of the runs, from one framework on one clu
 
 
 def _parts(run):
-    given, model = run["arguments"], models.load(planning_data.config_path(run["model"])).decoder
+    given, model = run["arguments"], models.load(planning_data.config_path(run["model"]))
     job, cluster = (
-        Job(model, **{key: given[key] for key in Job._fields[1:]}),
+        Job(model.decoder, *(given[key] for key in Job._fields[1:-1]), model.adapted),
         Cluster.of(choice.resolve(given["hardware"])),
     )
     varying = (

@@ -2,7 +2,7 @@ import pytest
 from support import require_transformers
 
 from ridgeline.errors import InputError
-from ridgeline.forecast import decoder, describing, loads, serving
+from ridgeline.forecast import decoder, describing, loads, matrices, serving
 from ridgeline.forecast.decoder import Attention, Cache, Decoder, Deployment, Linear
 from ridgeline.hardware import choice
 from ridgeline.workloads import huggingface
@@ -134,3 +134,16 @@ def test_users_take_turns_at_their_prompts_and_stall_each_others_tokens():
 def test_falcons_key_value_heads_are_cached_once(config):
     model = described(config("falcon", new_decoder_architecture=True))
     assert decoder.kv_bytes_per_token(model, BF16) == 2 * 2 * 2 * 16 * 2
+
+
+@pytest.mark.parametrize("model_type", ["llama", "gpt2", "mixtral"])
+def test_the_named_matrices_are_the_described_ones(config, model_type):
+    options = Options(weightless=True)
+    if model_type == "mixtral":
+        require_transformers("5", "experts that are chosen without reading values")
+    model = huggingface.weightless_model(huggingface.read_config(config(model_type), options), options)[0]
+    found = describing.describe(model)
+    for of_experts in False, True:
+        layers = [e for e in found.linears if (e.experts > 1) == of_experts and not (e.head or found.is_copied(e))]
+        named = sum(each.parameters for each in matrices.of(model, found) if each.is_expert == of_experts)
+        assert named == sum(each.parameters for each in layers)

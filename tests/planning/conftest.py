@@ -3,6 +3,7 @@ import json
 import pytest
 
 from ridgeline.forecast.decoder import Attention, Cache, Decoder, Linear
+from ridgeline.forecast.matrices import Matrix
 from ridgeline.planning import models
 
 VOCABULARY = 128256
@@ -18,6 +19,23 @@ def decoder(layers, hidden, inner, heads, experts=1):
     parameters = sum(each.parameters for each in linears) + (VOCABULARY + 2 * layers + 1) * hidden
     caches, attention = [Cache(layers, 8, 256)], [Attention(layers, heads, 8, 256, 256)]
     return Decoder(parameters, hidden, layers, 131072, linears, caches, attention)
+
+
+def matrices(model):
+    hidden, inner = model.hidden, model.linears[-2].k
+    sizes = {
+        "self_attn.q_proj": (hidden, hidden),
+        "self_attn.k_proj": (1024, hidden),
+        "self_attn.v_proj": (1024, hidden),
+        "self_attn.o_proj": (hidden, hidden),
+    }
+    sizes |= {"mlp.gate_proj": (inner, hidden), "mlp.up_proj": (inner, hidden), "mlp.down_proj": (hidden, inner)}
+    stacks = {name: model.experts if "mlp" in name else 1 for name in sizes}
+    return [
+        Matrix(f"model.layers.{at}.{name}.weight", *size, stacks[name], stacks[name] > 1)
+        for at in range(model.layers)
+        for name, size in sizes.items()
+    ]
 
 
 DECODERS = {
@@ -39,5 +57,11 @@ def model(tmp_path_factory):
         return str(file)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(models, "_described", lambda *given: DECODERS.get(given[2].get("size")) or described(*given))
+        patch.setattr(
+            models,
+            "_described",
+            lambda *given: (
+                (DECODERS[size], matrices(DECODERS[size])) if (size := given[2].get("size")) else described(*given)
+            ),
+        )
         yield path

@@ -134,3 +134,51 @@ def test_runs_in_a_csv_name_their_own_hardware(tmp_path):
 def test_runs_that_cannot_be_read(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         measurements.read([saved(tmp_path, text)])
+
+
+def test_replicas_that_take_turns_queue_alike_in_both_models(model, tmp_path):
+    log, asked = saved(tmp_path, "isl,osl\n" + "2000,300\n" * 3000), {"rate": 100, "ttft_s": 0.15, "tail": True, **ONE}
+    [formula], [replay] = (
+        ridgeline.plan_serving(model("8b"), **asked, **each) for each in (LENGTHS, {"requests": log})
+    )
+    assert formula.replicas == pytest.approx(replay.replicas, rel=0.2)
+
+
+def test_one_place_in_the_batch_is_the_textbooks_queue(model):
+    given = {"replicas": 1, "max_sequences": 1, **ONE, **LENGTHS}
+    [idle] = ridgeline.plan_serving(model("8b"), rate=1e-6, **given)
+    for busy in 0.5, 0.9, 0.97:
+        [plan] = ridgeline.plan_serving(model("8b"), rate=busy / idle.latency_s, **given)
+        assert plan.ttft_s - idle.ttft_s == pytest.approx(busy * idle.latency_s / (2 * (1 - busy)), rel=0.15)
+
+
+def test_a_burst_that_ends_may_queue(model, tmp_path):
+    log = saved(tmp_path, "time,isl,osl\n" + "".join(f"{at / 200},2000,300\n" for at in range(200)))
+    plans = ridgeline.plan_serving(model("8b"), requests=log, ttft_s=30, **ONE)
+    assert plans.verdict.startswith("1 x H100 SXM serves these 200 requests")
+    assert any("sustain only" in note for note in plans.notes)
+    assert ridgeline.plan_serving(model("8b"), requests=log, ttft_s=30, rate=200, **ONE)[0].gpus > 15
+
+
+def test_the_longest_request_must_fit_wherever_it_lies_in_a_log(model, tmp_path):
+    log = saved(tmp_path, "time,isl,osl\n0,100000,10\n" + "".join(f"{1000 + at},100,10\n" for at in range(3100)))
+    assert ridgeline.plan_serving(model("8b"), requests=log, hardware="L4", tp=1)[0].fits is False
+
+
+def test_an_overloaded_run_corrects_only_by_its_tokens(model, tmp_path):
+    usual = ridgeline.plan_serving(model("8b"), concurrency=2000, **ONE, **LENGTHS)[0]
+    header = "isl,osl,rate,request_throughput,ttft_ms,tpot_ms,model\n"
+    path = saved(
+        tmp_path,
+        f"{header}2000,300,15,{usual.requests_per_s},14000,{1e3 * usual.tpot_s / 0.95},meta-llama/Llama-3.1-8B",
+    )
+    plain, corrected = (
+        ridgeline.plan_serving(model("8b"), rate=100, **ONE, **LENGTHS, **each)[0] for each in ({}, {"measured": path})
+    )
+    assert (corrected.gpus, corrected.tpot_s) == pytest.approx((plain.gpus, plain.tpot_s), rel=0.1)
+    with pytest.raises(InputError, match=r"70\.6B parameters"):
+        ridgeline.plan_serving(model("70b"), rate=1, measured=path, **ONE | {"tp": 4}, **LENGTHS)
+    with pytest.raises(InputError, match="No correction"):
+        ridgeline.plan_serving(
+            model("8b"), rate=1, measured=saved(tmp_path, f"{header}2000,300,1,1,,0.5,"), **ONE, **LENGTHS
+        )

@@ -246,3 +246,27 @@ def test_a_real_config_is_traced_once_and_others_are_refused(tmp_path, cli):
     for kind, message in ("bert", "no decoder"), ("no_such_model", "Can't use the config"):
         with pytest.raises(InputError, match=message):
             one(tmp_path / f"{kind}.json")
+
+
+def test_a_decode_pool_can_take_in_the_caches(model):
+    plan = one(model("8b"), "L40S", input_tokens=8000, output_tokens=20, rate=20, disaggregate=True)
+    assert plan.replicas * plan.tp * 25e9 / 8 > 20 * 8000 * 32 * 8 * 256 * 2
+    assert plan.pp == plan.prefill.pp == 1
+
+
+def test_layers_that_a_checkpoint_lists_stay_in_16_bits(model):
+    def weight_bytes(*ignored):
+        table = {"config_groups": {"a": FP8_GROUP}, "ignore": ["lm_head", *ignored]}
+        return one(model("8b", quantization_config=table), tp=1, concurrency=1).memory["weights"]
+
+    attention, down = 4096 * (2 * 4096 + 2048), 4096 * 14336
+    assert weight_bytes("re:.*self_attn.*", "down_proj") - weight_bytes() == pytest.approx(32 * (attention + down))
+    assert weight_bytes("model.layers.1.mlp.down_proj", "model.layers.3.*_attn") - weight_bytes() == pytest.approx(
+        attention + down
+    )
+
+
+def test_blocks_of_scales_stay_on_one_gpu(model):
+    path = model("moe", quantization_config={"quant_method": "fp8", "weight_block_size": [512, 512]})
+    assert [plan.ep for plan in ridgeline.plan_serving(path, hardware=H100, tp=8, concurrency=4, **LENGTHS)] == [8]
+    assert any("refuse" in note for note in ridgeline.plan_serving(path, hardware=H100, tp=8, ep=1, **LENGTHS).notes)

@@ -83,7 +83,7 @@ def test_adapters_train_a_70b_on_one_gpu(model):
         one(model("70b"), gpus=1, seq=1024, recompute="full", lora_rank=16, weights=each) for each in (None, "int4")
     )
     assert (lora.fits, qlora.fits) == (False, True)
-    assert qlora.memory["optimizer"] == pytest.approx(12 * 207e6, rel=0.2)  # as PEFT counts them on all linear layers
+    assert qlora.memory["optimizer"] == 12 * 207_093_760  # as PEFT counts them on all linear layers
     assert qlora.memory["weights"] == pytest.approx(39.5e9, rel=0.02)
 
 

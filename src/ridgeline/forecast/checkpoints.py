@@ -1,12 +1,13 @@
 """The formats that a checkpoint's config says its weights and its cache are in."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ridgeline import hub, units
 from ridgeline.errors import InputError
 from ridgeline.forecast.decoder import QUANTISED_BYTES, WEIGHT_BYTES, Decoder, Deployment
+from ridgeline.forecast.matrices import Matrix
 
 SIXTEEN_BITS = ("fp16", "bf16")
 MODELOPT_FILE = "hf_quant_config.json"
@@ -33,7 +34,7 @@ LEFT_ALONE = (
 class Formats(NamedTuple):
     weights: str | None = None
     kv: str | None = None
-    experts_only: bool = False
+    block: int = 1  # weights that share a scale along each axis, which one GPU must hold together
 
 
 def _named(text: object) -> str | None:
@@ -113,20 +114,42 @@ def formats(table: object, name: str, *, is_needed: bool = True) -> Formats:
             f"Name the nearest format with --weights: {units.listing(list(WEIGHT_BYTES), 'or')}."
         )
     kv = _scheme(table.get("kv_cache_scheme") or table.get("kv_cache_quant_algo"))
-    skipped = [str(each) for key in LEFT_ALONE if isinstance(names := table.get(key), list) for each in names]
-    spares_attention = any(
-        re.search(r"(self_attn|attention)(\W*$|\W+(o_proj|q_b_proj|q_proj)\W*$)", each) for each in skipped
-    )
-    return Formats(
-        weights, kv if kv in QUANTISED_BYTES else None, spares_attention or table.get("quant_method") == "mxfp4"
-    )
+    sides = table.get("weight_block_size")
+    block = sides[0] if isinstance(sides, list) and sides and isinstance(sides[0], int) and sides[0] > 0 else 1
+    return Formats(weights, kv if kv in QUANTISED_BYTES else None, block)
 
 
-def deployed(model: Decoder, asked: Deployment, quantization: object, name: str) -> Deployment:
-    """Formats that aren't asked for are the checkpoint's. Those of experts in fp4 leave all else in 16 bits."""
+def _spared(table: object, matrices: Sequence[Matrix]) -> tuple[float, float]:
+    """Its lists hold parts of names, patterns with stars, and regular expressions after "re:"."""
+    lists = (table.get(key) for key in LEFT_ALONE) if isinstance(table, Mapping) else ()
+    given = [str(each) for names in lists if isinstance(names, list) for each in names]
+    parts = [
+        f"^(?:{e[3:]})" if e.startswith("re:") else r"\b" + re.escape(e).replace(r"\*", ".*") + r"\b"
+        for e in given
+        if e
+    ]
+    try:
+        pattern = re.compile("|".join(parts) or "$^")
+    except re.error as error:
+        raise InputError(f"The config's list of unquantised layers has a bad pattern: {error}.") from None
+
+    def share(of_experts: bool) -> float:
+        own = [each for each in matrices if each.is_expert == of_experts]
+        left = sum(each.parameters for each in own if pattern.search(each.name.removesuffix(".weight")))
+        return left and left / sum(each.parameters for each in own)
+
+    return share(False), share(True)
+
+
+def deployed(
+    model: Decoder, asked: Deployment, quantization: object, name: str, matrices: Sequence[Matrix]
+) -> Deployment:
+    """Formats that aren't asked for are the checkpoint's. Unless that says otherwise, fp4 is for experts alone."""
     saved = formats(quantization, name, is_needed=not asked.weights)
     weights, how = asked.weights or saved.weights, asked._replace(kv=asked.kv or saved.kv)
     if weights in SIXTEEN_BITS:
         return how._replace(dtype=weights or how.dtype, weights=None)
-    experts_only = model.experts > 1 and (weights == "fp4" or (saved.experts_only and weights == saved.weights))
-    return how._replace(weights=weights, experts_only=experts_only)
+    spared = _spared(quantization, matrices) if weights and weights == saved.weights else (0, 0)
+    return how._replace(
+        weights=weights, spared=(1, 0) if weights == "fp4" and model.experts > 1 and not any(spared) else spared
+    )

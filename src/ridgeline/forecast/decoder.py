@@ -155,7 +155,7 @@ class Deployment(NamedTuple):
     expert_ranks: int = 1  # groups of GPUs that have experts of their own
     attention_ranks: int = 1  # copies of all but the experts, each with sequences of its own
     stages: int = 1  # of a pipeline
-    experts_only: bool = False  # whether `weights` leaves the other linear layers alone
+    spared: tuple[float, float] = (0, 0)  # the shares that `weights` leaves alone: of other layers, and of experts
     widened: bool = False  # whether narrow weights are multiplied in `dtype`
 
     @property
@@ -171,7 +171,7 @@ class Deployment(NamedTuple):
         return self._replace(dtype=dtype, widened=bool(needed) and not (needed and peaks.get(needed[1])))
 
     def is_quantised(self, linear: Linear) -> bool:
-        return self.weights in WEIGHT_BYTES and not linear.head and (linear.experts > 1 or not self.experts_only)
+        return self.weights in WEIGHT_BYTES and not linear.head and self.spared[linear.experts > 1] < 0.5
 
     def arithmetic(self, linear: Linear) -> str:
         narrow = self.is_quantised(linear) and not self.widened and NARROW.get(self.weights or "")
@@ -192,8 +192,9 @@ class Deployment(NamedTuple):
         return ITEM_BYTES[self.dtype]
 
     def weight_item_bytes(self, linear: Linear) -> float:
-        quantised = self.is_quantised(linear) and WEIGHT_BYTES[self.weights or ""]
-        return linear.stored_bytes or quantised or self.item_bytes
+        spared = 1 if linear.head else self.spared[linear.experts > 1]
+        quantised = WEIGHT_BYTES.get(self.weights or "", self.item_bytes)
+        return linear.stored_bytes or quantised + spared * (self.item_bytes - quantised)
 
     def kv_item_bytes(self, dtype: str | None = None) -> float:
         return QUANTISED_BYTES.get(self.kv or "") or ITEM_BYTES[self.kv or dtype or self.dtype]

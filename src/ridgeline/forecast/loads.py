@@ -25,7 +25,6 @@ ACTIVATION_TOKENS = 2048
 MOST_MEMORY, LEAST_CACHE = 0.95, 0.1  # shares of a GPU's memory
 TAIL, TAIL_Z = 0.99, 2.33
 DOUBT = math.log(1.3)  # judged, for each way in which a replica is unlike all the measured runs
-FULLEST = 0.999  # a queue's utilisation, beyond which its wait has no mean
 
 
 class Lengths(NamedTuple):
@@ -229,31 +228,3 @@ def closed_loop(c: Terms, phases: Phases, users: Number, rounds: float = ROUNDS)
     return Latencies(
         ttft_s, tpot_s, np.maximum(ttft_s, alone_s + latest_s + turn_s - serving_s), tpot_p99_s, rate, users
     )
-
-
-def queue_s(rate: Number, service_s: Number) -> tuple[Number, Number]:
-    """The mean wait and its 99th percentile, for Poisson arrivals at one server with a fixed time for each."""
-    busy = np.clip(rate * service_s, 1e-9, FULLEST)
-    waiting_s = service_s / (2 * (1 - busy))  # of one that finds it busy
-    return busy * waiting_s, waiting_s * np.log(np.maximum(1, busy / (1 - TAIL)))
-
-
-def open_loop(c: Terms, phases: Phases, busy: Number) -> Latencies:
-    """Poisson arrivals, at the rates that keep a mean of `busy` requests running. That goes from 0 to the capacity."""
-    times, capacity = Times.of(c, phases), busy[-1]
-    tpot_s = np.maximum.accumulate(times.plain_s + times.stall_s)
-    serving_s = np.maximum(times.own_s + (phases.output - 1) * tpot_s, busy * times.packed_s)
-    rate = np.maximum.accumulate(busy / serving_s)
-    full = np.minimum(FULLEST, rate / rate[-1])
-    # Sakasegawa's approximation, for the wait for one of `capacity` places.
-    blocked, gap_s = full ** (np.sqrt(2 * capacity + 2) - 1), 1 / (2 * rate[-1] * (1 - full))
-    behind_s, behind_p99_s = queue_s(rate, times.packed_s)
-    alone_s = times.front_s + times.own_s + c["steps_waited"] * times.plain_s * np.minimum(1, phases.running - 1)
-    ttft_s = alone_s + np.maximum(behind_s, blocked * gap_s)
-    ttft_p99_s = alone_s + np.maximum(behind_p99_s, gap_s * np.log(np.maximum(1, blocked / (1 - TAIL))))
-    # A request's neighbours are a Poisson count, and more of them make each other stay longer.
-    feedback = np.clip(1 - tpot_s[0] / tpot_s, 0, 0.9)
-    tpot_p99_s = tpot_s * (1 + feedback * TAIL_Z / np.sqrt(np.maximum(0.25, busy) * (1 - feedback)))
-    tpot_p99_s = np.minimum(tpot_p99_s, np.maximum(tpot_s[-1], 2 * tpot_s))
-    in_flight = rate * (ttft_s + (phases.output - 1) * tpot_s)
-    return Latencies(ttft_s, tpot_s, np.maximum(ttft_s, ttft_p99_s), tpot_p99_s, rate, in_flight)

@@ -10,7 +10,7 @@ import torch
 from ridgeline import units
 from ridgeline.capture.arguments import dtype_name
 from ridgeline.errors import InputError
-from ridgeline.forecast import checkpoints, predicting, serving, tracing
+from ridgeline.forecast import checkpoints, matrices, predicting, serving, tracing
 from ridgeline.forecast.checkpoints import SIXTEEN_BITS
 from ridgeline.forecast.decoder import Decoder, Deployment, Unaccounted
 from ridgeline.forecast.step import Step
@@ -116,7 +116,7 @@ def forecast(
     if needs_decoder and not model:
         raise InputError(NO_DECODER if options.mode != "train" else "--tp, --weights and --kv don't apply to training.")
     if model:
-        how = checkpoints.deployed(model, how, quantization, workload.name)
+        how = checkpoints.deployed(model, how, quantization, workload.name, list(matrices.of(workload.model, model)))
         for device in devices:
             serving.check(model, how, device)
         if how.weights or how.kv or how.devices > 1:

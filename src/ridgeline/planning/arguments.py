@@ -3,6 +3,7 @@
 import math
 import numbers
 import os
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -94,5 +95,7 @@ def clusters(
     devices = devices or [device for device, _ in found.values()] or [d for d in catalogue.devices() if d.memory_bytes]
     if cpu := next((device for device in devices if device.kind != "gpu"), None):
         raise InputError(f"Plans are for GPUs, and {cpu.name} is a CPU. `ridgeline predict` forecasts a CPU.")
+    if twice := [name for name, times in Counter(device.name for device in devices).items() if times > 1]:
+        raise InputError(f"Two of the GPUs are named {twice[0]!r:.60}. Rename the one in your file.")
     links = count("--node-gpus", node_gpus, MAX_GPUS), amount("--network-gbps", network_gbps, 1e6)
     return [Cluster.of(device, *links) for device in devices], {name: price for name, (_, price) in found.items()}

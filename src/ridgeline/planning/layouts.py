@@ -16,9 +16,9 @@ STAGES = (1, 2, 3, 4, 6, 8, 12, 16)
 
 def formats(model: Model, hardware: Hardware, weights: str | None, kv: str | None) -> Deployment:
     """Those that aren't given are the checkpoint's. Where the arithmetic is fp8 or fp4, the cache is fp8."""
-    how = checkpoints.deployed(model.decoder, Deployment(model.dtype, weights, kv), model.quantization, model.name).on(
-        hardware
-    )
+    how = checkpoints.deployed(
+        model.decoder, Deployment(model.dtype, weights, kv), model.quantization, model.name, model.matrices
+    ).on(hardware)
     is_narrow = how.weights in NARROW and how.weights != "w8a8" and not how.widened
     return how._replace(kv="fp8") if is_narrow and not how.kv else how
 
@@ -65,3 +65,32 @@ def worth_timing(replicas: list[Replica], context: int) -> list[Replica]:
         return [min(replicas, key=lambda each: (sum(each.memory(1, context).values()), each.how.gpus))]
     most = max(fitting[0].cluster.node_gpus, 4 * min(each.how.gpus for each in fitting))
     return [each for each in fitting if each.how.gpus <= most]
+
+
+def splits_blocks(model: Model, how: Deployment) -> bool:
+    """Whether it cuts through the blocks of a checkpoint's scales, which engines refuse."""
+    saved, layers = checkpoints.formats(model.quantization, model.name, is_needed=False), model.decoder.linears
+    rows = (
+        each
+        for each in layers
+        if each.n == model.decoder.hidden and how.is_quantised(each) and each.k % saved.block == 0
+    )
+    parts = (
+        (each.k, how.sharing(model.decoder, each) // (how.expert_ranks if each.experts > 1 else 1)) for each in rows
+    )
+    return how.weights == saved.weights and saved.block > 1 and any(k % (count * saved.block) for k, count in parts)
+
+
+class Engine(NamedTuple):
+    name: str
+    weights: str | None
+    kv: str | None
+    max_sequences: int
+    max_step_tokens: int
+
+    def replicas(self, model: Model, cluster: Cluster, degrees: Degrees) -> list[Replica]:
+        found = deployments(model.decoder, formats(model, cluster.hardware, self.weights, self.kv), cluster, degrees)
+        found = [how for how in found if not splits_blocks(model, how)] or found
+        return [
+            Replica(model.decoder, how, cluster, self.max_sequences, self.max_step_tokens).roomier() for how in found
+        ]

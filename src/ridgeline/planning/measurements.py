@@ -1,21 +1,18 @@
-"""A user's own serving runs, and the three corrections that make the model agree with them."""
+"""A user's own serving runs: a CSV, or the JSON of `vllm bench serve`."""
 
 import json
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ridgeline import store, tables
 from ridgeline.errors import InputError, first_line
-from ridgeline.forecast.gpu_kernels import Terms
-from ridgeline.forecast.loads import ROUNDS, Lengths
+from ridgeline.forecast.loads import ROUNDS
 from ridgeline.planning import arguments
+from ridgeline.planning.demands import Demand
 from ridgeline.planning.request_logs import OUTPUT, PROMPT
-from ridgeline.planning.sizing import Demand, Sizer
 
 LIMIT_BYTES, MAX_RUNS = 256 * 2**20, 200
 # The names that each figure may have, in a CSV and in the JSON of `vllm bench serve`.
@@ -27,6 +24,8 @@ KEYS = {
     "requests": ("completed", "num_prompts", "num_requests"),
     "ttft_ms": ("mean_ttft_ms", "ttft_ms"),
     "tpot_ms": ("mean_tpot_ms", "tpot_ms"),
+    "throughput": ("request_throughput",),
+    "model": ("model_id", "model"),
     "hardware": ("hardware", "gpu"),
     "tp": ("tp", "tensor_parallel_size"),
     "pp": ("pp",),
@@ -35,14 +34,14 @@ KEYS = {
 }
 TOTALS = {"prompt": "total_input_tokens", "output": "total_output_tokens"}
 ABSENT = ("", "inf", "infinity", "none", "null", "nan", "n/a", "-")
-PULL = np.array([0.1, 0.15, 0.05])  # of each correction towards none, against a run's error
-FRONT_MS = 50  # the unit of the third correction
+QUEUED = 0.25  # a first token that takes this share of its request's time has mostly waited
 
 
 class Run(NamedTuple):
     demand: Demand
     ttft_s: float | None
     tpot_s: float | None
+    model: str | None
     hardware: str | None
     degrees: dict[str, int]
 
@@ -69,7 +68,7 @@ def _documents(path: Path, text: str) -> Iterator[tuple[str, Mapping[str, Any]]]
 def _rows(path: Path) -> Iterator[tuple[str, Mapping[str, Any]]]:
     table = tables.read(path, [KEYS["prompt"], KEYS["output"]])
     columns = {names[0]: at for names in KEYS.values() if (at := table.first_column(names)) is not None}
-    mark = table.decimal_mark(at for name, at in columns.items() if name != "hardware")
+    mark = table.decimal_mark(at for name, at in columns.items() if name not in ("hardware", "model_id"))
     for line in table.lines:
         cells = {name: line.cells[at] for name, at in columns.items()}
         numbers = {name: value for name, cell in cells.items() if (value := tables.number(cell, mark)) is not None}
@@ -103,15 +102,20 @@ def _run(where: str, record: Mapping[str, Any]) -> Run:
     if not (rate or (users := users or requests)):
         raise InputError(f"{where} doesn't say what the load was. It needs concurrency or rate.")
     rounds = max(1, requests / users) if requests and users else ROUNDS
-    demand = Demand(Lengths.of(lengths[0], lengths[1]), rate, users and max(1, users), replicas=1, rounds=rounds)
+    served, answer_ms = amount("throughput") or rate, lengths[1] * (tpot_ms or 0)
+    if rate and served and tpot_ms and (served < 0.9 * rate or (ttft_ms or 0) > max(1e3, QUEUED * answer_ms)):
+        # The queue of an overloaded run grows for as long as that lasts. Its tokens still show a full batch's pace.
+        rate, users, ttft_ms, rounds = None, served * answer_ms / 1e3, None, math.inf
+    demand = Demand.of(*lengths)._replace(rate=rate, concurrency=users and max(1, users), replicas=1, rounds=rounds)
     degrees = {
         name: arguments.count(f"{where}: {name}", amount(name), arguments.MAX_GPUS) for name in ("tp", "pp", "dp", "ep")
     }
-    hardware = given("hardware")
+    model, hardware = given("model"), given("hardware")
     return Run(
         demand,
         ttft_ms and ttft_ms / 1e3,
         tpot_ms and tpot_ms / 1e3,
+        model and str(model),
         hardware and str(hardware),
         {name: n for name, n in degrees.items() if n},
     )
@@ -125,33 +129,3 @@ def read(sources: Sequence[str | os.PathLike[str]]) -> list[Run]:
     if not 0 < len(runs) <= MAX_RUNS:
         raise InputError(f"--measured has {len(runs):,} runs, and takes 1 to {MAX_RUNS}.")
     return runs
-
-
-class Correction(NamedTuple):
-    terms: Terms
-    before: float  # the mean error over the runs
-    after: float
-
-
-def correct(c: Terms, runs: Sequence[Run], sizer_of: Callable[[Run], Sizer]) -> Correction:
-    """Scales decode steps and prefill, and adds a time to every first token."""
-    sizers = [sizer_of(run) for run in runs]
-    measured = np.array([[run.ttft_s or math.nan, run.tpot_s or math.nan] for run in runs])
-
-    def terms(x: Any) -> Terms:
-        front_ms = max(0, c["first_token_ms"] + FRONT_MS * float(x[2]))
-        return {**c, "decode_scale": math.exp(x[0]), "prefill_scale": math.exp(x[1]), "first_token_ms": front_ms}
-
-    def errors(x: Any) -> Any:
-        found = np.log([sizer.with_replicas(1, terms(x), exactly=False).found[:2] for sizer in sizers] / measured)
-        return (found * [0.5, 1])[~np.isnan(measured)]  # a first token is the noisier
-
-    x = np.zeros(3)
-    for _ in range(25):  # damped Gauss-Newton steps
-        now = errors(x)
-        slopes = np.stack([(errors(x + nudge) - now) / 0.01 for nudge in 0.01 * np.eye(3)], axis=1)
-        move = np.linalg.solve(slopes.T @ slopes + np.diag(PULL**2) + 0.01 * np.eye(3), -slopes.T @ now - PULL**2 * x)
-        x += np.clip(move, -0.3, 0.3)
-    weights = np.broadcast_to([0.5, 1], measured.shape)[~np.isnan(measured)]
-    before, after = (float(np.abs(np.expm1(errors(each) / weights)).mean()) for each in (0 * x, x))
-    return Correction(terms(x), before, after)

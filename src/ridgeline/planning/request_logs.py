@@ -82,8 +82,9 @@ class Log(NamedTuple):
             self.arrivals_s,
         )
         first = int(np.argmax((tokens[most:] - tokens[:-most]) / np.maximum(1e-9, times_s[most:] - times_s[:-most])))
-        chosen = slice(first, first + most + 1)
-        return Log(self.prompts[chosen], self.outputs[chosen], times_s[chosen] - times_s[first])
+        last = max(first + most, int(np.searchsorted(times_s, times_s[first], side="right")))  # they span some time
+        chosen = slice(first if last < len(times_s) else 0, last + 1)
+        return Log(self.prompts[chosen], self.outputs[chosen], times_s[chosen] - times_s[chosen][0])
 
 
 def _tokens(table: Table, line: Line, at: int, mark: str) -> int:

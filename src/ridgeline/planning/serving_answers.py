@@ -8,10 +8,13 @@ from msgspec.structs import asdict
 
 from ridgeline import units
 from ridgeline.forecast import checkpoints, loads
+from ridgeline.forecast.decoder import QUANTISED_BYTES
 from ridgeline.forecast.loads import Replica
 from ridgeline.planning import commands
+from ridgeline.planning.demands import Demand
+from ridgeline.planning.layouts import Engine, splits_blocks
 from ridgeline.planning.models import Model
-from ridgeline.planning.sizing import HEADROOM, Demand, Sized
+from ridgeline.planning.sizing import HEADROOM, Sized
 from ridgeline.records.plans import Percentiles, Pool, ServingPlan
 
 TTFT, TPOT = "the first token's limit", "the limit on time a token"
@@ -34,16 +37,15 @@ def _limited_by(each: Sized) -> str:
         return sizer.capped_by
     ttft, tpot = demand.strains(each.found)
     if max(ttft, tpot) < 1 and not each.prefill:
-        curve = loads.open_loop(sizer.c, sizer.phases, sizer.busy) if demand.rate else sizer.closed_curve(sizer.c)
-        at = int(np.argmax(demand.strain(curve) > 1))
-        if sizer.phases.running[at] >= BINDING * sizer.capacity:
-            return sizer.capped_by
-        if demand.rate and (not at or curve.requests_per_s[at] > HEADROOM * curve.requests_per_s[-1]):
-            is_full = (
-                np.interp(HEADROOM * curve.requests_per_s[-1], curve.requests_per_s, sizer.busy) > sizer.capacity / 2
-            )
-            return sizer.capped_by if is_full else "throughput"
-        ttft, tpot = (strain[at] * bool(at) for strain in demand.strains(curve))
+        curve, running = sizer.closed_curve(sizer.c), sizer.phases.running
+        if demand.rate:
+            rates = np.linspace(0, HEADROOM * (opened := sizer.open_curve(sizer.c)).most, len(running))
+            curve, running = opened.at(rates, each.replicas), np.interp(rates, opened.rates, opened.running)
+        if not (at := int(np.argmax(demand.strain(curve) > 1))):
+            return sizer.capped_by if running[-1] > sizer.capacity / 2 else "throughput"
+        ttft, tpot = (strain[at] for strain in demand.strains(curve))
+    if each.prefill and max(ttft, tpot) < BINDING:
+        return "throughput"
     return sizer.capped_by if not max(ttft, tpot) else TTFT if ttft > tpot else TPOT
 
 
@@ -86,7 +88,7 @@ def plan_of(
         prefill=each.prefill and pool(*each.prefill),
         weights=how.weights or how.dtype,
         kv=how.kv or how.dtype,
-        fits=sizer.fits,
+        fits=each.fits,
         meets=each.meets,
         ttft_s=found.ttft_s,
         ttft_low_s=max(ttft_floor_s, found.ttft_s * math.exp(-ttft_error)),
@@ -114,7 +116,7 @@ def plan_of(
         cost_per_hour=price and price * each.gpus,
         cost_per_million_tokens=price and price * each.gpus / 3600 / tokens_per_s * 1e6,
         command="\n".join(
-            commands.command(model, one, engine, sizer.longest, one.capacity(lengths)[0], role)
+            commands.command(model, one, engine, sizer.demand.longest, one.capacity(lengths)[0], role)
             for one, role in reversed(starts)
         ),
     )
@@ -141,13 +143,15 @@ def verdict(plan: ServingPlan, sized: Sized) -> str:
     demand, replica = sized.sizer.demand, sized.sizer.replica
     gpus = f"{plan.gpus:,} x {plan.hardware}" + f" ({plan.layout})" * (plan.gpus > 1)
     if plan.fits is False:
-        needs = sum(replica.memory(1, sized.sizer.longest).values())
+        needs = sum(replica.memory(1, demand.longest).values())
         return (
             f"It doesn't fit: on {gpus}, the weights and one request need {units.size(needs)} on each GPU, of "
             f"{units.size(replica.memory_share * (replica.cluster.hardware.memory_bytes or 0))} usable."
         )
+    if not sized.keeps_up and sized.prefill:
+        return f"{gpus} can't keep up: the decode pool lacks the memory or the network for this load."
     if not sized.keeps_up:
-        most = loads.open_loop(sized.sizer.c, sized.sizer.phases, sized.sizer.busy).requests_per_s[-1] * plan.replicas
+        most = sized.sizer.open_curve(sized.sizer.c).most * plan.replicas
         return (
             f"{gpus} can't keep up: it serves at most {units.figure(most)} requests a second and is limited by "
             f"{plan.limited_by}."
@@ -167,6 +171,8 @@ def verdict(plan: ServingPlan, sized: Sized) -> str:
         if demand.rate
         else units.plural(round(plan.concurrency), "user")
     )
+    if demand.log and demand.rate and not demand.is_sustained:
+        load = f"these {len(demand.log.prompts):,} requests"
     cost = ""
     if plan.cost_per_hour and plan.cost_per_million_tokens:
         cost = (
@@ -194,7 +200,7 @@ def _why(plan: ServingPlan, sized: Sized) -> str:
     )
 
 
-def notes(plans: Sequence[ServingPlan], sized: Sized, model: Model, *, kv_is_chosen: bool) -> Iterator[str]:
+def notes(plans: Sequence[ServingPlan], sized: Sized, model: Model, engine: Engine) -> Iterator[str]:
     best, sizer, how = plans[0], sized.sizer, sized.sizer.replica.how
     saved = checkpoints.formats(model.quantization, model.name, is_needed=False)
     if best.fits is False:
@@ -215,23 +221,44 @@ def notes(plans: Sequence[ServingPlan], sized: Sized, model: Model, *, kv_is_cho
                 f"Most of these GPUs only keep queues short. With limits {LEEWAY} times as long, "
                 f"{relaxed * how.gpus:,} would do."
             )
-    if sizer.longest > (model.decoder.positions or sizer.longest):
+    if sizer.demand.longest > (model.decoder.positions or sizer.demand.longest):
         yield (
-            f"A request has {sizer.longest:,} tokens, and the config allows {model.decoder.positions:,}. An "
+            f"A request has {sizer.demand.longest:,} tokens, and the config allows {model.decoder.positions:,}. An "
             "engine will refuse it."
         )
     if sizer.fits is None:
         yield f"The memory of {best.hardware} is unknown, so the plan takes it that everything fits."
     if how.weights != saved.weights:
-        part = "experts" if how.experts_only else "weights"
-        if how.weights != "fp8" or saved.weights:
+        part = "experts" if how.spared[0] == 1 else "weights"
+        if how.weights != "fp8" or saved.weights or engine.name == "trtllm":
             yield (
                 f"The checkpoint is in {saved.weights or model.dtype}. This plan needs one whose {part} are in "
                 f"{best.weights}."
             )
+    if how.kv in QUANTISED_BYTES and (how.kv != "fp8" or engine.name == "trtllm"):
+        yield (
+            f"The command has no flag for a KV cache in {how.kv}. Set that in the engine's own way, or far fewer "
+            "requests fit."
+        )
+    if splits_blocks(model, how):
+        yield (
+            "An engine will refuse this layout, which cuts through the checkpoint's blocks of scales. Lower "
+            "--tp, or add --ep."
+        )
+    if how.dtype == "fp16" and model.dtype == "bf16" and not engine.weights:
+        yield (
+            f"{best.hardware} has no bf16. Some models, such as Gemma's, overflow in fp16, and engines refuse "
+            "them there."
+        )
+    most = sizer.open_curve(sizer.c).most * best.replicas
+    if best.meets and sized.replayed and (sizer.demand.rate or 0) > most:
+        yield (
+            f"The log ends before its queue grows long. These GPUs sustain only {units.figure(most)} requests a "
+            "second. To plan for a rate that lasts, add --rate."
+        )
     if how.widened:
         yield f"{best.hardware} has no {how.weights} arithmetic, so those weights are multiplied in {how.dtype}."
-    if kv_is_chosen and how.kv and not saved.kv:
+    if not engine.kv and how.kv and not saved.kv:
         yield (
             f"With {how.weights} arithmetic, the KV cache is taken to be {how.kv}. --kv {how.dtype} keeps it in "
             "16 bits."

@@ -230,7 +230,7 @@ def plan_training(
     model: Source,
     *,
     hardware: Choices = None,
-    gpus: int,
+    gpus: int = 8,
     seq: int | None = None,
     micro_batch: int | None = None,
     accumulate: int | None = None,
@@ -268,10 +268,8 @@ def plan_training(
         "global_batch": global_batch,
     }
     sizes = {name: arguments.count(f"--{name.replace('_', '-')}", value, MAX_GPUS) for name, value in sizes.items()}
-    if gpus is None:
-        raise InputError("Say how many GPUs there are, with --gpus.")
     asked = Asked(
-        gpus=arguments.count("--gpus", gpus, MAX_GPUS) or 1,
+        gpus=arguments.count("--gpus", gpus, MAX_GPUS) or 8,
         **sizes | {name: sizes[name] or 1 for name in ("cp", "interleave")},
         shard=arguments.word("--shard", shard, SHARDS, SHARD_NAMES),
         recompute=arguments.word("--recompute", recompute, RECOMPUTES),
@@ -325,6 +323,7 @@ def plan_training(
             frozen if frozen in decoder.WEIGHT_BYTES else None,
             bool(compiled),
             bool(chunked_loss),
+            trained.adapted,
         )
         stage("Searching")
         plans = training_answers.ranked(

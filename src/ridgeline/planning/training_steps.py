@@ -33,6 +33,7 @@ class Job(NamedTuple):
     weights: str | None = None  # of a frozen model
     compiled: bool = False
     chunked_loss: bool = False
+    adapted: int = 0  # an adapter's parameters for each of its rank
 
     def deployment(self, cluster: Cluster, tp: int) -> Deployment:
         how = Deployment("bf16", "fp8" if self.precision == "fp8" else self.weights, devices=tp).on(cluster.hardware)
@@ -40,13 +41,9 @@ class Job(NamedTuple):
 
     @property
     def trained(self) -> int:
-        """Parameters. An adapter lies beside each linear layer but the head and the routers."""
-        if not self.lora_rank:
-            return self.model.parameters - sum(count for _, count in self.model.unused)
-        adapted = (
-            each for each in self.model.linears if not (each.head or each.reused or each.n <= self.model.experts)
-        )
-        return sum(each.calls * each.experts * self.lora_rank * (each.n + each.k) for each in adapted)
+        """Parameters."""
+        whole = self.model.parameters - sum(count for _, count in self.model.unused)
+        return self.lora_rank * self.adapted if self.lora_rank else whole
 
     @property
     def frozen_bytes(self) -> float:

@@ -45,9 +45,11 @@ def sheet(record: TrainingPlans) -> Sheet:
         ("Memory needed", units.size(best.needed_bytes), room + ": too much" * (best.fits is False)),
     ]
     times = {"compute": best.compute_s, "exposed communication": best.communication_s, "pipeline bubble": best.bubble_s}
+    spare = best.memory_bytes - best.needed_bytes
+    kept = f". The allocator keeps up to {units.size(spare)} more" * bool(spare)
     facts = [
         ("A step's time", ", ".join(f"{units.seconds(time_s)} {name}" for name, time_s in times.items() if time_s)),
-        ("Memory", parts(best.memory)),
+        ("Memory", parts({part: n for part, n in best.memory.items() if part != "allocator_cache"}) + kept),
     ]
     if best.micro_batch:
         sequences = units.plural(best.micro_batch * best.accumulate * best.dp, "sequence")
