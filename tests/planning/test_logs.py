@@ -168,14 +168,15 @@ def test_the_longest_request_must_fit_wherever_it_lies_in_a_log(model, tmp_path)
 def test_an_overloaded_run_corrects_only_by_its_tokens(model, tmp_path):
     usual = ridgeline.plan_serving(model("8b"), concurrency=2000, **ONE, **LENGTHS)[0]
     header = "isl,osl,rate,request_throughput,ttft_ms,tpot_ms,model\n"
-    path = saved(
-        tmp_path,
-        f"{header}2000,300,15,{usual.requests_per_s},14000,{1e3 * usual.tpot_s / 0.95},meta-llama/Llama-3.1-8B",
-    )
-    plain, corrected = (
-        ridgeline.plan_serving(model("8b"), rate=100, **ONE, **LENGTHS, **each)[0] for each in ({}, {"measured": path})
-    )
-    assert (corrected.gpus, corrected.tpot_s) == pytest.approx((plain.gpus, plain.tpot_s), rel=0.1)
+
+    def corrected(ttft_ms):
+        run = f"2000,300,15,{usual.requests_per_s},{ttft_ms},{1e3 * usual.tpot_s},meta-llama/Llama-3.1-8B"
+        path = saved(tmp_path, header + run)
+        return ridgeline.plan_serving(model("8b"), rate=100, **ONE, **LENGTHS, measured=path)[0], path
+
+    (short, _), (long, path) = corrected(14_000), corrected(60_000)
+    assert (short.gpus, short.ttft_s, short.tpot_s) == (long.gpus, long.ttft_s, long.tpot_s)
+    assert abs(short.gpus - ridgeline.plan_serving(model("8b"), rate=100, **ONE, **LENGTHS)[0].gpus) <= 1
     with pytest.raises(InputError, match=r"70\.6B parameters"):
         ridgeline.plan_serving(model("70b"), rate=1, measured=path, **ONE | {"tp": 4}, **LENGTHS)
     with pytest.raises(InputError, match="No correction"):

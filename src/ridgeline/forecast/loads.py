@@ -222,7 +222,7 @@ def closed_loop(c: Terms, phases: Phases, users: Number, rounds: float = ROUNDS)
     turn_s = np.maximum(users / running * serving_s, users * times.packed_s)  # for every user to be served once
     waiting_s = (turn_s - serving_s) * (1 - 0.5 / rounds)
     ttft_s = alone_s + bunched_s + burst_s / (2 * rounds) + waiting_s
-    latest_s = np.maximum(burst_s * (1 - (1 - TAIL) * rounds), 2 * bunched_s + burst_s / (2 * rounds))
+    latest_s = np.maximum(burst_s * max(0, 1 - (1 - TAIL) * rounds), 2 * bunched_s + burst_s / (2 * rounds))
     tpot_p99_s = tpot_s + times.stall_s * np.minimum(1, TAIL_Z / np.sqrt(running))
     rate = users / np.maximum(turn_s, ttft_s + (phases.output - 1) * tpot_s)
     return Latencies(

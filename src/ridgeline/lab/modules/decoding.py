@@ -148,6 +148,8 @@ def _forecast(model: str, gpu: Hardware) -> list[Table]:
     [prediction] = targets.forecast(model, options, [gpu], "graph", Deployment(dtype)).predictions
     points = prediction.serving.points if prediction.serving else []
     shown = [point for point in points if point.context == PROMPT and point.batch in (1, MAX_BATCH, 64, 256)]
-    rows = [[str(p.batch), units.seconds(p.step_s or p.token_s), units.token_rate(p.tokens_per_s), p.bound] for p in shown]
+    rows = [
+        [str(p.batch), units.seconds(p.step_s or p.token_s), units.token_rate(p.tokens_per_s), p.bound] for p in shown
+    ]
     title = f"The same model under a serving engine on the {gpu.name}, in {dtype}"
     return [Table(title, "predicted", ["batch", "a step", "tokens/s", "bound by"], rows)] if rows else []
