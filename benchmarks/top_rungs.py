@@ -48,12 +48,12 @@ def over(times, peer, ours="ours"):
 def matmul(card, threads):
     """The peak is the FMA probe's, in the same rounds: a shared machine's moves by more than the margin."""
     gauges = {at: partial(library.function("probe_fma"), threads, 100) for at, library in enumerate(PROBES)}
-    for n in (256, 1024, 2048):
+    for n in (256, 1000, 1024, 2048):
         libraries = ("PyTorch", "NumPy", "oneDNN")
         times = race("matmul", (n, n, n), libraries, gauges, rounds=ROUNDS if n > 1024 else 3 * ROUNDS)
         best = min(libraries, key=lambda name: times[name].median_s)
         ratios, rate = over(times, best), units.flop_rate(2 * n**3 / times["ours"].median_s)
-        card.add(f"matmul {n}, 0.97x", f"{rate}, {ratio_text(ratios)} {best}", statistics.median(ratios) >= 0.97)
+        card.add(f"matmul {n}, 1.0x", f"{rate}, {ratio_text(ratios)} {best}", statistics.median(ratios) >= 1)
         if threads == 1:
             probe = max(gauges, key=lambda at: gauges[at]() / times[at].median_s)
             scale = 2 * n**3 / gauges[probe]()

@@ -155,10 +155,14 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
-def cache_dir(section: str) -> Path:
+def cache_root() -> Path:
     import platformdirs
 
-    root = Path(os.environ.get("RIDGELINE_CACHE") or platformdirs.user_cache_dir("ridgeline")).expanduser()
+    return Path(os.environ.get("RIDGELINE_CACHE") or platformdirs.user_cache_dir("ridgeline")).expanduser()
+
+
+def cache_dir(section: str) -> Path:
+    root = cache_root()
     try:
         (root / section).mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=root / section).close()
@@ -174,10 +178,10 @@ def _stand_in(root: Path, cause: str | None) -> tempfile.TemporaryDirectory[str]
     return tempfile.TemporaryDirectory(prefix="ridgeline-", ignore_cleanup_errors=True)
 
 
-def lock(folder: Path) -> "FileLock":
+def lock(folder: Path, part: str = "ridgeline") -> "FileLock":
     from filelock import FileLock
 
-    return FileLock(folder / ".ridgeline.lock")
+    return FileLock(folder / f".{part}.lock")
 
 
 @contextmanager

@@ -57,8 +57,7 @@ def describe() -> System:
     import psutil
 
     facts = _sysctl() if sys.platform == "darwin" else _cpuinfo()
-    flags = {*facts.get("flags", "").split(), *facts.get("Features", "").split()}
-    flags |= {key for key, value in facts.items() if value == "1"}
+    flags = cpu_flags(facts)
     versions = {"python": platform.python_version()}
     for library in LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
@@ -73,6 +72,12 @@ def describe() -> System:
         instruction_sets=[name for name, aliases in INSTRUCTION_SETS.items() if flags.intersection(aliases)],
         versions=versions,
     )
+
+
+def cpu_flags(facts: dict[str, str] | None = None) -> set[str]:
+    facts = facts or (_sysctl() if sys.platform == "darwin" else _cpuinfo())
+    flags = {*facts.get("flags", "").split(), *facts.get("Features", "").split()}
+    return flags | {key for key, value in facts.items() if value == "1"}
 
 
 def allowed_cpus() -> list[int]:

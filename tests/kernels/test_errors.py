@@ -93,7 +93,7 @@ def test_neighbouring_columns_of_one_buffer_do_not_overlap():
         (lambda: kernels.pack(X[0]), r"shape \[out, in\]"),
         (lambda: kernels.pack(X.double()), "float32"),
         (lambda: kernels.pack(X.to("meta")), "CPU device"),
-        (lambda: kernels.pack(X, torch.float16), "not torch.float16"),
+        (lambda: kernels.pack(X, torch.int16), "not torch.int16"),
         (lambda: kernels.softmax(X[0, 0]), "at least one axis"),
         (lambda: kernels.softmax(None), "not NoneType"),
         (lambda: kernels.layernorm(X, X[:, 0], None), r"weight must have the shape \[7\]"),
@@ -142,6 +142,7 @@ def test_numpy_scalars_are_numbers():
 def test_a_missing_compiler_is_named_with_the_way_out(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     monkeypatch.setattr(rungs, "function", rungs.function.__wrapped__)
+    monkeypatch.setattr(rungs, "_loaded", rungs.library)
     with pytest.raises(InputError, match=r"CC names .* Install gcc or clang"):
         kernels.softmax(X)
 

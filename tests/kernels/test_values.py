@@ -72,14 +72,16 @@ def test_matmul_reads_strides_of_zero_and_rows_that_overlap(data, M, K, N):
     check(data, kernels.matmul, (a, b), a.double() @ b.double())
 
 
-@pytest.mark.parametrize("dtype", ["fp32", "bf16", "int8"])
+@pytest.mark.parametrize("dtype", ["fp32", "bf16", "fp16", "int8", "int4"])
 @given(st.data(), sizes(6, 2, 341, most=26), sizes(768, 1536), sizes(16, 64, 256), st.booleans())
 def test_linear(dtype, data, M, K, N, biased):
-    specials, batch = maybe_special(data), data.draw(st.sampled_from([(M,), (M,), (2, M), ()]))
+    rounding = {"int8": 3e-4, "int4": 3e-3}.get(dtype, 0) * K**0.5  # of x, in which infinity then counts as NaN
+    specials = () if rounding else maybe_special(data)
+    batch = data.draw(st.sampled_from([(M,), (M,), (2, M), ()]))
     x, packed = tensor(data, *batch, K, specials=specials), kernels.pack(tensor(data, N, K), dtype)
     bias = tensor(data, N, specials=specials) if biased else None
     want = x.double() @ packed.unpack().double().T + (bias.double() if biased else 0)
-    check(data, kernels.linear, (x, packed, bias), want, atol=3e-7 * K + 1e-6)
+    check(data, kernels.linear, (x, packed, bias), want, atol=3e-7 * K + 1e-6 + rounding)
 
 
 @thorough

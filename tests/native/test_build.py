@@ -51,3 +51,25 @@ def test_a_missing_compiler_is_named(source, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     with pytest.raises(native.BuildError, match="CC names"):
         native.load(source)
+
+
+def test_with_no_compiler_a_prebuilt_library_is_used_only_if_it_is_whole_and_fits(source, monkeypatch):
+    require("cc")
+    folder = native.prebuild([source], [], "native")
+    with pytest.raises(native.BuildError, match="knows no CPU"):
+        native.prebuild([source], [], "abacus")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("CC", raising=False)
+    with monkeypatch.context() as patch:
+        patch.setattr("platform.machine", lambda: "other")
+        with pytest.raises(native.BuildError, match="this CPU lacks"):
+            native.load(source)
+    [library] = folder.glob("*.so")
+    library.write_bytes((whole := library.read_bytes())[:-1])
+    with pytest.raises(native.BuildError, match="damaged"):
+        native.load(source)
+    library.write_bytes(whole)
+    assert native.load(source).function("members")(3) == 3
+    source.write_text(SOURCE + "\n")
+    with pytest.raises(native.BuildError, match="ridgeline prepare"):
+        native.load(source)

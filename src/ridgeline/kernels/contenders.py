@@ -18,6 +18,7 @@ class Contender(NamedTuple):
     idea: str
     run: Run  # returns its output
     rounded: Callable[[], list[Tensor]] | None = None  # the inputs as it sees them, if it stores them narrower
+    tolerance: float = 0  # if its arithmetic is narrower too
 
 
 class Contenders(NamedTuple):

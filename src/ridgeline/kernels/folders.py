@@ -55,6 +55,7 @@ class Problem:
     default: Shape
     gpu_only: bool = False
     rungs: Mapping[str, str] = field(default_factory=dict)  # each C file below the top rung, and its idea
+    shortcuts: Callable[..., Mapping[str, float]] = lambda *shape: {}  # rungs that need only this share of the products
     working_floats: Callable[..., int] = lambda *shape: 0  # that the contenders need, beyond copies of the arrays
     benchdnn: Callable[..., list[str]] | None = None  # its arguments. With them, oneDNN is asked what it picks too
 

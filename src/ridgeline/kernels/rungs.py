@@ -1,6 +1,7 @@
 """Finds a rung's C function, and builds it on first use."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ridgeline import native
+from ridgeline import native, sysinfo
 from ridgeline.errors import InputError, warn
 from ridgeline.kernels import folders
 
@@ -23,12 +24,25 @@ def library(source: str) -> native.Library:
         raise InputError(f"Ridgeline's kernels can't be built: {error}. Install gcc or clang, or set CC.") from error
 
 
+_loaded = cache(library)
+
+
+def build(sources: Iterable[str]) -> None:
+    """Side by side."""
+    with ThreadPoolExecutor(sysinfo.usable_cores()) as pool:
+        list(pool.map(_loaded, dict.fromkeys(sources)))
+
+
 @cache
 def function(source: str, name: str) -> native.Function:
-    built = library(source)
+    built = _loaded(source)
     if not built.threaded and torch.get_num_threads() > 1:
         warn(NO_OPENMP)
     return built.function(name)
+
+
+def address(source: str, name: str) -> int:
+    return _loaded(source).address(name)
 
 
 def arguments(function: native.Function, given: Mapping[str, Any]) -> list[Any]:

@@ -73,6 +73,7 @@ def climb(problem: Problem, shape: Shape, threads: int, mine: Path | None = None
         ours, libraries = bench.top_rungs(), bench.peers()
         costs = {entry.rung.name: scoring.costed(entry.contender.run, hardware) for entry in ours or libraries[:1]}
         main = next(iter(costs.values()))
+        costs |= {name: scoring.shortened(main, share) for name, share in problem.shortcuts(*shape).items()}
         asked = problem.benchdnn and peers.has_onednn(problem)
         entries = [*_lessons(bench), *ours, *filter(None, [yours]), *libraries]
         entries += _instruction_sets(bench, workers) if asked else []

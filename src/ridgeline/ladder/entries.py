@@ -72,7 +72,7 @@ class Local(Entry):
         time_s = timing.once(lambda: results.append(self.contender.run()))
         timing.settle()
         result = answers.as_tensor(results[0])
-        accept(self.rung, (self._own or self._answer).judge(result))
+        accept(self.rung, (self._own or self._answer).judge(result, self.contender.tolerance))
         if self._own:  # right for its rounded weights, but the error to show includes the rounding
             self.rung.error = self._answer.judge(result).error
         return time_s

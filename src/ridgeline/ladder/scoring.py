@@ -31,6 +31,11 @@ def costed(run: timing.Step, hardware: Hardware) -> Costed:
     return max(calls, key=lambda call: call.floor.time_s)
 
 
+def shortened(call: Costed, share: float) -> Costed:
+    """For a rung that gets the same result from only that share of the arithmetic."""
+    return call._replace(floor=call.floor._replace(compute_s=share * call.floor.compute_s))
+
+
 def rate(rung: Rung, call: Costed) -> None:
     rung.floor_s = call.floor.time_s
     if rung.status == "ok":

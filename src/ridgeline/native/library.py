@@ -27,6 +27,9 @@ class Library:
     _text: str  # of its source, with the headers that it includes from its own folder
     threaded: bool  # False if it was built without OpenMP, and so runs one thread
 
+    def address(self, name: str) -> int:
+        return ctypes.cast(getattr(self._loaded, name), ctypes.c_void_p).value or 0
+
     def function(self, name: str) -> Function:
         """Its definition starts a line. It takes pointers and NUMBERS, and returns one of RESULTS."""
         found = re.findall(rf"^(\w+) {name}\(([^()]*)\)\s*\{{", self._text, re.MULTILINE)

@@ -54,6 +54,9 @@ INLINE int64_t even_part(int64_t total, int64_t limit, int64_t unit) {
 
 // A prefetch never faults, so it may run past an array's end. A C pointer may not, hence the integer.
 INLINE void prefetch(const void *base, int64_t bytes) { __builtin_prefetch((void *)((uintptr_t)base + bytes), 0, 3); }
+INLINE void prefetch_once(const void *base, int64_t bytes) {
+    __builtin_prefetch((void *)((uintptr_t)base + bytes), 0, 0);
+}
 INLINE void prefetch_l2(const void *base, int64_t bytes) {
     __builtin_prefetch((void *)((uintptr_t)base + bytes), 0, 2);
 }
@@ -80,13 +83,13 @@ INLINE void finish_stores(void) {}
 
 // For the end of a row, where fewer than LANES floats are left.
 #if defined(X86) && VECTOR_BYTES == 64  // the lanes that a mask leaves out touch no memory
-INLINE vec load_part(const float *from, int64_t count, float filler) {
+INLINE vec load_part(const loose_float *from, int64_t count, float filler) {
     return _mm512_mask_loadu_ps(splat(filler), (1u << count) - 1, from);
 }
 
 INLINE void store_part(float *to, vec value, int64_t count) { _mm512_mask_storeu_ps(to, (1u << count) - 1, value); }
 #else
-INLINE vec load_part(const float *from, int64_t count, float filler) {
+INLINE vec load_part(const loose_float *from, int64_t count, float filler) {
     float lanes[LANES];
     store(lanes, splat(filler));
     memcpy(lanes, from, count * sizeof(float));
@@ -101,7 +104,7 @@ INLINE void store_part(float *to, vec value, int64_t count) {
 #endif
 
 // One loop for a row and its end: `left` floats remain, and the lanes beyond them read as zero.
-INLINE vec load_up_to(const float *from, int64_t left) {
+INLINE vec load_up_to(const loose_float *from, int64_t left) {
     return __builtin_expect(left >= LANES, 1) ? load(from) : load_part(from, left, 0);
 }
 

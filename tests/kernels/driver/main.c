@@ -81,7 +81,10 @@ static void run_case(const struct rung *rung, int shape, int threads, bool starv
     if (pthread_create(&thread, NULL, check_case, (void *)rung) || pthread_join(thread, NULL)) exit(2);
 }
 
-int main(void) {
+int serve_plans(void);
+
+int main(int count, char **arguments) {
+    if (count > 1 && !strcmp(arguments[1], "plans")) return serve_plans();
     const struct rung *tables[] = {PRODUCT_RUNGS, ATTENTION_RUNGS, ROW_RUNGS, TRAINING_RUNGS, NULL};
     printf("%d\n", WIDTH_BYTES);
     for (const struct rung **table = tables; *table; table++)

@@ -20,16 +20,17 @@ static inline void create_scratch_key(void) { pthread_key_create(&scratch_key, f
 // At least that many floats. Asking for no more than last time gives the same memory, with what it held.
 // If memory has run out, it sets `status` to 1 and gives NULL.
 static inline float *scratch(int64_t floats, int *status) {
-    const size_t bytes = ((size_t)floats * sizeof(float) / HUGE_PAGE + 1) * HUGE_PAGE;
+    const size_t needed = (size_t)floats * sizeof(float), page = needed < HUGE_PAGE / 8 ? HUGE_PAGE / 8 : HUGE_PAGE;
+    const size_t bytes = (needed / page + 1) * page;
     if (bytes > scratch_bytes) {
         void *memory;
-        if (posix_memalign(&memory, HUGE_PAGE, bytes)) {
+        if (posix_memalign(&memory, page, bytes)) {
             __atomic_store_n(status, 1, __ATOMIC_RELAXED);
             return NULL;
         }
 #ifdef MADV_HUGEPAGE
         // A huge page spreads evenly over the L2 cache's sets. Small ones land at random, and some sets overflow.
-        madvise(memory, bytes, MADV_HUGEPAGE);
+        if (page == HUGE_PAGE) madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
         pthread_once(&scratch_once, create_scratch_key);
         pthread_setspecific(scratch_key, memory);

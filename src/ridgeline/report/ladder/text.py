@@ -83,7 +83,8 @@ def cells(ladder: Ladder, rung: Rung) -> list[str]:
 
 def verdict(ladder: Ladder) -> str:
     """About the user's kernel if there is one, else our fastest rung on the plain inputs, else the best library."""
-    ours = [rung for rung in ladder.rungs if rung.kind == "rung" and rung.time_s and rung.floor_s == ladder.floor_s]
+    timed = (rung for rung in ladder.rungs if rung.kind == "rung" and rung.time_s)
+    ours = [rung for rung in timed if round((rung.bytes_per_s or 0) * (rung.time_s or 0)) == ladder.bytes]
     yours = [rung for rung in ladder.rungs if rung.kind == "yours"]
     top = min((r for r in ours if not r.name.endswith(".T")), key=lambda rung: rung.time_s or 0, default=None)
     rung = next(iter(yours), top or next((r for r in ladder.rungs if r.name == ladder.best_peer), None))

@@ -7,10 +7,11 @@
 //
 // So K and V are the register tile's broadcast operand, which it reads in place, and neither is ever packed.
 // And a softmax runs down the rows, with no sum across lanes.
+#include "elements.h"
 #include "product.h"
 #include "scratch.h"
 #include "softmax_row.h"
-#include "tasks.h"
+#include "steps.h"
 #include "transpose.h"
 
 enum { KEYS = 192 };  // to a block
@@ -21,12 +22,11 @@ struct heads {  // [B, H, T, D], with any strides but the last
 };
 
 struct job {
-    struct heads out, q, k, v;
+    struct heads out, q, k, v, mask;  // the mask is added to the scores, or is NULL
     float *log_sums;  // [B, H, Tq], or NULL: the log of each softmax's denominator, for the backward pass
-    int64_t H, group, Tq, Tk, D, Dv;  // `group` query heads share one key and value head
-    bool causal;
-    float scale;
-    int status;
+    int64_t B, H, group, Tq, Tk, D, Dv;  // `group` query heads share one key and value head
+    int64_t causal, type;                // of k and v
+    double scale;
 };
 
 INLINE const float *row_of(struct heads x, int64_t b, int64_t h, int64_t t) {
@@ -35,10 +35,15 @@ INLINE const float *row_of(struct heads x, int64_t b, int64_t h, int64_t t) {
 
 // `lead` is how far the first key lies beyond the first query. A key is hidden from the lanes before its own.
 INLINE void score_tile(const int rows, float *scores, vec peak[NV], const float *k, int64_t k_row,
-                       const float *queries, int64_t D, int64_t lead) {
+                       const float *queries, int64_t D, int64_t lead, bool masked) {
     vec sums[MR][NV];
     clear_tile(sums, rows);
     accumulate(sums, rows, k, k_row, 1, queries, NR, D);
+    if (masked) {  // it lies where the scores go
+        UNROLL for (int i = 0; i < rows; i++) {
+            UNROLL for (int j = 0; j < NV; j++) sums[i][j] += load(scores + i * NR + j * LANES);
+        }
+    }
     if (lead + rows > 1) {
         UNROLL for (int i = 0; i < rows; i++) {
             UNROLL for (int j = 0; j < NV; j++)
@@ -68,13 +73,13 @@ INLINE void online_softmax(float *scores, int64_t keys, const vec old_peak[NV], 
     vec base[NV];
     UNROLL for (int j = 0; j < NV; j++) {
         base[j] = choose(peak[j] == -INFINITY, (vec){0}, peak[j]);  // all masked so far: avoid inf - inf
-        shrink[j] = power_of_two(old_peak[j] - base[j]);
+        shrink[j] = power_of_two((old_peak[j] - base[j]) * LOG2_E);
         total[j] *= shrink[j];
     }
     vec sums[NV] = {0};
     for (float *row = scores; row < scores + keys * NR; row += NR) {
         UNROLL for (int j = 0; j < NV; j++) {
-            const vec weight = power_of_two(load(row + j * LANES) - base[j]);
+            const vec weight = power_of_two((load(row + j * LANES) - base[j]) * LOG2_E);
             store(row + j * LANES, weight);
             sums[j] += weight;
         }
@@ -95,33 +100,49 @@ INLINE void fetch_ahead(const struct job *job, int64_t b, int64_t h, int64_t fir
         }
 }
 
-static void query_block(void *shared, int64_t task, int rank) {
-    (void)rank;
-    struct job *job = shared;
+// Narrows the keys to those that the mask shows to any of these queries, as under a window or with padding.
+static void visible_keys(const float *mask, int64_t mask_row, int64_t queries, int64_t *first, int64_t *end) {
+    int64_t lowest = *end, highest = 0;
+    for (int64_t i = 0; i < (mask_row ? queries : 1); i++, mask += mask_row) {
+        int64_t low = 0, high = *end;
+        while (low < lowest && mask[low] == -INFINITY) low++;
+        while (high - LANES >= highest
+            && !sum_of_lanes(choose(load(mask + high - LANES) == -INFINITY, splat(0), splat(1))))
+            high -= LANES;
+        lowest = low, highest = most(highest, high);
+    }
+    *first = lowest, *end = highest;
+}
+
+static void query_block(const struct job *job, int64_t task, int *status) {
     const int64_t D = job->D, Dv = job->Dv, blocks = ceil_div(job->Tq, NR);
     const int64_t b = task / blocks / job->H, h = task / blocks % job->H;
     const int64_t first = task % blocks * NR, count = least(NR, job->Tq - first);
-    const int64_t seen = job->causal ? least(job->Tk, first + count) : job->Tk;
-    float *queries = scratch((D + Dv + KEYS) * NR, &job->status);
+    int64_t start = 0, seen = job->causal ? least(job->Tk, first + count) : job->Tk;
+    const float *mask = job->mask.at ? row_of(job->mask, b, h, first) : NULL;
+    if (mask) visible_keys(mask, job->mask.row, count, &start, &seen);
+    float *queries = scratch((D + Dv + KEYS) * NR, status);
     if (!queries) return;
     float *mixed = queries + D * NR, *scores = mixed + Dv * NR;
 
     if (count < NR) memset(queries, 0, D * NR * sizeof(float));
     transpose(queries, NR, row_of(job->q, b, h, first), job->q.row, count, D);
-    const float scale = job->scale * LOG2_E;  // scores come out in base 2
+    const float scale = (float)job->scale;
     for (int64_t i = 0; i < D * NR; i += LANES) store(queries + i, load(queries + i) * scale);
     memset(mixed, 0, Dv * NR * sizeof(float));
 
     vec peak[NV], total[NV] = {0}, old_peak[NV], shrink[NV];
     UNROLL for (int j = 0; j < NV; j++) peak[j] = splat(-INFINITY);
-    for (int64_t start = 0; start < seen; start += KEYS) {
+    for (; start < seen; start += KEYS) {
         const int64_t keys = least(KEYS, seen - start);
+        if (mask && count < NR) memset(scores, 0, keys * NR * sizeof(float));
+        if (mask) transpose(scores, NR, mask + start, job->mask.row, count, keys);
         memcpy(old_peak, peak, sizeof peak);
         for (int64_t i = 0, rows; i < keys; i += rows) {
             rows = next_rows(keys - i);
             const float *k = row_of(job->k, b, h / job->group, start + i);
             const int64_t lead = job->causal ? start + i - first : -MR;
-            FOR_HEIGHT(rows, score_tile, scores + i * NR, peak, k, job->k.row, queries, D, lead);
+            FOR_HEIGHT(rows, score_tile, scores + i * NR, peak, k, job->k.row, queries, D, lead, mask);
         }
         online_softmax(scores, keys, old_peak, peak, total, shrink);
         const float *v = row_of(job->v, b, h / job->group, start);
@@ -140,33 +161,43 @@ static void query_block(void *shared, int64_t task, int rank) {
     if (job->log_sums) {
         float peaks[NR], totals[NR], *log_sums = job->log_sums + (b * job->H + h) * job->Tq + first;
         store_row(peaks, peak), store_row(totals, total);
-        for (int64_t i = 0; i < count; i++) log_sums[i] = peaks[i] / LOG2_E + logf(totals[i]);
+        for (int64_t i = 0; i < count; i++) log_sums[i] = peaks[i] + logf(totals[i]);
     }
 }
 
 // Decoding has one query a head, which would leave all lanes but one idle. So here the lanes run along D.
-static void one_query(void *shared, int64_t task, int rank) {
-    (void)rank;
-    struct job *job = shared;
-    const int64_t D = job->D, Dv = job->Dv;
+INLINE void one_query(const int64_t type, const struct job *job, int64_t task, int *status) {
+    const int64_t D = job->D, Dv = job->Dv, k_row = job->k.row, v_row = job->v.row;
     const int64_t b = task / job->Tq / job->H, h = task / job->Tq % job->H, t = task % job->Tq;
     const int64_t seen = job->causal ? least(job->Tk, t + 1) : job->Tk;
-    float *scores = scratch(seen, &job->status), *out = (float *)row_of(job->out, b, h, t);
+    float *scores = scratch(seen, status), *out = (float *)row_of(job->out, b, h, t);
     if (!scores) return;
 
-    const float *q = row_of(job->q, b, h, t);
-    for (int64_t i = 0; i < seen; i++) {
-        const float *k = row_of(job->k, b, h / job->group, i);
-        vec sums = {0};
-        int64_t d = 0;
-        for (; d + LANES <= D; d += LANES) sums += load(q + d) * load(k + d);
-        float dot = sum_of_lanes(sums);
-        for (; d < D; d++) dot += q[d] * k[d];
-        scores[i] = dot * job->scale;
+    const float *q = row_of(job->q, b, h, t), *mask = job->mask.at ? row_of(job->mask, b, h, t) : NULL;
+    const void *k = element(job->k.at, type, b * job->k.batch + h / job->group * job->k.head);
+    const void *v = element(job->v.at, type, b * job->v.batch + h / job->group * job->v.head);
+    enum { AT_ONCE = 4, AHEAD = 16 };  // keys
+    for (int64_t first = 0; first < seen; first += AT_ONCE) {
+        vec sums[AT_ONCE] = {0};
+        int64_t d = 0, at[AT_ONCE];
+        UNROLL for (int i = 0; i < AT_ONCE; i++) at[i] = least(first + i, seen - 1) * k_row;
+        ROLLED for (; d + LANES <= D; d += LANES) {
+            UNROLL for (int i = 0; i < AT_ONCE; i++) sums[i] += load(q + d) * load_as(type, k, at[i] + d);
+            prefetch(k, (at[0] + AHEAD * k_row + AT_ONCE * d) * bytes_of(type));
+            prefetch(k, (at[0] + AHEAD * k_row + AT_ONCE * d) * bytes_of(type) + LINE_BYTES);
+            prefetch_l2(v, (first * v_row + AT_ONCE * d) * bytes_of(type));
+            prefetch_l2(v, (first * v_row + AT_ONCE * d) * bytes_of(type) + LINE_BYTES);
+        }
+        UNROLL for (int i = 0; i < AT_ONCE; i++) {
+            if (first + i == seen) break;
+            float dot = sum_of_lanes(sums[i]);
+            ROLLED for (int64_t rest = d; rest < D; rest++) dot += q[rest] * float_at(type, k, at[i] + rest);
+            scores[first + i] = dot * (float)job->scale + (mask ? mask[first + i] : 0);
+        }
     }
     const float peak = row_peak(scores, seen);
     const float total = exponentials(scores, scores, seen, peak == -INFINITY ? 0 : peak, 0);
-    const float share = total == 0 ? 0 : 1 / total, *v = row_of(job->v, b, h / job->group, 0);
+    const float share = total == 0 ? 0 : 1 / total;
     if (job->log_sums) job->log_sums[task] = peak + logf(total);
 
     enum { WIDTH = 64 / LANES };  // vectors, of a head's usual size
@@ -174,21 +205,34 @@ static void one_query(void *shared, int64_t task, int rank) {
     for (; d + WIDTH * LANES <= Dv; d += WIDTH * LANES) {
         vec sums[WIDTH] = {0};
         for (int64_t i = 0; i < seen; i++) {
-            UNROLL for (int j = 0; j < WIDTH; j++) sums[j] += scores[i] * load(v + i * job->v.row + d + j * LANES);
+            UNROLL for (int j = 0; j < WIDTH; j++) sums[j] += scores[i] * load_as(type, v, i * v_row + d + j * LANES);
         }
         UNROLL for (int j = 0; j < WIDTH; j++) store(out + d + j * LANES, sums[j] * share);
     }
+    for (; d + LANES <= Dv; d += LANES) {
+        vec sums = {0};
+        for (int64_t i = 0; i < seen; i++) sums += scores[i] * load_as(type, v, i * v_row + d);
+        store(out + d, sums * share);
+    }
     memset(out + d, 0, (Dv - d) * sizeof(float));
     for (int64_t i = 0; d < Dv && i < seen; i++)
-        for (int64_t j = d; j < Dv; j++) out[j] += scores[i] * share * v[i * job->v.row + j];
+        ROLLED for (int64_t j = d; j < Dv; j++) out[j] += scores[i] * share * float_at(type, v, i * v_row + j);
+}
+
+void attention_step(const struct job *job, struct worker *worker) {
+    const int64_t heads = job->B * job->H;
+    int *status = &worker->crew->status;
+    if (job->Tq <= NR / 4 || job->type != FLOAT32) {
+        EACH_TASK(task, worker, heads * job->Tq) FOR_FLOAT_TYPE(job->type, one_query, job, task, status);
+    } else {
+        EACH_TASK(task, worker, heads * ceil_div(job->Tq, NR)) query_block(job, task, status);
+    }
 }
 
 static int attend(struct job *job, int64_t B, int threads) {
-    const int64_t heads = B * job->H, Tq = job->Tq;
-    if ((double)heads * most(Tq, 8) * job->Tk * (job->D + job->Dv) < TASK_PRODUCTS) threads = 1;
-    if (Tq <= NR / 4) run_tasks(threads, heads * Tq, one_query, job);
-    else run_tasks(threads, heads * ceil_div(Tq, NR), query_block, job);
-    return job->status;
+    job->B = B;
+    if ((double)B * job->H * most(job->Tq, 8) * job->Tk * (job->D + job->Dv) < TASK_PRODUCTS) threads = 1;
+    return run_step(threads, (step_body *)attention_step, job);
 }
 
 // `strides` has the batch, head and row strides of q, then of k, then of v. `out` is dense.

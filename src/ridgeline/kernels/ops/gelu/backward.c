@@ -1,5 +1,5 @@
 // GELU's backward pass. GELU is x F(x), where F is the normal CDF or its tanh fit, so its slope is F + x F'.
-#include "formulas.h"
+#include "activations.h"
 #include "tasks.h"
 
 struct job {

@@ -1,5 +1,5 @@
 // Rung "fused": the three steps happen in registers, so each float is read once and written once.
-#include "formulas.h"
+#include "activations.h"
 #include "tasks.h"
 
 enum { WAYS = VECTOR_BYTES == 64 ? 8 : 4 };  // AVX-512 has twice the registers

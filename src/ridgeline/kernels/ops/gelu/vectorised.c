@@ -1,6 +1,6 @@
 // Rung "vectorised": each step of the formula is a vector loop over the whole array, as separate library
 // ops would be. The arithmetic is now cheap, and the three trips through memory are what is left.
-#include "formulas.h"
+#include "activations.h"
 #include "tasks.h"
 
 enum step { ERF_EXPONENT, TANH_EXPONENT, POWER, ERF_FINISH, TANH_FINISH };

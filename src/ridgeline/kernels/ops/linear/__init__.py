@@ -13,7 +13,9 @@ LINEAR = Problem(
     depth=lambda M, K, N: K,
     products=lambda M, K, N: M * K * N,
     starter="torch.addmm(bias, x, weight.T, out=y)",
-    notes=("The errors of bf16 and int8 are those of rounding the weights. Each is checked on its rounded weights.",),
+    notes=(
+        "The errors of bf16, int8 and int4 are those of rounding the weights. Each is checked on its rounded weights.",
+    ),
     default=(1, 768, 50257),
     rungs={"naive.c": "a dot product for each output"},
 )
@@ -21,16 +23,16 @@ LINEAR = Problem(
 
 @builtin("matmul", "ridgeline::linear")
 def cost(x: Tensor, panels: Tensor, *rest: Arg) -> Cost:
-    """The arithmetic is fp32 however the weights are stored. The last panel's padding is no compulsory traffic."""
+    """The last panel's padding is no compulsory traffic. int4 has nine bytes for 16 weights."""
     *extras, out = (t for t in rest if isinstance(t, Tensor))  # any scales and bias
     depth, columns = x.shape[-1], out.shape[-1]
     vectors = [t.part(columns) for t in extras]
     return moves(
-        (x, panels.part(columns * depth), *vectors),
+        (x, panels.part(columns * depth * (9 if panels.dtype == "uint8" else 16) // 16), *vectors),
         (out,),
         matmul_flops=2 * out.numel() * depth,
         flops=len(vectors) * out.numel(),
-        dtype=x.dtype,
+        dtype="int8" if panels.dtype in ("int8", "uint8") else x.dtype,
         contractions=[size_of(out, depth)],
     )
 

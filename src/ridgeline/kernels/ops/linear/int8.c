@@ -1,25 +1,23 @@
-// Rung "int8": a quarter of the bytes. Each output column has its own scale, which multiplies the finished
-// sum and not every weight. x stays fp32, so its outliers cost no accuracy.
-#include "simd.h"
+// Rung "int8": a quarter of the bytes, and integer dot products. Each output column has its own scale, which
+// multiplies the finished sum. x is rounded to 16 bits and not to 8, so its outliers cost next to no accuracy.
+#include "pairs.h"
+#include "tile.h"
 
-typedef int8_t weight;
+#define INTEGER
+#define KC 512
+enum { GROUP = 1, GROUP_BYTES = NR * 2, ONE_ROW_STREAMS = 4, LARGEST_WEIGHT = 127 };
 
-INLINE vec widen(const weight *w) {
-#if defined(X86) && VECTOR_BYTES == 64  // gcc would convert a few lanes at a time
-    const ivec whole = (ivec)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)w));
-#elif defined(X86)
-    const ivec whole = (ivec)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)w));
+INLINE vec widen(const char *group, int step, int j) {
+    typedef int8_t narrow __attribute__((vector_size(VECTOR_BYTES / 2)));
+    narrow stored;
+    memcpy(&stored, group + (step + j) * sizeof stored, sizeof stored);
+#if defined(X86_PAIRS) && VECTOR_BYTES == 64  // gcc would convert each half on its own
+    return (vec)_mm512_cvtepi8_epi16((__m256i)stored);
+#elif defined(X86_PAIRS)
+    return (vec)_mm256_cvtepi8_epi16((__m128i)stored);
 #else
-    // Four bytes are one word. Copy it to four lanes, move each one's own byte to the top, and shift it back down.
-    uvec words;
-    UNROLL for (int lane = 0; lane < LANES; lane++) {
-        uint32_t word;
-        memcpy(&word, w + lane / 4 * 4, sizeof word);
-        words[lane] = word;
-    }
-    const ivec whole = (ivec)(words << (uvec)(24 - LANE_NUMBERS % 4 * 8)) >> 24;
+    return arranged(__builtin_convertvector(stored, pairs));
 #endif
-    return __builtin_convertvector(whole, vec);
 }
 
 #include "panels.h"

@@ -18,7 +18,7 @@ from ridgeline.kernels.ops.linear import packing
 
 
 def _packed_reference(x: Tensor, panels: Tensor, scales: Tensor | None, bias: Tensor | None, N: int) -> Tensor:
-    return F.linear(x, packing.unpack(panels, scales)[:N], bias)
+    return F.linear(x, packing.unpack(panels, scales)[:N, : x.shape[-1]], bias)
 
 
 @cache
@@ -29,14 +29,13 @@ def function(dtype: torch.dtype, columns: int) -> native.Function:
 
 
 def _run(x: Tensor, panels: Tensor, scales: Tensor | None, bias: Tensor | None, N: int, out: Tensor) -> None:
-    _, K, columns = panels.shape
-    if K == 0:
+    if (K := x.shape[-1]) == 0:
         out.zero_() if bias is None else out.copy_(bias)
         return
     x, panels, bias = checks.dense(x), checks.dense(panels), None if bias is None else checks.dense(bias)
     vectors = None if scales is None else scales.data_ptr(), None if bias is None else bias.data_ptr()
     sizes = x.numel() // K, K, N, torch.get_num_threads()
-    multiply = function(panels.dtype, columns)
+    multiply = function(packing.format_of(panels), packing.columns_of(panels))
     rungs.check_status(multiply(out.data_ptr(), x.data_ptr(), panels.data_ptr(), *vectors, *sizes))
 
 
@@ -56,14 +55,16 @@ def linear(x: Tensor, weight: packing.Packed, bias: Tensor | None = None, *, out
     return _KERNEL((*shape[:-1], N), out, (x, weight._panels, weight._scales, bias), N)
 
 
-STORED = {"fp32": "packed once; SIMD, threads", "bf16": "half the bytes", "int8": "a quarter of the bytes"}
+STORED = {"fp32": "packed once; SIMD, threads", "bf16": "half the bytes", "int8": "integer dot products"}
+STORED["int4"] = "16 levels, in groups"
+TOLERANCES = {"int8": 5e-4, "int4": 5e-3}  # these round x as well
 
 
 def _packed(out: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> Iterator[Contender]:
     for name, idea in STORED.items():
         packed = packing.pack(weight, name)
         rounded = None if name == "fp32" else partial(lambda packed: [x, packed.unpack(), bias], packed)
-        yield Contender(name, idea, partial(linear, x, packed, bias, out=out), rounded)
+        yield Contender(name, idea, partial(linear, x, packed, bias, out=out), rounded, TOLERANCES.get(name, 0))
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor) -> Run:

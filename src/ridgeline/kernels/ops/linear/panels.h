@@ -1,180 +1,169 @@
-// y = x W^T + bias, with W already in the panels that the register tile reads: [N / NR][K][NR].
-// Each rung defines `weight`, a stored element, and `widen`, which reads LANES of them as floats.
+// y = epilogue(x W^T), with W already in panels of NR columns. A panel is a run of groups, of GROUP steps each.
+// Each rung defines GROUP, GROUP_BYTES and `widen`, which reads LANES columns of one step as the tile wants them.
 //
 // With a few rows of x, each weight is used a few times and the time is that of streaming W from memory.
-// With many it is a matmul that has no B to pack, and that fetches one panel while it works on another.
-#include "scratch.h"
-#include "tasks.h"
-#include "tile.h"
+// With many, a block is widened once for all of them.
+#include "products.h"
 
-enum { STEP_BYTES = NR * sizeof(weight) };
-
-struct job {
-    float *y;
-    const float *x, *scales;  // scales and bias have one for each column, or are NULL
-    const loose_float *bias;
-    const weight *w;
-    int64_t M, N, K, panels;
-    int64_t height;                    // many rows: how many a task takes through its panel
-    int64_t copied_top[MAX_THREADS];  // and which rows of x each thread's scratch holds
-    int status;
-};
-
-INLINE void widen_row(vec row[NV], const weight *w) {
-    UNROLL for (int j = 0; j < NV; j++) row[j] = widen(w + j * LANES);
+INLINE const char *group_at(const struct product *p, int64_t panel, int64_t k) {
+#ifdef INTEGER
+    const int64_t steps = ceil_div(p->K, 16) * 8;
+#else
+    const int64_t steps = p->K;
+#endif
+    return (const char *)p->w + (panel * steps + k) / GROUP * GROUP_BYTES;
 }
 
-// Scales a tile, adds the bias and writes it, while it is still in registers.
-INLINE void finish(const struct job *job, vec sums[][NV], const int rows, int64_t i, int64_t panel, bool add) {
-    const int64_t left = panel * NR, columns = job->N - left;
-    if (job->scales) {  // padded, as the panels are
+static inline const float *panel_of(const struct product *p, int64_t panel, int64_t k, int64_t depth, float *spare) {
+    const char *group = group_at(p, panel, k);
+#ifdef STORED_AS_FLOATS
+    return (void)depth, (void)spare, (const float *)group;
+#else
+    ROLLED for (float *to = spare; to < spare + depth * NR; to += GROUP * NR, group += GROUP_BYTES) {
         UNROLL for (int j = 0; j < NV; j++) {
-            UNROLL for (int row = 0; row < rows; row++) sums[row][j] *= load(job->scales + left + j * LANES);
+            vec steps[GROUP];
+            UNROLL for (int step = 0; step < GROUP; step++) steps[step] = widen(group, step, j);
+            UNROLL for (int step = 0; step < GROUP; step++) store(to + step * NR + j * LANES, steps[step]);
         }
     }
-    if (job->bias && !add) {
-        float edge[NR];
-        const loose_float *bias = job->bias + left;
-        if (columns < NR) {
-            UNROLL for (int j = 0; j < NR; j++) edge[j] = j < columns ? bias[j] : 0;
-            bias = edge;
-        }
-        UNROLL for (int j = 0; j < NV; j++) {
-            UNROLL for (int row = 0; row < rows; row++) sums[row][j] += load(bias + j * LANES);
-        }
-    }
-    write_tile(job->y + i * job->N + left, job->N, sums, rows, columns, add);
+    return spare;
+#endif
 }
 
-// ---- Up to MR rows: one pass over the weights ----
+static inline struct lines stored_at(const struct product *p, int64_t panel, int64_t k, int64_t depth) {
+    return run_of(group_at(p, panel, k), depth / GROUP * GROUP_BYTES);
+}
+
+// ---- A few rows: the weights are widened in registers, once for each MR rows ----
+
+enum { MAX_STREAMED_ROWS = 2 * MR };
 
 // One row has too few sums to hide a multiply-add's latency, so it takes several panels at once. They lie
 // far apart, and each is followed by the next task's: that makes long streams, which keep more misses in flight.
-INLINE int streams_for(int rows) { return rows == 1 ? 4 : rows <= 3 ? 2 : 1; }
+INLINE int streams_for(int64_t rows) { return rows == 1 ? ONE_ROW_STREAMS : rows == 2 && GROUP == 1 ? 2 : 1; }
 
-INLINE void stream(const int rows, const struct job *job, int64_t task) {
-    const int streams = streams_for(rows);
-    const int64_t K = job->K, apart = ceil_div(job->panels, streams);
-    vec sums[MR][NV], row[NV];
-    const weight *w[MR];
-    clear_tile(sums, rows * streams);
-    UNROLL for (int s = 0; s < streams; s++) w[s] = job->w + least(task + s * apart, job->panels - 1) * K * NR;
-
-    enum { STEPS = (LINE_BYTES + STEP_BYTES - 1) / STEP_BYTES };  // at least a cache line's worth
-    enum { AHEAD = VECTOR_BYTES == 64 ? 4096 : 1024 };            // bytes: a step is four times as long with AVX-512
-    int64_t k = 0;
-    for (; k + STEPS <= K; k += STEPS) {
-        if (streams == 1) {  // the core follows several streams best by itself, but needs help with one
-            UNROLL for (int at = 0; at < STEP_BYTES; at += LINE_BYTES) prefetch(w[0] + k * NR, AHEAD + at);
-        }
-        UNROLL for (int step = 0; step < STEPS; step++) {
-            UNROLL for (int s = 0; s < streams; s++) {
-                widen_row(row, w[s] + (k + step) * NR);
-                outer_product(sums + s * rows, rows, job->x + k + step, K, row);
+INLINE void stream_groups(const int count, vec sums[][NV], const int rows, const float *const x[], int64_t k,
+                          const char *const w[]) {
+    UNROLL for (int g = 0; g < count; g++) {
+        UNROLL for (int s = 0; s < streams_for(rows); s++) {
+            UNROLL for (int step = 0; step < GROUP; step++) {
+                vec row[NV];
+                UNROLL for (int j = 0; j < NV; j++) row[j] = widen(w[s] + g * GROUP_BYTES, step, j);
+                product_step(sums + s * rows, rows, x, k + g * GROUP + step, row);
             }
         }
     }
-    for (; k < K; k++) {
+}
+
+INLINE void stream(const int rows, const struct product *p, const struct slices *slices, int64_t task,
+                   int64_t top, const float *units) {
+    enum { GROUPS = (LINE_BYTES + GROUP_BYTES - 1) / GROUP_BYTES };  // at least a cache line's worth
+    enum { AHEAD = VECTOR_BYTES == 64 ? 4096 : 1024 };               // bytes: a step is four times as long with AVX-512
+    const int streams = streams_for(rows);
+    const int64_t panels = ceil_div(p->N, NR), apart = ceil_div(panels, streams);
+    const float *x[MR];
+    const char *w[MR];
+    rows_at(x, p, top, rows);
+    UNROLL for (int s = 0; s < streams; s++) w[s] = group_at(p, least(task + s * apart, panels - 1), 0);
+
+    // Two passes share the fetching of the next panel. One fetches just ahead, and past the cache that Python needs.
+    const bool is_twice = streams == 1 && p->M > MR;
+    const int64_t panel_bytes = slices->steps / GROUP * GROUP_BYTES;
+    int64_t next = panel_bytes + (top ? panel_bytes / 2 : 0);
+    const char *const start = w[0];
+
+    // Only integers need the depth in slices, each with its own unit.
+    for (int64_t k = 0, index = 0; k < slices->steps; index++) {
+        const int64_t end = units ? least(k + slices->each, slices->steps) : slices->steps;
+        vec sums[MR][NV];
+        clear_tile(sums, rows * streams);
+        ROLLED for (; k + GROUPS * GROUP <= end; k += GROUPS * GROUP) {
+            if (is_twice) {
+                UNROLL for (int at = 0; at < GROUPS * GROUP_BYTES / 2; at += LINE_BYTES) prefetch_l2(start, next + at);
+                next += GROUPS * GROUP_BYTES / 2;
+            } else {
+                UNROLL for (int at = 0; at < GROUPS * GROUP_BYTES; at += LINE_BYTES) {
+                    UNROLL for (int s = 0; s < streams; s++) prefetch_once(w[s], AHEAD + at);
+                }
+            }
+            stream_groups(GROUPS, sums, rows, x, k, w);
+            UNROLL for (int s = 0; s < streams; s++) w[s] += GROUPS * GROUP_BYTES;
+        }
+        for (; GROUPS > 1 && k < end; k += GROUP) {
+            stream_groups(1, sums, rows, x, k, w);
+            UNROLL for (int s = 0; s < streams; s++) w[s] += GROUP_BYTES;
+        }
         UNROLL for (int s = 0; s < streams; s++) {
-            widen_row(row, w[s] + k * NR);
-            outer_product(sums + s * rows, rows, job->x + k, K, row);
+            const int64_t left = (task + s * apart) * NR, columns = least(NR, p->N - left);
+            if (columns <= 0) continue;
+#ifdef INTEGER
+            to_floats(sums + s * rows, rows, units + index * MC + top);
+#endif
+            write_tile(p->y + top * p->y_row + left, p->y_row, sums + s * rows, rows, columns, index > 0);
         }
     }
-    UNROLL for (int s = 0; s < streams; s++) {
-        if (task + s * apart < job->panels) finish(job, sums + s * rows, rows, 0, task + s * apart, false);
-    }
+    for (int64_t left = task * NR; left < p->N; left += apart * NR)
+        finish_block(&p->epilogue, p->y,
+                     (struct place){top * p->y_row + left, p->y_row, left, rows, least(NR, p->N - left)});
 }
 
-static void few_rows(void *shared, int64_t task, int rank) {
-    (void)rank;
-    const struct job *job = shared;
-    FOR_HEIGHT(job->M, stream, job, task);
-}
+// ---- Tasks ----
 
-// ---- More rows: strips of x pass over a panel in L2 ----
-
-enum { KC = 768, X_ROW = KC + LINE };  // x is copied in slices KC deep, whose rows are a constant apart
-enum { X_FLOATS = 1 << 18 };           // and a thread holds about this much of it at a time
-
-struct tile {
-    const float *x;
-    const weight *w;
-    int64_t i, panel, depth;
-    bool add;
-    int64_t w_ahead, w_pace;  // in bytes: where to start fetching weights, and how many each turn
-};
-
-INLINE void steps(const int count, vec sums[][NV], const int rows, const float *x, const weight *w) {
-    UNROLL for (int k = 0; k < count; k++) {
-        vec row[NV];
-        widen_row(row, w + k * NR);
-        outer_product(sums, rows, x + k, X_ROW, row);
-    }
-}
-
-INLINE void multiply_tile(const int rows, const struct job *job, struct tile t) {
-    enum { W_LINES = (TURN * STEP_BYTES / 2 + LINE_BYTES - 1) / LINE_BYTES };  // at least two strips share the fetching
-    vec sums[MR][NV];
-    clear_tile(sums, rows);
-    const float *x = t.x, *y = job->y + t.i * job->N + t.panel * NR;
-    const weight *w = t.w;
-    const int64_t turns = t.depth / TURN;
-    ROLLED for (int64_t turn = 0; turn < turns; turn++, x += TURN, w += TURN * NR) {
-        prefetch_l2(t.x, rows * X_ROW * sizeof(float) + turn * LINE_BYTES);  // the start of the next strip
-        prefetch_l2(t.w, t.w_ahead);
-        if (t.w_pace > LINE_BYTES) {
-            UNROLL for (int line = 1; line < W_LINES; line++) prefetch_l2(t.w, t.w_ahead + line * LINE_BYTES);
+// Gives the product whose x is these rows alone, as integers if the weights are.
+static inline struct product rows_of(const struct product *all, int64_t top, int64_t bottom, float *units) {
+    struct product p = *all;
+    p.M = bottom - top, p.y += top * p.y_row, p.x += top * p.x_row;
+    if (p.epilogue.plus) p.epilogue.plus += top * p.y_row;
+    if (p.epilogue.times) p.epilogue.times += top * p.y_row;
+#ifdef INTEGER
+    const struct slices slices = slices_of(all);
+    float *pairs = units + slices.count * MC;
+    for (int64_t i = 0; i < p.M; i++)
+        for (int64_t index = 0, k = 0; index < slices.count; index++, k += slices.each) {
+            const int64_t count = least(2 * slices.each, p.K - 2 * k);
+            int16_t *to = (int16_t *)(pairs + i * slices.steps + k);
+            units[index * MC + i] = quantise_row(to, p.x + i * p.x_row + 2 * k, count, LARGEST_WEIGHT);
         }
-        t.w_ahead += t.w_pace;
-        if (turn % 8 == 0 && turn < 8 * rows) prefetch_l2(y, (turn / 8 * job->N + NR - 1) * sizeof(float));
-        steps(TURN, sums, rows, x, w);
-    }
-    ROLLED for (; x < t.x + t.depth; x++, w += NR) steps(1, sums, rows, x, w);
-    finish(job, sums, rows, t.i, t.panel, t.add);
+    p.x = pairs, p.x_row = slices.steps;
+#else
+    (void)units;
+#endif
+    return p;
 }
 
-static void many_rows(void *shared, int64_t task, int rank) {
-    struct job *job = shared;
-    const int64_t K = job->K, kc = even_part(K, KC, TURN), panel = task % job->panels;
-    const int64_t top = task / job->panels * job->height, height = least(job->height, job->M - top);
-    float *slice = scratch(ceil_div(K, kc) * job->height * X_ROW, &job->status);
-    if (!slice) return;
-    const bool copied = job->copied_top[rank] == top;
-    job->copied_top[rank] = top;
-
-    for (int64_t k = 0; k < K; k += kc, slice += height * X_ROW) {
-        const int64_t depth = least(kc, K - k), pace = ceil_div(TURN * STEP_BYTES, ceil_div(height, MR));
-        for (int64_t i = 0, rows, strip = 0; i < height; i += rows, strip++) {
-            rows = next_rows(height - i);
-            for (int64_t row = i; !copied && row < i + rows; row++)
-                memcpy(slice + row * X_ROW, job->x + (top + row) * K + k, depth * sizeof(float));
-            // Each strip fetches its share of the weights that follow these: the next slice, or the next task's.
-            const struct tile tile = {
-                .x = slice + i * X_ROW, .w = job->w + (panel * K + k) * NR, .i = top + i, .panel = panel,
-                .depth = depth, .add = k > 0, .w_ahead = depth * STEP_BYTES + strip * (depth / TURN) * pace,
-                .w_pace = pace,
-            };
-            FOR_HEIGHT(rows, multiply_tile, job, tile);
+void linear_step(const struct product *all, struct worker *worker) {
+    const struct slices slices = slices_of(all);
+    const int64_t panels = ceil_div(all->N, NR), streamed = ceil_div(panels, streams_for(all->M));
+    const struct grid grid = all->M <= MAX_STREAMED_ROWS ? (struct grid){1, streamed, streamed} : grid_of(all, worker->size);
+    struct product p = *all;
+    float *spare = NULL, *units = NULL;
+    int64_t band = -1;
+    EACH_TASK(task, worker, grid.tasks) {
+        if (task / grid.across != band) {
+#ifdef INTEGER
+            const int64_t more = slices.count * MC + least(all->M, MC) * slices.steps;
+            if (!(spare = scratch(spare_floats(all) + more, &worker->crew->status))) continue;
+            units = spare + spare_floats(all);
+#elif !defined(STORED_AS_FLOATS)
+            if (all->M > MAX_STREAMED_ROWS && !(spare = scratch(spare_floats(all), &worker->crew->status))) continue;
+#endif
+            band = task / grid.across;
+            p = rows_of(all, top_of(all->M, band, grid.down), top_of(all->M, band + 1, grid.down), units);
         }
+        const int64_t part = task % grid.across;
+        if (all->M > MAX_STREAMED_ROWS)
+            multiply_block(&p, 0, p.M, panels * part / grid.across, panels * (part + 1) / grid.across, spare, units);
+        else
+            for (int64_t top = 0, rows; top < p.M; top += rows)
+                FOR_HEIGHT(rows = next_rows(p.M - top), stream, &p, &slices, part, top, units);
     }
 }
 
 int64_t panel_columns(void) { return NR; }
 
-int linear(float *y, const float *x, const weight *w, const float *scales, const loose_float *bias, int64_t M,
-           int64_t K, int64_t N, int threads) {
-    struct job job;
-    job.y = y, job.x = x, job.w = w, job.scales = scales, job.bias = bias, job.status = 0;
-    job.M = M, job.N = N, job.K = K, job.panels = ceil_div(N, NR);
-    if ((double)most(M, 8) * N * K < TASK_PRODUCTS) threads = 1;
-    if (M <= MR) {
-        run_tasks(threads, ceil_div(job.panels, streams_for(M)), few_rows, &job);
-        return 0;
-    }
-    int64_t limit = most(4 * MR, X_FLOATS / most(K, KC));
-    if (job.panels < 4 * threads) limit = least(limit, most(2 * MR, M * job.panels / (4 * threads)));  // more tasks
-    job.height = even_part(M, limit, 1);
-    for (int rank = 0; rank < least(threads, MAX_THREADS); rank++) job.copied_top[rank] = -1;
-    run_tasks(threads, ceil_div(M, job.height) * job.panels, many_rows, &job);
-    return job.status;
+int linear(float *y, const float *x, const void *w, const float *scales, const loose_float *bias, int64_t M, int64_t K,
+           int64_t N, int threads) {
+    struct product p = product_of(y, x, w, M, K, N);
+    p.epilogue.scales = scales, p.epilogue.bias = bias;
+    return run_step(threads_for(&p, threads), (step_body *)linear_step, &p);
 }

@@ -1,19 +1,9 @@
-// y = x W^T + bias for a few rows of x, on weights that are read once, where torch keeps them.
-// The time is that of streaming W from memory, so both layouts are read in long runs that are fetched ahead.
-// A checkpoint's file may leave W and the bias at any byte. Many rows go to matmul/packed.c.
-#include "scratch.h"
-#include "tasks.h"
-#include "tile.h"
+// y = epilogue(x W^T), on weights of any float type that are read where torch keeps them. It takes batches of
+// matrices too, and the experts of a mixture. With a few rows of x the time is that of streaming W from memory, so both
+// layouts are read in long runs that are fetched ahead. With many, blocks of W become panels.
+#include "in_place.h"
 
-struct job {
-    float *y;
-    const float *x;
-    const loose_float *w, *bias;  // the bias may be NULL
-    int64_t M, K, N, stride;      // from one stored row of W to the next
-    int64_t each;                 // outputs in a task, or in each of its streams
-    int64_t parts;                // [in, out]: of the depth. The first is summed in y,
-    float *partial;               // and the others here
-};
+enum { MAX_STREAMED_ROWS = 16, MAX_DEPTH_PARTS = 4, SHALLOWEST = 64 };
 
 // The rows of x go in as few passes as the tile's height allows, all of about one height.
 INLINE int pass_rows(int64_t left, int tallest) { return (int)ceil_div(left, ceil_div(left, tallest)); }
@@ -24,150 +14,171 @@ INLINE int pass_rows(int64_t left, int tallest) { return (int)ceil_div(left, cei
 // The rows of W lie far apart, and each is followed by the next tile's, which makes long streams.
 enum { DOT_ROWS = 4, STREAMS = 3 };
 
-INLINE void dot_step(vec sums[][STREAMS], const int rows, const float *x, int64_t K, const loose_float *w[],
-                     int64_t k) {
+INLINE void dot_step(const int64_t type, vec sums[][STREAMS], const int rows, const float *x, int64_t x_row,
+                     const void *w[], int64_t k) {
     vec weights[STREAMS];
-    UNROLL for (int s = 0; s < STREAMS; s++) weights[s] = load(w[s] + k);
+    UNROLL for (int s = 0; s < STREAMS; s++) weights[s] = load_as(type, w[s], k);
     UNROLL for (int i = 0; i < rows; i++) {
-        const vec values = load(x + i * K + k);
+        const vec values = load(x + i * x_row + k);
         UNROLL for (int s = 0; s < STREAMS; s++) sums[i][s] = multiply_add(sums[i][s], values, weights[s]);
     }
 }
 
 // It fetches from `ahead` bytes past each row of W on, `pace` bytes for each line that it reads.
-INLINE void dots(const int rows, const struct job *job, int64_t top, const int64_t output[], int64_t ahead,
-                 int64_t pace) {
-    const int64_t K = job->K;
-    const float *x = job->x + top * K;
-    const loose_float *w[STREAMS];
+INLINE void dots(const int64_t type, const int rows, const struct product *p, int64_t top, const int64_t output[],
+                 int64_t ahead, int64_t pace) {
+    const int line = LINE_BYTES / bytes_of(type), chains = rows == 1 && line > LANES ? 2 : 1;
+    const int64_t K = p->K;
+    const float *x = p->x + top * p->x_row;
+    const void *w[STREAMS];
     vec sums[DOT_ROWS][STREAMS];
     UNROLL for (int s = 0; s < STREAMS; s++) {
-        w[s] = job->w + output[s] * job->stride;
-        UNROLL for (int i = 0; i < rows; i++) sums[i][s] = (vec){0};
+        w[s] = element(p->w, type, output[s] * p->w_out);
+        UNROLL for (int i = 0; i < rows * chains; i++) sums[i][s] = (vec){0};
     }
     int64_t k = 0;
-    ROLLED for (; k + LINE <= K; k += LINE, ahead += pace) {
-        if (pace) {
-            UNROLL for (int s = 0; s < STREAMS; s++) prefetch(w[s], ahead);
-        }
-        UNROLL for (int lane = 0; lane < LINE; lane += LANES) dot_step(sums, rows, x, K, w, k + lane);
+    ROLLED for (; k + line <= K; k += line, ahead += pace) {
+        UNROLL for (int s = 0; s < STREAMS; s++) rows == 1 ? prefetch_once(w[s], ahead) : prefetch(w[s], ahead);
+        UNROLL for (int n = 0; n < line / LANES; n++)
+            dot_step(type, sums + n % chains, rows, x, p->x_row, w, k + n * LANES);
     }
-    float totals[DOT_ROWS][STREAMS];
-    UNROLL for (int i = 0; i < rows; i++) {
-        UNROLL for (int s = 0; s < STREAMS; s++) totals[i][s] = sum_of_lanes(sums[i][s]);
-    }
-    ROLLED for (; k < K; k++) {
-        UNROLL for (int i = 0; i < rows; i++) {
-            UNROLL for (int s = 0; s < STREAMS; s++) totals[i][s] += x[i * K + k] * w[s][k];
-        }
-    }
+    ROLLED for (; k + LANES <= K; k += LANES) dot_step(type, sums, rows, x, p->x_row, w, k);
     UNROLL for (int s = 0; s < STREAMS; s++) {
-        const float bias = job->bias ? job->bias[output[s]] : 0;
-        UNROLL for (int i = 0; i < rows; i++) job->y[(top + i) * job->N + output[s]] = totals[i][s] + bias;
+        if (chains > 1) sums[0][s] += sums[1][s];
+        UNROLL for (int i = 0; i < rows; i++) p->y[(top + i) * p->y_row + output[s]] = sum_of_lanes(sums[i][s]);
     }
 }
 
-static void out_by_in(void *shared, int64_t task, int rank) {
-    (void)rank;
-    const struct job *job = shared;
-    const int64_t apart = ceil_div(job->N, STREAMS), passes = ceil_div(job->M, DOT_ROWS);
-    // With one row of x the core fetches best by itself. With more, one pass fetches a little ahead of where it reads,
-    // and several share the fetching of the next tile's rows.
-    const int64_t pace = job->M == 1 ? 0 : ceil_div(LINE_BYTES, passes);
-    const int64_t first = passes == 1 ? 12 * LINE_BYTES : job->stride * (int64_t)sizeof(float);
-    for (int64_t j = task * job->each; j < least(apart, (task + 1) * job->each); j++) {
+INLINE void out_by_in(const int64_t type, const struct product *p, int64_t part, int64_t parts) {
+    const int64_t apart = ceil_div(p->N, STREAMS), passes = ceil_div(p->M, DOT_ROWS), bytes = bytes_of(type);
+    // One pass fetches a little ahead of where it reads, and several share the fetching of the next tile's rows.
+    const int64_t pace = ceil_div(LINE_BYTES, passes), first = passes == 1 ? 16 * LINE_BYTES : p->w_out * bytes;
+    const int64_t left = apart * part / parts, right = apart * (part + 1) / parts;
+    for (int64_t j = left; j < right; j++) {
         int64_t output[STREAMS];  // past the last one, a stream repeats the first stream's
-        UNROLL for (int s = 0; s < STREAMS; s++) output[s] = j + s * apart < job->N ? j + s * apart : j;
-        for (int64_t i = 0, rows, ahead = first; i < job->M; i += rows, ahead += job->K / LINE * pace) {
-            switch (rows = pass_rows(job->M - i, DOT_ROWS)) {
-            case 1: dots(1, job, i, output, ahead, pace); break;
-            case 2: dots(2, job, i, output, ahead, pace); break;
-            case 3: dots(3, job, i, output, ahead, pace); break;
-            default: dots(DOT_ROWS, job, i, output, ahead, pace); break;
+        UNROLL for (int s = 0; s < STREAMS; s++) output[s] = j + s * apart < p->N ? j + s * apart : j;
+        for (int64_t i = 0, rows, ahead = first; i < p->M; i += rows, ahead += p->K * bytes / LINE_BYTES * pace) {
+            switch (rows = pass_rows(p->M - i, DOT_ROWS)) {
+            case 1: dots(type, 1, p, i, output, ahead, pace); break;
+            case 2: dots(type, 2, p, i, output, ahead, pace); break;
+            case 3: dots(type, 3, p, i, output, ahead, pace); break;
+            default: dots(type, DOT_ROWS, p, i, output, ahead, pace); break;
             }
         }
+    }
+    for (int64_t from = left; from < p->N; from += apart) {
+        const int64_t columns = least(right - left, p->N - from);
+        ROLLED for (int64_t k = p->K / LANES * LANES; k < p->K; k++) {  // what whole vectors leave over
+            ROLLED for (int64_t at = 0; at < p->M * columns; at++) {
+                const int64_t i = at / columns, n = from + at % columns;
+                p->y[i * p->y_row + n] += p->x[i * p->x_row + k] * float_at(type, p->w, n * p->w_out + k);
+            }
+        }
+        finish_block(&p->epilogue, p->y, (struct place){from, p->y_row, from, p->M, columns});
     }
 }
 
 // ---- W is [in, out]: outer products, with the lanes along the outputs ----
 
 // The register tile goes along BAND rows of W, adding to sums that stay in cache. These rows too lie far apart and are
-// followed by the next band's. Cutting the outputs would break those streams, so threads first share out the depth.
-// AVX-512's tile takes four lines from each row at once, which the core doesn't fetch in time by itself.
-enum { BAND = VECTOR_BYTES == 64 ? 8 : 4, FETCHED = VECTOR_BYTES == 64 ? NR : 0 };
+// followed by the next band's.
+enum { BAND = VECTOR_BYTES == 64 ? 8 : 4, WIDEST = 4096 };
 
 struct band {
-    float *y;
-    int64_t k, apart, left, right;
+    int64_t top, k, apart, left, right;
 };
 
-INLINE void along_band(const int rows, const struct job *job, int64_t top, struct band b) {
-    const int64_t N = job->N, step_floats = b.apart * job->stride;
-    float x[BAND][MR];  // so that one register addresses them all
+INLINE void along_band(const int rows, const int64_t type, const struct product *p, struct band b) {
+    const int64_t step_size = b.apart * p->w_in, y_row = p->y_row;
+    float x[BAND][MR], *y = p->y + b.top * y_row;  // so that one register addresses them all
     UNROLL for (int step = 0; step < BAND; step++) {
-        UNROLL for (int i = 0; i < rows; i++) x[step][i] = job->x[(top + i) * job->K + b.k + step * b.apart];
+        UNROLL for (int i = 0; i < rows; i++) x[step][i] = p->x[(b.top + i) * p->x_row + b.k + step * b.apart];
     }
-    const loose_float *w = job->w + b.k * job->stride;
-    float *y = b.y + top * N;
-    int64_t j = b.left;
-    ROLLED for (; j + NR <= b.right; j += NR) {
+    const void *w = element(p->w, type, b.k * p->w_in);
+    ROLLED for (int64_t j = b.left; j < b.right; j += NR) {
         vec sums[MR][NV], row[NV];
-        UNROLL for (int i = 0; i < rows; i++) load_row(sums[i], y + i * N + j);
+        UNROLL for (int i = 0; i < rows; i++) load_row(sums[i], y + i * y_row + j);
         UNROLL for (int step = 0; step < BAND; step++) {
-            load_row(row, w + step * step_floats + j);
-            UNROLL for (int at = 0; at < FETCHED; at += LINE) prefetch(w + step * step_floats + j + at, 1024);
+            UNROLL for (int n = 0; n < NV; n++) row[n] = load_as(type, w, step * step_size + j + n * LANES);
+            UNROLL for (int at = 0; at < NR * bytes_of(type); at += LINE_BYTES)
+                prefetch(element(w, type, step * step_size + j), 1024 + at);
             outer_product(sums, rows, x[step], 1, row);
         }
-        UNROLL for (int i = 0; i < rows; i++) store_row(y + i * N + j, sums[i]);
-    }
-    ROLLED for (; j < b.right; j++) {
-        ROLLED for (int i = 0; i < rows; i++) {
-            UNROLL for (int step = 0; step < BAND; step++) y[i * N + j] += x[step][i] * w[step * step_floats + j];
-        }
+        UNROLL for (int i = 0; i < rows; i++) store_row(y + i * y_row + j, sums[i]);
     }
 }
 
-static void in_by_out(void *shared, int64_t task, int rank) {
-    (void)rank;
-    const struct job *job = shared;
-    const int64_t M = job->M, K = job->K, N = job->N, part = task % job->parts, bands = K / BAND;
-    const int64_t first = bands * part / job->parts, apart = bands * (part + 1) / job->parts - first;
-    const int64_t left = task / job->parts * job->each, right = least(left + job->each, N);
-    float *y = part ? job->partial + (part - 1) * M * N : job->y;
-    for (int64_t i = 0; i < M; i++) {
-        float *sums = y + i * N;
-        if (job->bias && !part) memcpy(sums + left, job->bias + left, (right - left) * sizeof(float));
-        else memset(sums + left, 0, (right - left) * sizeof(float));
-        for (int64_t k = bands * BAND; !part && k < K; k++)  // what whole bands leave over
-            for (int64_t j = left; j < right; j++) sums[j] += job->x[i * K + k] * job->w[k * job->stride + j];
-    }
-    for (int64_t k = first * BAND; k < first * BAND + apart; k++)
-        for (int64_t i = 0, rows; i < M; i += rows) {
-            const struct band band = {y, k, apart, left, right};
-            rows = pass_rows(M - i, MR);
-            FOR_HEIGHT(rows, along_band, job, i, band);
+INLINE void in_by_out(const int64_t type, const struct product *p, int64_t part, int64_t parts) {
+    const int64_t panels = ceil_div(p->N, NR), left = panels * part / parts * NR, apart = p->K / BAND;
+    const int64_t right = least(p->N, panels * (part + 1) / parts * NR), whole = right / NR * NR;
+    for (int64_t i = 0; i < p->M; i++) memset(p->y + i * p->y_row + left, 0, (right - left) * sizeof(float));
+    for (int64_t k = 0; k < apart; k++)
+        for (int64_t i = 0, rows; i < p->M; i += rows)
+            FOR_HEIGHT(rows = pass_rows(p->M - i, MR), along_band, type, p, (struct band){i, k, apart, left, whole});
+    ROLLED for (int64_t k = whole < right ? 0 : apart * BAND; k < p->K; k++) {  // what whole tiles leave over
+        ROLLED for (int64_t j = k < apart * BAND ? whole : left; j < right; j++) {
+            const float weight = float_at(type, p->w, k * p->w_in + j);
+            ROLLED for (int64_t i = 0; i < p->M; i++) p->y[i * p->y_row + j] += p->x[i * p->x_row + k] * weight;
         }
+    }
+    finish_block(&p->epilogue, p->y, (struct place){left, p->y_row, left, p->M, right - left});
 }
 
-// Weight (n, k) is at w[n * w_out + k * w_in], and one of those strides is 1.
-int linear(float *y, const float *x, const loose_float *w, int64_t w_out, int64_t w_in, const loose_float *bias,
+static void some_outputs(const struct product *p, int64_t part, int64_t parts) {
+    if (p->w_in == 1) FOR_FLOAT_TYPE(p->type, out_by_in, p, part, parts)
+    else FOR_FLOAT_TYPE(p->type, in_by_out, p, part, parts)
+}
+
+// Cutting the outputs would break the streams, so threads first share out the depth. Then the parts are added up.
+static void by_depth(const struct product *all, int64_t parts, struct worker *worker) {
+    const int64_t across = least(ceil_div(all->N, NR), most(worker->size / parts, ceil_div(all->N, WIDEST)));
+    EACH_TASK(task, worker, parts * across) {
+        const int64_t part = task / across, first = all->K * part / parts;
+        struct product p = *all;
+        p.x += first, p.w = element(p.w, p.type, first * p.w_in), p.K = all->K * (part + 1) / parts - first;
+        p.epilogue = (struct epilogue){0};
+        if (part) p.y = all->partial_sums + (part - 1) * p.M * p.N, p.y_row = p.N;
+        some_outputs(&p, task % across, across);
+    }
+    meet(worker);
+    EACH_TASK(i, worker, all->M) {
+        for (int64_t part = 1; part < parts; part++) {
+            const float *sums = all->partial_sums + ((part - 1) * all->M + i) * all->N;
+            for (int64_t j = 0; j < all->N; j++) all->y[i * all->y_row + j] += sums[j];
+        }
+        finish_block(&all->epilogue, all->y, (struct place){i * all->y_row, all->y_row, 0, 1, all->N});
+    }
+}
+
+// ---- Tasks ----
+
+INLINE bool is_streamed(const struct product *p) { return p->M <= MAX_STREAMED_ROWS; }
+
+static struct grid streaming_grid(const struct product *p, int threads) {
+    const int64_t batches = p->batches[0] * p->batches[1], share = ceil_div(threads, batches);
+    const int64_t across = p->w_in == 1 ? least(ceil_div(p->N, STREAMS * LINE), ceil_div(p->N * p->K, TASK_FLOATS))
+                                        : least(ceil_div(p->N, NR), share * ceil_div(p->N, share * WIDEST));
+    return (struct grid){1, across, batches * across};
+}
+
+void linear_step(const struct product *all, struct worker *worker) {
+    const int64_t parts = least(least(worker->size, MAX_DEPTH_PARTS), all->K / SHALLOWEST);
+    if (all->partial_sums && all->w_in != 1 && is_streamed(all) && parts > 1) return by_depth(all, parts, worker);
+    const struct grid grid = is_streamed(all) ? streaming_grid(all, worker->size) : grid_of(all, worker->size);
+    EACH_TASK(task, worker, grid.tasks) {
+        const struct product p = one_of(all, task / grid.across / grid.down);  // an expert has only some of the rows
+        if (!p.M) continue;
+        if (!is_streamed(&p)) multiply_part(&p, grid, task, worker);
+        else some_outputs(&p, task % grid.across, grid.across);
+    }
+}
+
+int linear(float *y, const float *x, const void *w, int64_t type, int64_t w_out, int64_t w_in, const loose_float *bias,
            int64_t M, int64_t K, int64_t N, int threads) {
-    struct job job = {.y = y, .x = x, .w = w, .bias = bias, .M = M, .K = K, .N = N, .stride = w_in == 1 ? w_out : w_in};
-    if ((double)most(M, 8) * N * K < TASK_PRODUCTS) threads = 1;
-    if (w_in == 1) {
-        job.each = ceil_div(TASK_FLOATS, K);
-        run_tasks(threads, ceil_div(ceil_div(N, STREAMS), job.each), out_by_in, &job);
-        return 0;
-    }
-    // A task's sums fit in L2. One thread adds the parts up, so they are few and each is deep.
-    enum { WIDEST = 4096, MAX_DEPTH_PARTS = 4, SHALLOWEST = 64 };
-    int status = 0;
-    job.parts = N >= threads * WIDEST ? 1 : most(1, least(least(threads, MAX_DEPTH_PARTS), K / SHALLOWEST));
-    const int64_t across = threads / job.parts;
-    job.each = ceil_div(ceil_div(N, across * ceil_div(N, across * WIDEST)), NR) * NR;
-    if (job.parts > 1 && !(job.partial = scratch((job.parts - 1) * M * N, &status))) return status;
-    run_tasks(threads, job.parts * ceil_div(N, job.each), in_by_out, &job);
-    for (int64_t part = 1; part < job.parts; part++)
-        for (int64_t at = 0; at < M * N; at++) y[at] += job.partial[(part - 1) * M * N + at];
-    return 0;
+    struct product p = product_of(y, x, w, M, K, N);
+    p.type = type, p.w_out = w_out, p.w_in = w_in, p.epilogue.bias = bias;
+    int status = DONE;
+    if (w_in != 1 && is_streamed(&p) && !(p.partial_sums = scratch((MAX_DEPTH_PARTS - 1) * M * N, &status)))
+        return status;
+    return run_step(threads_for(&p, threads), (step_body *)linear_step, &p);
 }

@@ -1,13 +1,12 @@
 // y = x / sqrt(mean(x^2) + eps) * weight, along each row. Written out in torch, it is six passes.
-#include "simd.h"
-#include "tasks.h"
+#include "steps.h"
 
 struct job {
     float *y;
     const float *x;
     const loose_float *weight;
-    int64_t C;
-    float eps;
+    int64_t R, C;
+    double eps;
 };
 
 static inline double sum_of_squares(const float *x, int64_t C) {
@@ -29,7 +28,7 @@ static void normalise_rows(const void *shared, int64_t first, int64_t end) {
     const struct job job = *(const struct job *)shared;
     const int64_t C = job.C;
     for (int64_t row = first; row < end; row++) {
-        const float *x = job.x + row * C, scale = 1 / sqrtf((float)(sum_of_squares(x, C) / C) + job.eps);
+        const float *x = job.x + row * C, scale = 1 / sqrtf((float)(sum_of_squares(x, C) / C) + (float)job.eps);
         float *y = job.y + row * C;
         int64_t i = 0;
         for (; i + LANES <= C; i += LANES) store(y + i, load(x + i) * scale * load(job.weight + i));
@@ -38,5 +37,9 @@ static void normalise_rows(const void *shared, int64_t first, int64_t end) {
 }
 
 void rmsnorm(float *y, const float *x, const loose_float *weight, int64_t R, int64_t C, float eps, int threads) {
-    run_rows(threads, R, C, normalise_rows, &(struct job){y, x, weight, C, eps});
+    run_rows(threads, R, C, normalise_rows, &(struct job){y, x, weight, R, C, eps});
+}
+
+void rmsnorm_step(const struct job *job, struct worker *worker) {
+    share_rows(worker, job->R, job->C, normalise_rows, job);
 }

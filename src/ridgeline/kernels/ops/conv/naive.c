@@ -1,4 +1,4 @@
-// Convolution has no rungs of ours. This is what `--new` starts from.
+// Rung "naive": a loop for each axis, and one sum at a time.
 #include <stdint.h>
 
 void conv(float *y, const float *x, const float *weight, int64_t N, int64_t C, int64_t H, int64_t W, int64_t F,
