@@ -15,7 +15,7 @@ TESTS := $(addprefix tests/,capture cost forecast inference roofline tuning work
 	$(addprefix watching/test_process.py::test_,a_whole_step_may_be_compiled tracing_and_export_are_left_alone \
 	its_own_profiler_gets_its_events_and_a_message waiting_for_workers_goes_to_the_line_in_the_dataset))
 
-.PHONY: demo test test-long test-torch torch-env lint sweep-ops sweep-decoders
+.PHONY: demo test test-long test-torch torch-env lint sweep-ops sweep-decoders sweep-rules
 
 demo: $(READY)
 	$(BIN)/ridgeline profile -o demo.html
@@ -54,6 +54,10 @@ sweep-decoders: $(READY)
 # Counts against a dispatch-level oracle, on every sample of torch's OpInfo and ModuleInfo tables.
 sweep-ops: $(READY)
 	$(BIN)/python tests/cost/op_oracle.py
+
+# Replays against torch, on every OpInfo sample of the functions that have a rule.
+sweep-rules: $(READY)
+	$(BIN)/python tests/inference/sweep_rules.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

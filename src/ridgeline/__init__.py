@@ -11,7 +11,10 @@ if TYPE_CHECKING:
     from ridgeline.errors import InputError as InputError
     from ridgeline.errors import RidgelineWarning as RidgelineWarning
     from ridgeline.forecast.tracing import predict as predict
+    from ridgeline.inference.coverage import coverage as coverage
     from ridgeline.inference.model import accelerate as accelerate
+    from ridgeline.inference.shipping import load_twin as load_twin
+    from ridgeline.inference.shipping import save_twin as save_twin
     from ridgeline.planning.serving import plan_serving as plan_serving
     from ridgeline.planning.training import plan_training as plan_training
     from ridgeline.records import Profile as Profile
@@ -34,14 +37,17 @@ _HOMES = {
     "Work": "records",
     "accelerate": "inference.model",
     "count": "capture.counting",
+    "coverage": "inference.coverage",
     "emulate": "emulator.launching",
     "load": "roofline.loading",
+    "load_twin": "inference.shipping",
     "plan_serving": "planning.serving",
     "plan_training": "planning.training",
     "predict": "forecast.tracing",
     "profile": "roofline.live",
     "record": "roofline.live",
     "rule": "cost",
+    "save_twin": "inference.shipping",
 }
 __all__ = list(_HOMES)
 __getattr__ = lazy.on_first_use(globals(), _HOMES | {"kernels": "kernels.operators"})

@@ -8,10 +8,12 @@ import pytest
 import torch
 from torch import nn
 
+from ridgeline import coverage
 from ridgeline.errors import RidgelineWarning
 from ridgeline.inference.backends import BACKENDS
 from ridgeline.inference.routed import Routed
 
+ATOL = 3e-5
 each_backend = pytest.mark.parametrize("backend", list(BACKENDS["linear"]), indirect=True)
 
 
@@ -29,7 +31,7 @@ def block():
 
 
 def assert_close(got, want):
-    torch.testing.assert_close(got, want, atol=3e-5, rtol=1e-4)
+    torch.testing.assert_close(got, want, atol=ATOL, rtol=1e-4)
 
 
 @torch.no_grad()
@@ -38,6 +40,13 @@ def assert_same(fast, model, x=None):
     x = torch.randn(3, 12) if x is None else x
     want = model(x)
     assert_close([fast(x), fast(x)], [want, want])
+
+
+def assert_native(fast):
+    """Gives the number of its plans."""
+    report = coverage(fast)
+    assert (report.unplanned, report.native_share) == ([], 1), report
+    return len(report.plans)
 
 
 def routed(model):

@@ -22,11 +22,18 @@ from ridgeline import InputError, accelerate, kernels
 from ridgeline.inference import loans
 from ridgeline.inference.packed_weight import PackedWeight
 
+from . import layers
 from .layers import assert_close, assert_same, block, ops_of, says_once, scrambled
 from .test_huggingface import IDS, decoder, generated
 from .test_sharing import CHANGES
 
 each_format = pytest.mark.parametrize("weights", ["fp32", "bf16", "int8"])
+
+
+@pytest.fixture(autouse=True)
+def _integer_products_round_their_input(request, monkeypatch):
+    if not any(exact in request.node.name for exact in ("fp32", "bf16")):
+        monkeypatch.setattr(layers, "ATOL", 1.5e-3)
 
 
 def from_its_state(fast, model):

@@ -1,9 +1,11 @@
 """Tiny models with random weights, from families whose norms and rotations differ."""
 
 import copy
+import inspect
 import pickle
 import weakref
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,7 +16,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 from ridgeline import accelerate
 from ridgeline.inference.model import twins_of
 
-from .layers import assert_close, each_backend, ops_of, routed, says_once, scrambled
+from .layers import assert_close, assert_native, each_backend, ops_of, routed, says_once, scrambled
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 48}
 TOKENS = {"vocab_size": 99, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
@@ -39,6 +41,13 @@ DECODERS = {
 }
 
 
+CACHE = "cache" if "cache" in inspect.signature(transformers.LlamaForCausalLM.forward).parameters else "past_key_values"
+
+
+def cache_of(output):
+    return next(each for each in output.values() if isinstance(each, transformers.Cache))
+
+
 def decoder(family="llama", **more):
     heads = {} if family in ("gpt2", "gpt_neox") else {"num_key_value_heads": 2, "head_dim": 8}
     return scrambled(AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **SIZES, **TOKENS, **heads, **more)))
@@ -54,6 +63,7 @@ def generated(model, **options):
 def test_decoders(family):
     fast, (swapped, rotated) = accelerate(model := decoder(family)), DECODERS[family]
     assert_close(generated(fast), generated(model))
+    assert assert_native(fast) == 2
     assert set(routed(fast).values()) == {"linear", *swapped}
     assert ops_of(lambda: fast(IDS))["ridgeline::rotary"] == 4 * rotated
 
@@ -79,18 +89,20 @@ def other(family):
         "vit": (SIZES | {"image_size": 16, "patch_size": 4}, pixels),
         "resnet": ({"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]}, pixels),
         "convnext": ({"hidden_sizes": [4, 8], "depths": [1, 1], "num_stages": 2}, pixels),
+        "mobilenet_v2": ({"depth_multiplier": 0.25}, {"pixel_values": torch.randn(2, 3, 33, 33)}),
         "whisper": (TOKENS | halves | sound, {"input_features": torch.randn(2, 8, 20)} | ids),
     }[family]
     return scrambled(AutoModel.from_config(AutoConfig.for_model(family, **sizes))), inputs
 
 
 @each_backend
-@pytest.mark.parametrize("family", ["bert", "t5", "vit", "resnet", "convnext", "whisper"])
+@pytest.mark.parametrize("family", ["bert", "t5", "vit", "resnet", "convnext", "mobilenet_v2", "whisper"])
 @torch.no_grad()
 def test_other_families(backend, family):
     model, inputs = other(family)
     fast = accelerate(model)
     assert_close([fast(**inputs).last_hidden_state for _ in range(2)], [model(**inputs).last_hidden_state] * 2)
+    assert assert_native(fast) == 1
     assert Counter(routed(fast).values())["linear"] == sum(type(m) is torch.nn.Linear for m in model.modules())
 
 
@@ -146,10 +158,82 @@ def test_gradients_flow_through_the_rotation():
 
 @torch.no_grad()
 def test_a_decoder_follows_the_original_to_another_dtype():
-    fast = accelerate(model := decoder())
-    model.bfloat16()
-    with says_once("bfloat16"):
+    (fast := accelerate(model := decoder()))(IDS)
+    model.double()
+    with says_once("float64"):
         assert torch.equal(fast(IDS).logits, model(IDS).logits)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("options", [{}, {"frozen": True}, {"weights": "int8"}, {"weights": "int4"}], ids=str)
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+@torch.no_grad()
+def test_a_16_bit_checkpoint_keeps_its_dtype_and_is_computed_wide(family, dtype, options):
+    fast, exact = accelerate(decoder(family).to(dtype), **options), decoder(family).to(dtype).float()
+    exact.load_state_dict(fast.state_dict())
+    first = fast(IDS[:, :-1])
+    logits = torch.cat([first.logits, fast(IDS[:, -1:], **{CACHE: cache_of(first)}).logits], 1)
+    assert logits.dtype == cache_of(first).layers[0].keys.dtype == fast.lm_head.weight.dtype == dtype
+    want = exact(IDS).logits
+    assert (logits - want).norm() < 2 * torch.finfo(dtype).eps * want.norm()
+    assert_native(fast)
+    assert ops_of(lambda: fast(IDS))["ridgeline::linear"] == list(routed(fast).values()).count("linear")
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral", "gemma3_text"])
+def test_a_cache_outgrows_its_room_and_its_window(family):
+    fast = accelerate(model := decoder(family, **{} if family == "llama" else {"sliding_window": 9}))
+    lengths = {"min_new_tokens": 80, "max_new_tokens": 80}
+    for prompt in PROMPT, {"input_ids": IDS[1:].tile(3)}:
+        assert torch.equal(fast.generate(**prompt, **lengths), model.generate(**prompt, **lengths))
+    assert assert_native(fast) < 12
+
+
+@torch.no_grad()
+def test_continuations_of_one_cache_stay_apart():
+    fast = accelerate(model := decoder())
+
+    def continued(each):
+        cache = cache_of(each(IDS[:, 2:3], **{CACHE: cache_of(each(IDS[:, :2]))}))
+        (shallow := copy.copy(cache)).layers = list(map(copy.copy, cache.layers))
+        caches = [cache, shallow, copy.deepcopy(cache)]
+        logits = [
+            each(IDS[:, 3:4] + at + step, **{CACHE: c}).logits for step in range(2) for at, c in enumerate(caches)
+        ]
+        cache.crop(-2)
+        return logits, each(IDS, **{CACHE: cache}).logits, [c.layers[0].values for c in caches]
+
+    assert_close(continued(fast), continued(model))
+    assert_native(fast)
+
+
+def test_streamers_and_stopping_criteria():
+    def streamed(each):
+        seen = []
+        streamer = SimpleNamespace(put=lambda tokens: seen.append(tokens.tolist()), end=lambda: seen.append("end"))
+        each.generate(
+            IDS[1:],
+            streamer=streamer,
+            stopping_criteria=[lambda ids, _: ids[:, 0] * 0 + ids.shape[1] > 8],
+            max_new_tokens=9,
+        )
+        return seen
+
+    fast = accelerate(model := decoder())
+    assert streamed(fast) == streamed(model)
+    assert_native(fast)
+
+
+@pytest.mark.parametrize("family", ["t5", "whisper"])
+@pytest.mark.parametrize("beams", [1, 2])
+def test_an_encoder_and_its_decoder_generate(family, beams):
+    base, inputs = other(family)
+    base.config.decoder_start_token_id, base.config.begin_suppress_tokens = 1, None
+    kind = transformers.AutoModelForSeq2SeqLM if family == "t5" else transformers.AutoModelForSpeechSeq2Seq
+    fast = accelerate(model := scrambled(kind.from_config(base.config)))
+    del inputs["decoder_input_ids"]
+    assert torch.equal(*(each.generate(**inputs, max_new_tokens=6, num_beams=beams) for each in (fast, model)))
+    assert_native(fast)
 
 
 @needs_torch("2.7", "exporting the causal mask of transformers")

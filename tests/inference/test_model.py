@@ -190,7 +190,7 @@ def test_autocast_is_torchs():
 
 
 @pytest.mark.parametrize("early", [False, True])
-@pytest.mark.parametrize("to", [torch.float64, torch.bfloat16, "meta"])
+@pytest.mark.parametrize("to", [torch.float64, "meta"])
 def test_other_dtypes_and_devices_are_torchs(to, early):
     model = block().to(to) if early else block()
     with says_once(str(to)):
@@ -244,6 +244,6 @@ def test_mistakes_are_named():
     with pytest.raises(InputError, match="not a function"):
         accelerate(block)
     with pytest.raises(InputError, match="weights must be"):
-        accelerate(block(), weights="int4")
+        accelerate(block(), weights="int3")
     with pytest.raises(InputError, match="Accelerate first"):
         accelerate(nn.Sequential(torch.jit.script(nn.ReLU())))

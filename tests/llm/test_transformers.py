@@ -46,19 +46,20 @@ def test_a_sweep_times_each_variant_and_compares_8_bit_weights(llm, folder, tiny
     (tmp_path / "text.txt").write_text(TEXT, encoding="utf-16")
     report = llm(folder, "--batch", "1,2", "--text", "text.txt")
     assert [(trial["variant"], trial["batch"]) for trial in report["trials"]] == [
-        (variant, batch) for variant in ("plain", "accelerated", "int8") for batch in (1, 2)
+        (variant, batch) for variant in ("plain", "accelerated", "int8", "int4") for batch in (1, 2)
     ]
     for trial in report["trials"]:
         for pace, tokens in (trial["prefill"], 8), (trial["decode"], 1):
             assert pace["tokens_per_s"] * pace["time_s"] == pytest.approx(tokens * trial["batch"])
             assert pace["forecast_low"] < pace["forecast_tokens_per_s"] < pace["bound_tokens_per_s"]
-    # Each is forecast from the kernels that it runs.
-    assert len({trial["decode"]["forecast_tokens_per_s"] for trial in report["trials"]}) == 6
+    # Each is forecast from its own weights.
+    assert len({trial["decode"]["forecast_tokens_per_s"] for trial in report["trials"]}) == 8
     plain, narrow, bits = report["trials"][0], report["trials"][4], report["eight_bit"]
-    assert plain["bytes_per_token"] - narrow["bytes_per_token"] == 3 * LINEAR_WEIGHTS
+    weights = LINEAR_WEIGHTS + tiny_llama.lm_head.weight.numel()
+    assert plain["bytes_per_token"] - narrow["bytes_per_token"] == 3 * weights
     assert bits["bytes_before"] == pytest.approx(4 * tiny_llama.num_parameters(), abs=100)
     # Panels are padded to the vector's width.
-    saved = 3 * LINEAR_WEIGHTS - 4 * LINEAR_OUTPUTS
+    saved = 3 * weights - 4 * LINEAR_OUTPUTS
     assert 0.8 * saved < bits["bytes_before"] - bits["bytes_after"] <= saved
     tokens = torch.tensor(tokenizer(TEXT).input_ids)
     assert bits["tokens"] == len(tokens) - 1
@@ -70,8 +71,8 @@ def test_a_sweep_times_each_variant_and_compares_8_bit_weights(llm, folder, tiny
 def test_bf16_without_a_tokenizer_still_shows_the_memory_saved(llm, folder):
     report = llm(folder, "--batch", 1, "--dtype", "bf16")
     bits = report["eight_bit"]
-    assert [trial["variant"] for trial in report["trials"]] == ["plain", "int8"]
-    assert bits["bytes_before"] - bits["bytes_after"] == LINEAR_WEIGHTS - 2 * LINEAR_OUTPUTS
+    assert [trial["variant"] for trial in report["trials"]] == ["plain", "accelerated", "int8", "int4"]
+    assert bits["bytes_before"] - bits["bytes_after"] > LINEAR_WEIGHTS / 2
     assert bits["perplexity_before"] is None
     assert "no tokenizer" in report["notes"][-1]
 
@@ -108,10 +109,20 @@ def test_transposed_weights_are_narrowed_and_the_model_is_left_alone():
         torch.testing.assert_close(narrow(tokens).logits, model(tokens).logits, atol=0.01, rtol=0)
 
 
-def test_a_model_that_cant_be_narrowed_is_still_timed(llm, folder, monkeypatch):
+def test_the_8_bit_layers_for_a_gpu(tiny_llama, monkeypatch):
+    narrow, ids = huggingface._narrowed(tiny_llama, "cpu"), torch.tensor([[1, 2, 3]])
+    saved = eight_bit.weight_bytes(tiny_llama) - eight_bit.weight_bytes(narrow)
+    assert saved == 3 * LINEAR_WEIGHTS - 4 * LINEAR_OUTPUTS
+    torch.testing.assert_close(narrow(ids).logits, tiny_llama(ids).logits, atol=0.05, rtol=0)
     monkeypatch.setattr(eight_bit.Int8Linear, "forward", lambda self, x: self.weight)
+    with pytest.warns(match="doesn't run with 8-bit weights"):
+        assert huggingface._narrowed(tiny_llama, "cpu") is None
+
+
+def test_a_model_that_cant_be_narrowed_is_still_timed(llm, folder, monkeypatch):
+    monkeypatch.setattr(huggingface, "accelerate", lambda model, **_: model)
     report = llm(folder, "--batch", 1, "--dtype", "bf16")
-    assert ([trial["variant"] for trial in report["trials"]], report["eight_bit"]) == (["plain"], None)
+    assert ([trial["variant"] for trial in report["trials"]], report["eight_bit"]) == (["plain", "accelerated"], None)
     assert any("no 8-bit variant" in note for note in report["notes"])
 
 

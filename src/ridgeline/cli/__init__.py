@@ -13,6 +13,7 @@ COMMANDS = {
     "run": "Run a script as it is, find its step, and say where its time and memory go, down to the line.",
     "profile": "Set every op of a workload against the hardware's limit, and say what could be won back.",
     "tune": "Try the fixes that a workload's profile suggests, and print the Python for those that work here.",
+    "prepare": "Build the kernels that accelerate uses ahead of time, for a container that has no compiler.",
     "diff": "Say what got slower or faster between two profiles or traces, and whether it is more than noise.",
     "plan": "Find which GPUs, how many and at what cost, to serve a model or to train it. No weights are loaded.",
     "predict": "Forecast a workload's time and memory on hardware that you don't have. No weights are loaded.",

@@ -7,7 +7,7 @@ costs little more than the kernel. A plan holds addresses and no tensors, so it 
 from collections.abc import Callable
 from functools import partial
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -53,10 +53,31 @@ def frozen_linear(weight: PackedWeight, bias: Tensor | None) -> Backend:
 
     def plan(shape: torch.Size) -> Plan:
         (N, K), pointers = packed.shape, map(_address, (packed._panels, packed._scales, bias))
-        multiply = linear.function(packed.dtype, packed._panels.shape[-1])
+        multiply = linear.function(packed.dtype, packed.columns)
         return _bound(multiply, (*shape[:-1], N), *pointers, prod(shape[:-1]), K, N)
 
     return Backend(lambda x: kernels.linear(x, packed, bias), plan)
+
+
+def narrow_linear(x: Any, weight: Any, bias: Any, *, transposed: bool) -> Tensor | None:
+    """For a weight that is packed or has 16 bits. The arithmetic is wide. None if it is any other, or doesn't fit."""
+    if not all(
+        isinstance(t, Tensor) and t.is_cpu and t.dtype is x.dtype for t in (x, weight, x if bias is None else bias)
+    ):
+        return None
+    if weight.ndim != 2 or x.dtype not in in_place.TYPES or not (x.ndim and x.numel() and weight.numel()):
+        return None
+    N, K = weight.shape[:: -1 if transposed else 1]
+    if x.shape[-1] != K or (bias is not None and bias.shape != (N,)):
+        return None
+    if isinstance(weight, PackedWeight):
+        if not weight.is_whole or weight.transposed != transposed:
+            return None
+        return kernels.linear(x.float(), weight.packed(), None if bias is None else bias.float()).to(x.dtype)
+    if x.dtype is torch.float32 or 1 not in weight.stride() or weight.is_neg():
+        return None
+    wide_bias = None if bias is None else bias.float().contiguous()
+    return in_place.linear(x.float(), weight.T if transposed else weight, wide_bias, streamed=True).to(x.dtype)
 
 
 def _shared_linear(weight: Tensor, bias: Tensor | None, eps: float, *, streamed: bool) -> Backend:

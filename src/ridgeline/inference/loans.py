@@ -17,8 +17,8 @@ from ridgeline.kernels import Packed
 _LOCK = threading.Lock()  # several threads may call one twin
 
 
-def unpacked(packed: Packed, transposed: bool) -> Tensor:
-    rows = packed.unpack()
+def unpacked(packed: Packed, transposed: bool, dtype: torch.dtype) -> Tensor:
+    rows = packed.unpack().to(dtype)
     return rows.T.contiguous() if transposed else rows
 
 
@@ -36,8 +36,8 @@ class Loan:
     for writing. Until then a call need compare nothing. The panels keep the loan, as their attribute `loan`.
     """
 
-    def __init__(self, packed: Packed, transposed: bool) -> None:
-        self._transposed, self._matrix = transposed, unpacked(packed, transposed).clone()  # no view, and no padding
+    def __init__(self, packed: Packed, transposed: bool, dtype: torch.dtype) -> None:
+        self._transposed, self._matrix = transposed, unpacked(packed, transposed, dtype).clone()  # never a view
         tensors.mark_copy_on_write(self._matrix)
 
     def _untouched(self) -> bool:
@@ -45,16 +45,17 @@ class Loan:
 
     def show(self, packed: Packed) -> None:
         untouched = self._untouched()
-        self._matrix.copy_(unpacked(packed, self._transposed))
+        self._matrix.copy_(unpacked(packed, self._transposed, self._matrix.dtype))
         if untouched:  # otherwise someone may still hold the pointer
             tensors.mark_copy_on_write(self._matrix)
 
     def take_writes(self, packed: Packed) -> None:
         if self._untouched():
             return
-        if not torch.equal(self._matrix.view(torch.int32), unpacked(packed, self._transposed).view(torch.int32)):
+        kept = unpacked(packed, self._transposed, self._matrix.dtype)
+        if not torch.equal(*(t.reshape(-1).view(torch.int16) for t in (self._matrix, kept))):
             _repack(packed, self._transposed, self._matrix)
-            if packed.dtype != torch.float32:
+            if packed.dtype != self._matrix.dtype:
                 self.show(packed)
 
     def has_tensors(self) -> bool:
@@ -81,10 +82,10 @@ def _unseen() -> Iterator[None]:
         yield
 
 
-def lend(packed: Packed, transposed: bool) -> Tensor:
+def lend(packed: Packed, transposed: bool, dtype: torch.dtype) -> Tensor:
     with _unseen():
         if (loan := of(packed._panels)) is None:
-            loan = vars(packed._panels)["loan"] = Loan(packed, transposed)
+            loan = vars(packed._panels)["loan"] = Loan(packed, transposed, dtype)
         return loan._matrix.detach()
 
 

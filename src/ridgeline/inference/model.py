@@ -1,5 +1,6 @@
 """`ridgeline.accelerate`"""
 
+import sys
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -10,14 +11,18 @@ from torch.nn.utils.parametrize import is_parametrized
 from ridgeline.capture.internals import module_tables
 from ridgeline.capture.internals.module_tables import ORIGINAL, buffers_of, parameters_of
 from ridgeline.errors import InputError, first_line
-from ridgeline.inference import freezing, policies, sharing
-from ridgeline.inference.backends import TORCH
+from ridgeline.inference import freezing, generating, policies, sharing
+from ridgeline.inference.backends import SOURCES, TORCH
+from ridgeline.inference.graphs import snapshots
 from ridgeline.inference.packed_weight import PackedWeight
+from ridgeline.inference.plans.plan import REPLAY
 from ridgeline.inference.recognition import Kind, recognise
 from ridgeline.inference.references import redirected
+from ridgeline.inference.replayed import Replayed, shallow
 from ridgeline.inference.rotation import Rotated, rebuilt
 from ridgeline.inference.routed import Routed, Settings, unsuited
-from ridgeline.kernels.ops.linear.packing import stored_dtype
+from ridgeline.kernels import rungs
+from ridgeline.kernels.ops.linear import packing
 
 Model = TypeVar("Model", bound=nn.Module)
 TENSOR_TABLES = (module_tables.PARAMETERS, module_tables.BUFFERS)
@@ -29,20 +34,24 @@ def accelerate(model: Model, *, weights: torch.dtype | str = torch.float32, froz
     """A twin of `model` for inference on the CPU. Its output is what torch would compute from its `state_dict()`.
 
     By default it shares the model's weights, and reads them in place. A `frozen` twin has its own, packed for speed,
-    and doesn't need the model any more. `weights` may be bfloat16 or int8, which rounds those and implies `frozen`.
+    and doesn't need the model any more. `weights` may be bf16, fp16, int8 or int4, which rounds and implies `frozen`.
     """
     _check(model)
-    stored = stored_dtype("accelerate", "weights", weights)
+    stored = packing.stored_dtype("accelerate", "weights", weights)
     if frozen is not None and not isinstance(frozen, bool):
         raise InputError(f"accelerate: frozen must be True or False, not {frozen!r:.40}.")
     if frozen is False and stored != torch.float32:
         raise InputError(f"accelerate: {stored} weights can't be shared with the model. Leave out frozen=False.")
-    settings = Settings({})
-    kinds = _kinds(model, settings)
-    if frozen or stored != torch.float32:
-        twins = twins_of(model, freezing.copies(model, _to_pack(model, kinds), stored, settings.say))
-    else:
-        twins = twins_of(model)
+    frozen = frozen or stored != torch.float32
+    kinds, settings = layers_of(model, frozen=frozen, stored=stored)
+    copies = freezing.copies(model, freezing.formats(model, kinds, stored), settings.say) if frozen else None
+    return assembled(model, twins_of(model, copies), kinds, settings)
+
+
+def assembled(
+    model: Model, twins: Mapping[int, nn.Module], kinds: Mapping[nn.Module, Kind], settings: Settings
+) -> Model:
+    """Gives the twins their forwards, and returns the model's."""
     for twin in twins.values():
         if isinstance(vars(twin).get("forward"), Routed | Rotated):
             del twin.forward
@@ -58,7 +67,20 @@ def accelerate(model: Model, *, weights: torch.dtype | str = torch.float32, froz
     for twin in twins.values() if kinds else ():
         if "forward" not in vars(twin) and rebuilt(type(twin).forward):
             twin.forward = Rotated(twin)
-    return twins[id(model)]  # type: ignore[return-value]
+    root = twins[id(model)]
+    for twin in _entries(root) if settings.is_native else ():
+        if "forward" not in vars(twin) and type(twin).forward is not nn.Module.forward:
+            twin.forward = Replayed(twin)
+            if generating.applies_to(twin):
+                twin.generate = generating.Generating(twin, shallow(twin))  # type: ignore[assignment]
+    return root  # type: ignore[return-value]
+
+
+def _entries(root: nn.Module) -> list[nn.Module]:
+    """The modules that people call by themselves, as generate() does an encoder. They serve too if the root can't."""
+    models = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", nn.TransformerEncoder)
+    parts = [child for child in root.children() if any(True for _ in child.children())]
+    return [root, *parts, *(module for module in root.modules() if isinstance(module, models | nn.TransformerEncoder))]
 
 
 def _check(model: object) -> None:
@@ -70,12 +92,12 @@ def _check(model: object) -> None:
         raise InputError("accelerate can't copy a lazy layer that has no shape yet. Run the model once first.")
 
 
-def _kinds(model: nn.Module, settings: Settings) -> dict[nn.Module, Kind]:
-    """The layers that our kernels can run. It gives `settings` their policies."""
-    kinds = {}
+def layers_of(model: nn.Module, *, frozen: bool, stored: torch.dtype | None) -> tuple[dict[nn.Module, Kind], Settings]:
+    """The layers that our kernels can run one by one, and how. It builds the kernels that are sure to be needed."""
+    kinds, settings = {}, Settings({})
     for module in model.modules():
         layer = _twin(module)
-        if isinstance(vars(layer).get("forward"), Routed):
+        if isinstance(vars(layer).get("forward"), Routed | Replayed):
             del layer.forward
         if kind := recognise(layer):
             if reason := next(filter(None, map(unsuited, layer.parameters())), None):
@@ -84,19 +106,19 @@ def _kinds(model: nn.Module, settings: Settings) -> dict[nn.Module, Kind]:
                 kinds[module] = kind
     # An activation has no tensors to say where it runs, so it follows the rest.
     if settings.said and all(kind.op.startswith("gelu") for kind in kinds.values()):
-        return {}
+        return {}, settings
+    ops = dict.fromkeys(kind.op for kind in kinds.values())
+    is_measured = not frozen and any(p.dtype is torch.float32 and p.ndim == 2 for p in model.parameters())
     try:
-        settings.policies = {op: policies.policy(op) for op in dict.fromkeys(kind.op for kind in kinds.values())}
+        formats = freezing.formats(model, kinds, stored).values() if frozen and stored else []
+        sources = [source for op in ops if is_measured for source in SOURCES[op]]
+        rungs.build([REPLAY[0], snapshots.SOURCE, *(packing.source(each) for _, each in formats), *sources])
+        settings.policies = {op: policies.policy(op) if is_measured else policies.fixed(op) for op in ops}
     except InputError as error:
         settings.say(f"its kernels can't be built: {first_line(error.__cause__ or error)}. Install gcc or clang")
-        return {}
-    return kinds
-
-
-def _to_pack(model: nn.Module, kinds: Mapping[nn.Module, Kind]) -> dict[int, bool]:
-    uncalled = set(freezing.read_directly(model))
-    called = ((layer, kind) for layer, kind in kinds.items() if kind.op == "linear" and layer not in uncalled)
-    return {id(layer.weight): kind.transposed for layer, kind in called if layer.weight.numel()}  # type: ignore[operator]
+        return {}, settings
+    settings.is_native = not any(t.device.type != "cpu" for t in model.parameters())
+    return kinds, settings
 
 
 def _ever_leaves_torch(routed: Routed, kind: Kind) -> bool:
@@ -145,6 +167,9 @@ def twins_of(model: nn.Module, tensors: Mapping[int, Tensor] | None = None) -> d
         tables = [table for name in _REGISTRIES if isinstance(table := vars(twin).get(name), dict)]
         for table in (*tables, vars(twin)):
             table.update({key: redirected(value, counterparts) for key, value in table.items()})
+        for name in "forward", "generate":
+            if isinstance(vars(twin).get(name), Replayed | generating.Generating):  # these call the original too
+                delattr(twin, name)
     if tensors is None:
         _share_tensors(model, twins)
     return twins

@@ -1,4 +1,4 @@
-"""A frozen layer's weight: a float32 tensor to torch, whose only memory is the panels that our kernel reads."""
+"""A frozen layer's weight: a float tensor to torch, whose only memory is the panels that our kernel reads."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ class PackedWeight(StandIn):
 
     _panels: Tensor
     scales: Tensor | None
-    outputs: int
+    matrix: tuple[int, int]  # [out, in]
     transposed: bool
     is_whole: bool
     has_memory: bool  # it is a view of the weight's loan
@@ -44,6 +44,7 @@ class PackedWeight(StandIn):
         transposed: bool,
         view: tuple[Sequence[int], Sequence[int], int] | None = None,
         lent: Tensor | None = None,
+        dtype: torch.dtype = torch.float32,
     ) -> "PackedWeight":
         shape = packed.shape[::-1] if transposed else packed.shape
         whole = shape, (shape[1], 1), 0
@@ -51,10 +52,10 @@ class PackedWeight(StandIn):
         with torch.inference_mode(False):  # a view of an ordinary tensor must be an ordinary one
             self: PackedWeight
             if lent is None:
-                self = tensors.without_memory(cls, size, stride, offset, dtype=torch.float32, device=CPU)
+                self = tensors.without_memory(cls, size, stride, offset, dtype=dtype, device=CPU)
             else:
                 self = tensors.as_subclass(cls, lent.as_strided(size, stride, offset))
-        self._panels, self.scales, self.outputs = packed._panels, packed._scales, packed.shape[0]
+        self._panels, self.scales, self.matrix = packed._panels, packed._scales, packed.shape
         self.transposed, self.is_whole = transposed, (tuple(size), tuple(stride), offset) == whole
         self.has_memory = lent is not None
         return self  # type: ignore[no-any-return]
@@ -76,20 +77,19 @@ class PackedWeight(StandIn):
         return self._panels
 
     def _as_stored(self) -> Packed:
-        return Packed((self.outputs, self._panels.shape[1]), self._panels, self.scales)
+        return Packed(self.matrix, self._panels, self.scales)
 
     def packed(self) -> Packed:
-        panels = self.panels
-        return Packed((self.outputs, panels.shape[1]), panels, self.scales)
+        return Packed(self.matrix, self.panels, self.scales)
 
     def _view(self) -> tuple[Sequence[int], Sequence[int], int]:
         return self.shape, self.stride(), self.storage_offset()  # type: ignore[return-value]
 
     def _unpacked(self) -> Tensor:
-        return loans.unpacked(self.packed(), self.transposed)
+        return loans.unpacked(self.packed(), self.transposed, self.dtype)
 
     def as_plain(self) -> Tensor:
-        return loans.lend(self._as_stored(), self.transposed).as_strided(*self._view())
+        return loans.lend(self._as_stored(), self.transposed, self.dtype).as_strided(*self._view())
 
     def values(self) -> Tensor:
         """A plain copy."""
@@ -98,7 +98,7 @@ class PackedWeight(StandIn):
     def with_memory(self) -> "PackedWeight":
         """It stays a view of the weight. Its memory lasts only as long as something shares it."""
         return PackedWeight(
-            self._as_stored(), self.transposed, self._view(), loans.lend(self._as_stored(), self.transposed)
+            self._as_stored(), self.transposed, self._view(), loans.lend(self._as_stored(), self.transposed, self.dtype)
         )
 
     @classmethod
@@ -115,16 +115,16 @@ class PackedWeight(StandIn):
             if op.is_view:
                 return first._viewed(lambda t: op(t, *args[1:], **kwargs))
             if op is aten.embedding.default and first.is_whole and not first.transposed:
-                return packing.unpack_rows(first.packed(), args[1])
+                return packing.unpack_rows(first.packed(), args[1]).to(first.dtype)
         return _on_dense_copies(op, args, kwargs)
 
     def _viewed(self, op: Callable[[Tensor], Any]) -> Any:
         packed = self._as_stored()
-        lent = loans.lend(packed, self.transposed) if self.has_memory else None
-        stand_in = self._panels.new_empty(packed.shape, dtype=torch.float32, device="meta").as_strided(*self._view())
+        lent = loans.lend(packed, self.transposed, self.dtype) if self.has_memory else None
+        stand_in = self._panels.new_empty(packed.shape, dtype=self.dtype, device="meta").as_strided(*self._view())
 
         def wrap(t: Tensor) -> PackedWeight:
-            return PackedWeight(packed, self.transposed, (t.shape, t.stride(), t.storage_offset()), lent)
+            return PackedWeight(packed, self.transposed, (t.shape, t.stride(), t.storage_offset()), lent, self.dtype)
 
         return tree_map_only(Tensor, wrap, op(stand_in))
 
@@ -139,7 +139,7 @@ class PackedWeight(StandIn):
     def data(self, new: Tensor) -> None:
         """As on any tensor, what `data` gave before keeps the old values, and later writes to `new` show."""
         if isinstance(new, PackedWeight) and new.is_whole and new.transposed == self.transposed:
-            new = PackedWeight(new._as_stored(), self.transposed)
+            new = PackedWeight(new._as_stored(), self.transposed, dtype=new.dtype)
             Tensor.data.__set__(self, new)  # type: ignore[attr-defined]
             vars(self).update({name: vars(new)[name] for name in PackedWeight.__annotations__})
             return
@@ -183,7 +183,7 @@ class PackedWeight(StandIn):
         return self
 
     def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
-        return f"PackedWeight(shape={list(self.shape)}, stored as {self._panels.dtype})"
+        return f"PackedWeight(shape={list(self.shape)}, stored as {self._as_stored().dtype})"
 
     def __format__(self, spec: str) -> str:
         return format(self.values(), spec) if spec else repr(self)
@@ -191,26 +191,27 @@ class PackedWeight(StandIn):
     def __reduce_ex__(self, protocol: Any) -> Any:
         """The panels' layout depends on the CPU, so values are saved. A state dict loads as plain tensors."""
         if isinstance(self, nn.Parameter):
-            return packed_parameter, (self.values(), self.panels.dtype, self.transposed)
+            return packed_parameter, self._exactly()
         loans.settle(self._as_stored())
         return (self.as_plain() if self.has_memory else self.values()).__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: object) -> Tensor:
-        values = self.values()
-        return (
-            packed_parameter(values, self.panels.dtype, self.transposed) if isinstance(self, nn.Parameter) else values
-        )
+        return packed_parameter(*self._exactly()) if isinstance(self, nn.Parameter) else self.values()
 
-    def __tensor_flatten__(self) -> tuple[list[str], tuple[int, bool, int]]:
+    def _exactly(self) -> tuple[Tensor, torch.dtype, bool, torch.dtype]:
+        values = loans.unpacked(packed := self.packed(), self.transposed, torch.float32).as_strided(*self._view())
+        return values, packed.dtype, self.transposed, self.dtype
+
+    def __tensor_flatten__(self) -> tuple[list[str], tuple[Any, ...]]:
         """For torch.compile."""
         inner = ["panels"] if self.scales is None else ["panels", "scales"]
-        return inner, (self.outputs, self.transposed, self.storage_offset())  # type: ignore[return-value]
+        return inner, (self.matrix, self.transposed, self.storage_offset(), self.dtype)
 
     @staticmethod
     def __tensor_unflatten__(inner: dict[str, Tensor], facts: Any, size: Any, stride: Any) -> "PackedWeight":
-        outputs, transposed, offset = facts
-        packed = Packed((outputs, inner["panels"].shape[1]), inner["panels"], inner.get("scales"))
-        return PackedWeight(packed, transposed, (size, stride, offset))
+        matrix, transposed, offset, dtype = facts
+        packed = Packed(matrix, inner["panels"], inner.get("scales"))
+        return PackedWeight(packed, transposed, (size, stride, offset), dtype=dtype)
 
 
 def _on_dense_copies(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -235,6 +236,8 @@ def _on_dense_copies(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 @torch.inference_mode(False)
-def packed_parameter(weight: Tensor, stored: torch.dtype, transposed: bool) -> nn.Parameter:
+def packed_parameter(
+    weight: Tensor, stored: torch.dtype, transposed: bool, dtype: torch.dtype | None = None
+) -> nn.Parameter:
     packed = kernels.pack(weight.T if transposed else weight, stored)
-    return nn.Parameter(PackedWeight(packed, transposed), requires_grad=False)
+    return nn.Parameter(PackedWeight(packed, transposed, dtype=dtype or weight.dtype), requires_grad=False)

@@ -20,12 +20,19 @@ class Cached(msgspec.Struct):
     busy: bool  # then it is measured again once the machine is idle
 
 
+def _compiler() -> str | None:
+    """None where the kernels came prebuilt."""
+    with suppress(native.BuildError):
+        return native.compiler_name()
+    return None
+
+
 def _name(op: str) -> str:
     system = sysinfo.describe()
     key = (
         system.versions.get("ridgeline"),
         torch.__version__,
-        native.compiler_name(),
+        _compiler(),
         system.cpu,
         system.instruction_sets,
     )
@@ -49,6 +56,11 @@ def _usable(op: str, cached: Cached) -> bool:
         known = set(cached.policy.backends) <= {*BACKENDS[op], TORCH} and cached.policy.sizes == sweeps.sizes(op)
         return known and (not cached.busy or interference.busy_now(torch.get_num_threads()))
     return False
+
+
+def fixed(op: str) -> Policy:
+    """For a twin whose linear layers have no choice, and which so needs no calibration."""
+    return Policy(sizes=sweeps.sizes(op), backends=[*BACKENDS[op]], rule=next(iter(BACKENDS[op])))
 
 
 def policy(op: str) -> Policy:

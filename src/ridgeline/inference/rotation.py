@@ -28,7 +28,9 @@ class _Rotation:
         self._theirs, self._turn = theirs, rungs.function(*rotary.FUSED)
 
     def __call__(self, *args: Any, **named: Any) -> Any:
-        if len(args) == 4 and not named and not observers.traced() and not observers.transformed():
+        if len(args) == 4 and not (
+            named or observers.traced() or observers.transformed() or observers.functions_watched()
+        ):
             q, k, cos, sin = args
             if (cos_at := address(cos)) and (sin_at := address(sin)) and cos.ndim == 3 and cos.shape == sin.shape:
                 turned = self._one(q, cos, sin, cos_at, sin_at), self._one(k, cos, sin, cos_at, sin_at)

@@ -18,7 +18,9 @@ from ridgeline.capture.internals.compiler import IS_OLD_DYNAMO, is_exporting
 from ridgeline.capture.internals.module_tables import PARAMETERS, parameters_of
 from ridgeline.capture.internals.observers import unobserved
 from ridgeline.errors import InputError, warn
-from ridgeline.inference.backends import BACKENDS, TORCH, Backend, Plan, frozen_linear
+from ridgeline.inference.backends import BACKENDS, TORCH, Backend, Plan, frozen_linear, narrow_linear
+from ridgeline.inference.graphs.nodes import HALVES
+from ridgeline.inference.graphs.tracer import CURRENT
 from ridgeline.inference.packed_weight import PackedWeight
 from ridgeline.inference.recognition import Kind
 from ridgeline.kernels import checks
@@ -39,6 +41,7 @@ class Settings:
 
     policies: Mapping[str, Policy]
     said: set[str] = field(default_factory=set)
+    is_native: bool = False  # whether whole calls can be replayed
 
     def say(self, reason: str) -> None:
         if reason not in self.said:
@@ -54,8 +57,8 @@ def unsuited(t: object) -> str | None:
         return "a tensor isn't a plain, dense one"
     if not t.is_cpu:
         return f"a tensor is on {t.device.type}, and our kernels run on the CPU"
-    if t.dtype != torch.float32:
-        return f"a tensor is {t.dtype}, and our kernels take float32"
+    if t.dtype != torch.float32 and t.dtype not in HALVES:
+        return f"a tensor is {t.dtype}, and our kernels take float32, bfloat16 and float16"
     return None
 
 
@@ -79,7 +82,7 @@ def _places(layer: nn.Module, kind: Kind) -> list[object] | None:
             found += name, t.data_ptr(), t.shape, t.stride(), t.dtype, t.is_neg()
         elif type(t) is PackedWeight and t.is_whole:
             scales_at = None if t.scales is None else t.scales.data_ptr()
-            found += name, (panels := t.panels).data_ptr(), scales_at, panels.dtype, t.shape, t.transposed
+            found += name, (panels := t.panels).data_ptr(), scales_at, panels.dtype, t.shape, t.transposed, t.dtype
         else:
             return None
     return found
@@ -116,11 +119,19 @@ class Routed:
         if named or len(args) != 1:
             return self._theirs(*args, **named)
         x = args[0]
+        if not is_compiling() and CURRENT.tracer:
+            return self._for_a_plan(x)
         if unobserved() and (at := address(x)) and not is_autocast_enabled("cpu"):
             places, by_shape = self._plans
             if (shape := x.shape) in by_shape and places == _places(self.layer, self.kind):
                 return plan(x, at) if (plan := by_shape.get(shape)) else self._theirs(x)
         return self._traced(x) if is_compiling() else self.carefully(x)
+
+    def _for_a_plan(self, x: Any) -> Any:
+        """A GELU that is written out becomes one op, which can follow a product in its registers."""
+        if self.kind.op.startswith("gelu") and self._is_as_recognised():
+            return nn.functional.gelu(x, approximate="tanh" if self.kind.op == "gelu-tanh" else "none")
+        return self._theirs(x)
 
     def choose(self, shape: tuple[int, ...]) -> str:
         ours, policy = next(iter(BACKENDS[self.kind.op])), self.settings.policies[self.kind.op]
@@ -168,6 +179,9 @@ class Routed:
             return False
         return bias is None or bias.shape == sizes[:1]
 
+    def _is_wide(self, x: Tensor) -> bool:
+        return all(t.dtype is torch.float32 for t in (x, *self._tensors()))
+
     def carefully(self, x: Any) -> Any:
         """A shape's first call, and whatever else is out of the ordinary."""
         if torch.jit.is_tracing() and isinstance(self._operands()[0], PackedWeight):
@@ -178,6 +192,13 @@ class Routed:
             self.settings.say(reason)
         if reason or not self._fits(x) or not x.data_ptr():
             return self._theirs(x)
+        if not self._is_wide(x):
+            found = (
+                narrow_linear(x, *self._operands(), transposed=self.kind.transposed)
+                if self.kind.op == "linear"
+                else None
+            )
+            return self._theirs(x) if found is None else found
         backend, plan = self.prepare(x.shape)
         # Row-wise ops keep their input's layout in torch, and copying it would cost what they gain.
         if not (backend and plan) or not (self.kind.op == "linear" or x.is_contiguous()):
@@ -210,6 +231,8 @@ class Routed:
         if IS_OLD_DYNAMO and self._was_frozen and is_exporting():  # it would fail on merely seeing the weight
             raise InputError("torch.export needs torch 2.7 for a frozen model. Or export the original with its state.")
         if self.kind.op != "linear" or is_exporting() or self._obstacle(x) or not self._fits(x):
+            return self._theirs(x)
+        if not self._is_wide(x):
             return self._theirs(x)
         weight, bias = self._operands()
         if isinstance(weight, PackedWeight):

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ridgeline import kernels
 from ridgeline.inference.model import twins_of
+from ridgeline.inference.packed_weight import PackedWeight
 from ridgeline.inference.recognition import recognise
 
 WINDOW = 512  # tokens that are scored together
@@ -15,24 +15,15 @@ MIN_SCALE = 1e-7  # which fp16 can hold
 
 
 class Int8Linear(nn.Module):
-    """Each output has a scale. In float32 on a CPU our kernel reads the bytes; elsewhere torch widens them first."""
+    """For a GPU, where `accelerate` has no kernels. Each output has a scale, and torch widens them at each call."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        self.bias, self._packed = bias, None
-        if weight.is_cpu and weight.dtype == torch.float32:
-            self._packed = kernels.pack(weight, torch.int8)
-        else:
-            self.scales = nn.Buffer((weight.abs().amax(1, keepdim=True) / 127).clamp(min=MIN_SCALE))
-            self.values = nn.Buffer((weight.float() / self.scales).round().clamp(-127, 127).to(torch.int8))
-
-    @property
-    def packed_bytes(self) -> int:
-        return self._packed.nbytes if self._packed else 0
+        self.bias = bias
+        self.scales = nn.Buffer((weight.abs().amax(1, keepdim=True) / 127).clamp(min=MIN_SCALE))
+        self.values = nn.Buffer((weight.float() / self.scales).round().clamp(-127, 127).to(torch.int8))
 
     def forward(self, x: Tensor) -> Tensor:
-        if self._packed:
-            return kernels.linear(x, self._packed, self.bias)
         # The weight is scaled and not the output, whose sums of values up to 127 would overflow fp16.
         return nn.functional.linear(x, self.values * self.scales, self.bias)
 
@@ -50,8 +41,8 @@ def quantised(model: Any) -> Any:
 
 
 def weight_bytes(model: nn.Module) -> int:
-    packed = sum(layer.packed_bytes for layer in model.modules() if isinstance(layer, Int8Linear))
-    return packed + sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
+    stored = (t.packed() if isinstance(t, PackedWeight) else t for t in (*model.parameters(), *model.buffers()))
+    return sum(each.nbytes for each in stored)
 
 
 @torch.no_grad()

@@ -1,4 +1,4 @@
-"""transformers across batch sizes: plain, accelerated, and with 8-bit weights."""
+"""transformers across batch sizes: plain, accelerated, and with narrow weights."""
 
 import inspect
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from ridgeline import hub, sysinfo, timing
 from ridgeline.capture.counting import calls_in
 from ridgeline.errors import InputError, first_line, is_out_of_memory, warn
 from ridgeline.forecast import describing, predicting
-from ridgeline.forecast.decoder import Decoder, Deployment, Unaccounted
+from ridgeline.forecast.decoder import Decoder, Deployment, Linear, Unaccounted
 from ridgeline.forecast.serving import Engine
 from ridgeline.forecast.step import Step
 from ridgeline.gpt2 import finding, texts
@@ -32,7 +32,8 @@ from ridgeline.workloads.transformers_version import ADVICE
 
 BATCHES = [1, 2, 4, 8]
 MAX_SCORED_TOKENS = 2048
-PLAIN, ACCELERATED, INT8 = "plain", "accelerated", "int8"
+PLAIN, ACCELERATED, INT8, INT4 = "plain", "accelerated", "int8", "int4"
+STORED_BYTES = {INT8: 1.0, INT4: 9 / 16}
 FAILURES = (RuntimeError, AttributeError, IndexError, TypeError, ValueError)
 
 
@@ -71,6 +72,17 @@ def _forecast(step: timing.Step, hardware: Hardware) -> scoring.Interval:
     return found.low_s, found.time_s, found.high_s
 
 
+def _as_twin(decoder: Decoder, variant: str, item_bytes: int) -> Decoder:
+    """Its arithmetic is float32 or integers. Stacked experts are never narrowed, and the head never below 8 bits."""
+
+    def stored(layer: Linear) -> Linear:
+        if variant == ACCELERATED or layer.experts > 1:
+            return layer._replace(stored_bytes=item_bytes, dtype="fp32")
+        return layer._replace(stored_bytes=STORED_BYTES[INT8 if layer.head else variant], dtype="int8")
+
+    return decoder._replace(linears=list(map(stored, decoder.linears)))
+
+
 def _trials(
     models: dict[str, Any], decoder: Decoder | None, request: Request, batch: int, hardware: Hardware
 ) -> Iterator[Trial]:
@@ -83,11 +95,14 @@ def _trials(
         prefills[name].append(timing.once(runs[name].prefill))
         return timing.once(partial(runs[name].decode, request.tokens))
 
-    forecasts = {}
+    forecasts: dict[str, tuple[Any, Any]] = {}
     for name, run in runs.items():
-        run.prefill()  # the first calls pack the weights
-        run.decode(1)
-        forecasts[name] = _forecast(run.prefill, hardware), _forecast(partial(run.decode, 1), hardware)
+        run.prefill()  # a twin's first calls make its plans
+        run.decode(2)
+        # A replay has no Python between its ops, so it decodes as an engine does.
+        is_replayed = name != PLAIN and request.device == "cpu"
+        decode = None if is_replayed else _forecast(partial(run.decode, 1), hardware)
+        forecasts[name] = _forecast(run.prefill, hardware), decode
     decodes = timing.take_turns({name: partial(timed, name) for name in runs}, rounds=request.rounds)
     item = models[PLAIN].dtype.itemsize  # stacked experts are never narrowed
     if decoder:
@@ -95,7 +110,8 @@ def _trials(
         decoder = decoder._replace(linears=linears)
     for name in runs:
         how = Deployment(request.dtype or "fp32", weights="int8" if name == INT8 else None)
-        engine = decoder and Engine(decoder, how, hardware)
+        is_twin = name != PLAIN and request.device == "cpu"
+        engine = decoder and Engine(_as_twin(decoder, name, item) if is_twin else decoder, how, hardware)
         whole = engine.timed(batch, request.prompt, request.prompt) if engine else []
         step = engine.timed(batch, 1, request.prompt + (request.tokens + 1) // 2) if engine else []
         yield Trial(
@@ -158,22 +174,26 @@ def _narrowed(model: Any, device: str) -> Any:
             raise
         warn(f"It doesn't run with 8-bit weights: {first_line(error)}")
         return None
-    return narrow if eight_bit.weight_bytes(narrow) != eight_bit.weight_bytes(model) else None
+    return narrow
 
 
-def _variants(model: Any, device: str, notes: list[str]) -> tuple[dict[str, Any], Any]:
-    """Those to time, and the 8-bit one before it is accelerated."""
+def _variants(model: Any, device: str, notes: list[str]) -> dict[str, Any]:
     Generation(model, torch.zeros(1, 2, dtype=torch.long), device).prefill()
-    models, narrow = {PLAIN: model}, _narrowed(model, device)
-    if fast := device == "cpu" and model.dtype == torch.float32:
+    models = {PLAIN: model}
+    if device == "cpu":
         models[ACCELERATED] = accelerate(model)
+        narrow = {name: accelerate(model, weights=name) for name in (INT8, INT4)}
     else:
-        notes.append("Nothing is accelerated, since that needs fp32 on a CPU. int8 saves memory here, and no time.")
-    if narrow is None:
+        notes.append("Nothing is accelerated, since that needs a CPU. int8 saves memory here, and no time.")
+        narrow = {INT8: _narrowed(model, device)}
+    models |= {
+        name: each
+        for name, each in narrow.items()
+        if each and eight_bit.weight_bytes(each) < eight_bit.weight_bytes(model)
+    }
+    if INT8 not in models:
         notes.append("Its linear layers can't be replaced here, so there is no 8-bit variant.")
-    else:
-        models[INT8] = accelerate(narrow) if fast else narrow
-    return models, narrow
+    return models
 
 
 def measure(request: Request) -> LlmReport:
@@ -211,11 +231,11 @@ def measure(request: Request) -> LlmReport:
         tokens, why_none = _scored_tokens(source, text, request, skeleton.get_input_embeddings().weight.shape[0])
         trials: list[Trial] = []
         try:
-            models, narrow = _variants(model.eval(), request.device, notes)
+            models = _variants(model.eval(), request.device, notes)
             for batch in request.batches or BATCHES:
                 stage(f"Generating at batch {batch}")
                 trials += _trials(models, decoder, request, batch, hardware)
-            compared = _eight_bit(model, narrow, tokens, request.device) if narrow is not None else None
+            compared = _eight_bit(model, models[INT8], tokens, request.device) if INT8 in models else None
         except FAILURES as error:
             if isinstance(error, InputError) or is_out_of_memory(error):
                 raise

@@ -33,7 +33,7 @@ class Pace(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Trial(msgspec.Struct, frozen=True, kw_only=True):
-    variant: str  # a quantisation for llama.cpp; plain, accelerated or int8 for transformers
+    variant: str  # a quantisation for llama.cpp; plain, accelerated, int8 or int4 for transformers
     threads: int | None  # None on a GPU
     batch: int
     weight_bytes: int

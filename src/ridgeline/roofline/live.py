@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
+from msgspec.structs import replace
 
 from ridgeline import timing, units
 from ridgeline.capture import census, cupti, threads
 from ridgeline.capture.events import in_bulk
+from ridgeline.capture.internals.observers import LayerByLayer
 from ridgeline.capture.profiler import Capture
 from ridgeline.capture.retiming import retime
 from ridgeline.capture.runner import Runner, calls_of, drain
@@ -49,6 +51,10 @@ ATTACHED = (
 SCALED = (
     "The profiled calls took {:.2f}x the plain ones. The rows are scaled to the plain time, so trust their order more "
     "than their values."
+)
+BY_LAYER = (
+    "The accelerated model was timed layer by layer, which shows its ops. Left to replay its plans, the step takes {}. "
+    "ridgeline.coverage describes those."
 )
 THREADED = "The step runs ops on several threads. Those that run at once share that time equally."
 OTHER_GPUS = (
@@ -101,6 +107,18 @@ def profile_with(
     fn: timing.Step, name: str | None, hardware: choice.Choice | None, settings: dict[str, str | int], notes: list[str]
 ) -> Profile:
     """`settings` and `notes` are those of whoever built the workload."""
+    with LayerByLayer() as twins:
+        found = _profile(fn, name, hardware, settings, notes)
+    if not twins.was_needed:
+        return found
+    timing.warm_up(fn)
+    whole_s = timing.interleave({"": fn}, rounds=MIN_ROUNDS)[""].median_s
+    return replace(found, notes=[*found.notes, BY_LAYER.format(units.seconds(whole_s))])
+
+
+def _profile(
+    fn: timing.Step, name: str | None, hardware: choice.Choice | None, settings: dict[str, str | int], notes: list[str]
+) -> Profile:
     roofs = choice.elsewhere(hardware)
     runner = Runner(fn)
     stage("Warming up")

@@ -10,9 +10,9 @@ from ridgeline.records.profile import CONTRACTIONS
 
 ACCELERATE, CHANNELS_LAST, COMPILE, BF16, THREADS = "accelerate", "channels_last", "compile", "bf16", "threads"
 NO_GRAD = "no_grad"
-WEIGHTS = {ACCELERATE: "fp32", "bf16-weights": "bf16", "int8-weights": "int8"}
+WEIGHTS = {ACCELERATE: "fp32", "bf16-weights": "bf16", "int8-weights": "int8", "int4-weights": "int4"}
 NAMES = (NO_GRAD, *WEIGHTS, THREADS, CHANNELS_LAST, BF16, COMPILE)
-LOSSY = (BF16, "bf16-weights", "int8-weights")
+LOSSY = (BF16, "bf16-weights", "int8-weights", "int4-weights")
 WORTH_TRYING = 0.05  # of the step's time
 
 
@@ -58,15 +58,24 @@ def from_profile(profile: Profile, threads: int, has_model: bool, idle_gradients
         return Candidate(name, why, share >= WORTH_TRYING and not obstacle, possible=not obstacle)
 
     def matmul(row: Row) -> bool:
-        return row.family == "matmul" and row.dtype == "fp32" and not row.op.startswith("ridgeline::")
+        return row.family == "matmul" and row.dtype in ("fp32", "bf16", "fp16") and not row.op.startswith("ridgeline::")
 
     if idle_gradients:
         yield Candidate(NO_GRAD, "it records gradients, and never uses them", True)
     no_model = None if has_model else "the step calls no nn.Module that outlives it"
     obstacle = "it is for inference" if trains(profile) else no_model if on_cpu(profile) else "it is for CPUs"
-    yield by_share(ACCELERATE, "fp32 matmuls", matmul, obstacle)
-    for name in list(WEIGHTS)[1:]:
-        yield by_share(name, "memory-bound matmuls", lambda row: matmul(row) and row.bound == "memory", obstacle)
+    yield by_share(
+        ACCELERATE, "matmuls and convolutions", lambda r: matmul(r) or r.op.startswith("aten::conv"), obstacle
+    )
+    streamed = by_share(
+        "bf16-weights",
+        "memory-bound fp32 matmuls",
+        lambda r: matmul(r) and (r.dtype, r.bound) == ("fp32", "memory"),
+        obstacle,
+    )
+    yield streamed
+    for name in "int8-weights", "int4-weights":  # integer products are faster when the arithmetic is the limit too
+        yield by_share(name, "matmuls", matmul, obstacle)
     if on_cpu(profile):
         cores = sysinfo.usable_cores()
         for count in sorted({1, max(1, cores // 2), cores} - {threads}):

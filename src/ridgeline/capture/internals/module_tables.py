@@ -9,6 +9,10 @@ from ridgeline.capture.internals import find
 PARAMETERS, BUFFERS = "_parameters", "_buffers"
 ORIGINAL = "_orig_mod"  # of the wrapper that torch.compile returns
 COMPILED_CALL = "_compiled_call_impl"  # which Module.compile sets
+_MODULE = nn.modules.module
+# A module's own tables, but for its tensors and children.
+UNUSED_BY_FORWARD = {name for name, value in vars(nn.Module()).items() if isinstance(value, dict | set)}
+UNUSED_BY_FORWARD -= {PARAMETERS, BUFFERS}
 WrappedHook = find("torch.nn.modules.module:_WrappedHook")
 
 
@@ -35,3 +39,11 @@ def has_state_dict_hook(module: nn.Module, hook: object) -> bool:
 def is_lazy(module: nn.Module) -> bool:
     """And yet to be given its shape."""
     return "_initialize_hook" in vars(module)
+
+
+def forward_hooks_of(module: nn.Module) -> list[dict[int, Any]]:
+    return [module._forward_pre_hooks, module._forward_hooks]
+
+
+def has_global_hooks() -> bool:
+    return bool(_MODULE._global_forward_hooks or _MODULE._global_forward_pre_hooks)

@@ -1,0 +1,1 @@
+"""What one call of a model computes, as a graph whose sizes may change."""

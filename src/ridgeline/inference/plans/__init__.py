@@ -1,0 +1,1 @@
+"""A graph as native steps in one arena, which one call replays."""
