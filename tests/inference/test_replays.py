@@ -409,7 +409,6 @@ def test_a_sizes_formula_holds_wherever_its_conditions_do(steps, other):
 
 
 def test_torchs_own_samples_of_each_function():
-    pytest.importorskip("expecttest", reason="torch's table of samples needs it")
     found = sweep(samples=2)
     assert [each for each in found if "WRONG" in each] == []
     assert sum(count for each, count in found.items() if each.startswith("native")) > 400
