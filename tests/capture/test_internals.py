@@ -15,6 +15,7 @@ SOURCE = Path(ridgeline.__file__).parent
 ADAPTER = Path(internals.__file__).parent
 NAMED_TUPLE = {"_replace", "_asdict", "_fields", "_make"}
 OF_OTHER_LIBRARIES = NAMED_TUPLE | {
+    "_attn_implementation",
     "_current_frames",
     "_exit",
     "_from_config",
