@@ -15,7 +15,7 @@ from ridgeline.records import Rung, Samples, SweepPoint, Work
 # No size is a multiple of a vector or a tile, and no two are equal, so that swapped axes show.
 ODD = {
     "matmul": ((67, 131, 37), "naive; tiled; threaded; register tile; packed; packed, a.T; packed, b.T"),
-    "linear": ((7, 131, 101), "naive; fp32; bf16; int8"),
+    "linear": ((7, 131, 101), "naive; fp32; bf16; int8; int4"),
     "softmax": ((13, 1031), "three-pass; online; vectorised"),
     "layernorm": ((13, 1031), "scalar; vectorised; fused"),
     "gelu": ((13, 1031), "scalar; vectorised; fused"),
@@ -23,7 +23,7 @@ ODD = {
     "attention": ((2, 3, 71, 19), "stored scores; flash"),
     "maxpool": ((47, 101, 3), "separate; streaming"),
     "add-relu": ((13, 1031), "separate; streaming"),
-    "conv": ((2, 5, 11, 13, 7, 3), ""),
+    "conv": ((2, 5, 11, 13, 7, 3), "naive; vectorised; direct; winograd"),
 }
 pytestmark = pytest.mark.usefixtures("in_process")
 

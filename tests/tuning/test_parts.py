@@ -1,4 +1,5 @@
 import math
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -31,12 +32,14 @@ def promising(fn, hardware=PAPER_CPU, has_model=True):
 def test_candidates_follow_where_the_time_goes():
     linear, conv = nn.Linear(2048, 2048), nn.Conv2d(64, 64, 3)
     one, many, images = torch.ones(1, 2048), torch.ones(512, 2048), torch.ones(1, 64, 64, 64)
-    assert promising(lambda: linear(one)) == {"accelerate", "bf16-weights", "int8-weights", "bf16"}
-    assert promising(lambda: linear(many)) == {"accelerate", "bf16"}
+    twins, narrow = {"accelerate", "int8-weights", "int4-weights"}, nn.Linear(2048, 2048, dtype=torch.bfloat16)
+    assert promising(lambda: linear(one)) == {*twins, "bf16-weights", "bf16"}
+    assert promising(lambda: linear(many)) == {*twins, "bf16"}
+    assert promising(partial(narrow, one.bfloat16())) == twins
     assert promising(lambda: linear(many), has_model=False) == {"bf16"}
     assert promising(lambda: many.exp().sin()) == {"compile"}
     emulating = replace(PAPER_CPU, matmul={"bf16": MatmulRate(1e9, False)})
-    assert promising(lambda: conv(images), emulating) == {"channels_last"}
+    assert promising(lambda: conv(images), emulating) == {"accelerate", "channels_last"}
 
 
 def test_names_are_read_as_people_type_them():
