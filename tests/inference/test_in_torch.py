@@ -78,8 +78,8 @@ def test_it_runs_while_another_thread_compiles(monkeypatch):
 @torch.no_grad()
 def test_what_is_traced_computes_the_same(make, trace, request):
     is_strict = re.search("strict" if has_torch("2.7") else "export|strict", request.node.name)
-    if is_strict and make is not block and not has_torch("2.13"):
-        pytest.skip("Dynamo's export of a lone layer whose forward was replaced needs a newer torch")
+    if is_strict and not has_torch("2.13"):
+        pytest.skip("Dynamo's export of a model whose forward was replaced needs a newer torch")
     assert_same(fast := accelerate(model := make()), model)
     assert_same(traced := trace(fast, torch.randn(3, 12)), model)
     if "fx" not in request.node.name:  # which keeps the layers as they are

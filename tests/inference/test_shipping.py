@@ -69,6 +69,13 @@ def test_tensors_in_lists_are_saved_and_an_edited_model_asks_for_its_structure(t
     torch.testing.assert_close([generated(loaded), loaded.extras], [generated(fast), fast.extras], atol=0, rtol=0)
 
 
+def test_weights_that_were_untied_stay_so(tmp_path):
+    model = decoder(tie_word_embeddings=True)
+    model.lm_head.weight = torch.nn.Parameter(torch.randn(99, 32))
+    save_twin(fast := accelerate(model, frozen=True), tmp_path)
+    torch.testing.assert_close(generated(load_twin(tmp_path)), generated(fast), atol=0, rtol=0)
+
+
 def test_the_released_format_opens():
     expected = safetensors.torch.load_file(FIXTURES / "twin-1-example.safetensors")
     with torch.no_grad():

@@ -41,7 +41,8 @@ def test_every_rung_and_peer_agrees_with_float64(op):
     assert [rung.name for rung in ladder.rungs if rung.kind == "peer"] == libraries
     for rung in ladder.rungs:
         assert (rung.name, rung.status, len(rung.samples.times_s)) == (rung.name, "ok", 3)
-        assert 1e-4 < rung.error < 0.1 if rung.name in ("bf16", "int8") else rung.error < 2e-5
+        low, high = {"bf16": (1e-4, 0.1), "int8": (1e-4, 0.1), "int4": (0.01, 0.5)}.get(rung.name, (0, 2e-5))
+        assert low <= rung.error < high
         assert rung.roof_share == rung.floor_s / rung.time_s
     assert by_name(ladder)[ladder.best_peer].speedup == 1
 

@@ -205,13 +205,13 @@ class PackedWeight(StandIn):
     def __tensor_flatten__(self) -> tuple[list[str], tuple[Any, ...]]:
         """For torch.compile."""
         inner = ["panels"] if self.scales is None else ["panels", "scales"]
-        return inner, (self.matrix, self.transposed, self.storage_offset(), self.dtype)
+        return inner, (self.matrix, self.transposed, self.storage_offset(), str(self.dtype).removeprefix("torch."))
 
     @staticmethod
     def __tensor_unflatten__(inner: dict[str, Tensor], facts: Any, size: Any, stride: Any) -> "PackedWeight":
         matrix, transposed, offset, dtype = facts
         packed = Packed(matrix, inner["panels"], inner.get("scales"))
-        return PackedWeight(packed, transposed, (size, stride, offset), dtype=dtype)
+        return PackedWeight(packed, transposed, (size, stride, offset), dtype=getattr(torch, dtype))
 
 
 def _on_dense_copies(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -9,7 +9,8 @@ from functools import partial
 from types import CodeType, MethodType
 from typing import Any
 
-from torch import get_default_dtype, is_autocast_enabled, is_grad_enabled, nn
+import torch
+from torch import is_autocast_enabled, is_grad_enabled, nn
 from torch.compiler import is_compiling
 
 from ridgeline.capture.internals import module_tables, observers
@@ -107,7 +108,7 @@ class Replayed:
         call, records_gradients = Flat((args, named)), is_grad_enabled()
         if records_gradients and any(t.requires_grad for t in (*plans.state.tensors(), *call.tensors)):
             raise Uncapturable("gradients are being recorded")
-        if refusal := plans.refusals.get(form := (call.form, records_gradients, get_default_dtype())):
+        if refusal := plans.refusals.get(form := (call.form, records_gradients, torch.get_default_dtype())):
             raise Uncapturable(refusal)
         if form not in plans.by_form and (new := _users_classes(call) - self._argument_classes):
             self._argument_classes, self.plans = self._argument_classes | new, None

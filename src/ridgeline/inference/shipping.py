@@ -159,7 +159,9 @@ def _skeleton(index: Index, folder: Path) -> Any:
     with torch.device("meta"):
         model: Any = kind(config)
     if index.generation_config is not None:
-        model.generation_config = transformers.GenerationConfig.from_dict(index.generation_config)
+        model.generation_config = transformers.GenerationConfig.from_dict(
+            index.generation_config | {"_from_model_config": False}
+        )
     return model
 
 
@@ -209,6 +211,10 @@ def load_twin(folder: str | os.PathLike[str], model: nn.Module | None = None) ->
             raise
         raise InputError(f"{folder} is damaged ({first_line(error)}). Copy it or save it again.") from None
     twin = twins_of(model, {id(t): loaded[saved[name].names[0]] for name, t in given.items()})[id(model)]
+    for path, module in twin.named_modules():  # tensors that are one in a new model may be two in the saved one
+        for table in parameters_of(module), buffers_of(module), vars(module):
+            names = {key: f"{path}.{key}".lstrip(".") for key, value in table.items() if isinstance(value, Tensor)}
+            table.update({key: loaded[saved[name].names[0]] for key, name in names.items()})
     kinds, settings = layers_of(twin, frozen=True, stored=None)
     return assembled(twin, {id(module): module for module in twin.modules()}, kinds, settings)
 

@@ -15,10 +15,11 @@ SOFT_PAUSE = 1  # omp_pause_soft: the threads end, and the settings stay
 def share_torchs() -> None:
     """Loads it first, so that ours binds to that copy and not to the system's."""
     spec = importlib.util.find_spec("torch")
-    for name in ("libgomp.so.1", "libomp.dylib") if spec and spec.origin else ():
+    folder = Path(spec.origin).with_name("lib") if spec and spec.origin else None
+    for path in (*folder.glob("libgomp*.so.1"), *folder.glob("libomp.dylib")) if folder else ():
         with suppress(OSError):
-            runtime = ctypes.CDLL(str(Path(spec.origin).parent / "lib" / name), mode=ctypes.RTLD_GLOBAL)  # type: ignore[union-attr, arg-type]
-            if name.startswith("libgomp"):
+            runtime = ctypes.CDLL(str(path), mode=ctypes.RTLD_GLOBAL)
+            if path.name.startswith("libgomp"):
                 _survive_forks(runtime)
 
 
