@@ -12,7 +12,8 @@ from torch import nn
 
 from ridgeline import InputError
 from ridgeline.records import MatmulRate
-from ridgeline.tuning import candidates, outputs, racing
+from ridgeline.records.tuning import Trial
+from ridgeline.tuning import candidates, outputs, racing, trials
 from ridgeline.tuning.subject import subject_of
 
 
@@ -123,3 +124,20 @@ def test_models_are_the_outermost_lasting_modules_with_parameters():
     x = torch.ones(2)
     subject = subject_of(lambda: loss(second(nn.Linear(2, 2)(first(x))), x), "cpu", trains=False)
     assert (subject.models, subject.idle_gradients) == ([first, second], True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance", "lossy", "verdict"),
+    [
+        (torch.bfloat16, 1e-3, False, "faster"),
+        (torch.bfloat16, 1e-3, True, "inexact"),
+        (torch.bfloat16, 1e-5, False, "inexact"),
+        (torch.float32, 1e-3, False, "inexact"),
+    ],
+)
+def test_a_16_bit_model_is_allowed_its_own_rounding(dtype, tolerance, lossy, verdict):
+    step = torch.no_grad()(partial(nn.Linear(4, 4, dtype=dtype).eval(), torch.ones(2, 4, dtype=dtype)))
+    session = trials._Session(subject_of(step, "cpu", trains=False), paper_profile(step), tolerance, 10)
+    trial = Trial(names=["accelerate"], why="", error=0.012, speedup=racing.speedup([3.0] * 9))
+    session._judge(trial, lossy=lossy)
+    assert trial.verdict == verdict

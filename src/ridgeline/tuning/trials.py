@@ -21,6 +21,8 @@ from ridgeline.tuning.subject import Subject, subject_of
 from ridgeline.tuning.variants import Variant
 
 RACE_S = 8.0  # is enough for one, if six rounds fit in it
+USUAL_TOLERANCE = 1e-3  # a stricter one is kept to the letter
+ROUNDS_ITSELF = "The model has 16 bits, so a candidate that adds no rounding of its own passes up to {:.2g}."
 BUSY = "Other programs were using the cores, which favours fewer threads. Run it again when they are idle."
 DROPOUT = "the model is in training mode, where dropout may draw other numbers. Call model.eval() first"
 
@@ -30,10 +32,17 @@ def _cause(error: BaseException) -> str:
     return f"{type(cause).__name__}: {first_line(cause)}"
 
 
+def _own_rounding(subject: Subject) -> float:
+    """A 16-bit model's outputs move this much with any change in the order of its sums, even towards the exact ones."""
+    dtypes = {p.dtype for model in subject.models for p in model.parameters()} & {torch.bfloat16, torch.float16}
+    return max((4 * torch.finfo(dtype).eps for dtype in dtypes), default=0)
+
+
 class _Session:
     def __init__(self, subject: Subject, profile: Profile, tolerance: float, budget_s: float) -> None:
         self._deadline = timing.clock() + budget_s
         self._subject, self._tolerance, self._step_s = subject, tolerance, profile.wall_s
+        self.own_rounding = _own_rounding(subject) if tolerance >= USUAL_TOLERANCE else 0
         self._race_s = min(RACE_S, budget_s / 12)
         self._plain, self._trains = Variant(subject), candidates.trains(profile)
         self.checker = Checker(subject, trains=self._trains)
@@ -82,9 +91,10 @@ class _Session:
     def _judge(self, trial: Trial, *, lossy: bool) -> None:
         assert trial.speedup
         trial.verdict = racing.verdict(trial.speedup)
+        allowed = max(self._tolerance, 0 if lossy else self.own_rounding)
         if trial.error == math.inf:
             trial.verdict, trial.error, trial.detail = "inexact", None, "shapes, integers or NaNs in its output differ"
-        elif (trial.error or 0) > self._tolerance and (trial.verdict == "faster" or not lossy):
+        elif (trial.error or 0) > allowed and (trial.verdict == "faster" or not lossy):
             trial.verdict, trial.detail = "inexact", f"--tolerance {1.1 * (trial.error or 0):.2g} would allow it"
             if not lossy and not self._trains and any(model.training for model in self._subject.models):
                 trial.detail = DROPOUT
@@ -147,6 +157,8 @@ def tune(step: timing.Step, profile: Profile, *, budget_s: float, tolerance: flo
     together = session.combine()
     best, doubt = session.confirm()
     notes = [session.checker.note, doubt, BUSY if watch.busy(threads) else None]
+    if session.own_rounding > tolerance:
+        notes.append(ROUNDS_ITSELF.format(session.own_rounding))
     if best and len(subject.models) > 1 and any(line.startswith("model") for line in best.code):
         kinds = units.listing([type(model).__name__ for model in subject.models], most=4)
         notes.append(f"The step calls several modules, and each was changed: {kinds}.")
