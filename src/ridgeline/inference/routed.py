@@ -230,9 +230,7 @@ class Routed:
         """torch.compile fuses norms and activations by itself. A linear layer stays ours, as one opaque op."""
         if IS_OLD_DYNAMO and self._was_frozen and is_exporting():  # it would fail on merely seeing the weight
             raise InputError("torch.export needs torch 2.7 for a frozen model. Or export the original with its state.")
-        if self.kind.op != "linear" or is_exporting() or self._obstacle(x) or not self._fits(x):
-            return self._theirs(x)
-        if not self._is_wide(x):
+        if self.kind.op != "linear" or is_exporting() or self._obstacle(x) or not self._fits(x) or not self._is_wide(x):
             return self._theirs(x)
         weight, bias = self._operands()
         if isinstance(weight, PackedWeight):

@@ -95,13 +95,13 @@ def _trials(
         prefills[name].append(timing.once(runs[name].prefill))
         return timing.once(partial(runs[name].decode, request.tokens))
 
+    replayed = runs.keys() - {PLAIN} if request.device == "cpu" else set()
     forecasts: dict[str, tuple[Any, Any]] = {}
     for name, run in runs.items():
         run.prefill()  # a twin's first calls make its plans
         run.decode(2)
         # A replay has no Python between its ops, so it decodes as an engine does.
-        is_replayed = name != PLAIN and request.device == "cpu"
-        decode = None if is_replayed else _forecast(partial(run.decode, 1), hardware)
+        decode = None if name in replayed else _forecast(partial(run.decode, 1), hardware)
         forecasts[name] = _forecast(run.prefill, hardware), decode
     decodes = timing.take_turns({name: partial(timed, name) for name in runs}, rounds=request.rounds)
     item = models[PLAIN].dtype.itemsize  # stacked experts are never narrowed
@@ -110,8 +110,7 @@ def _trials(
         decoder = decoder._replace(linears=linears)
     for name in runs:
         how = Deployment(request.dtype or "fp32", weights="int8" if name == INT8 else None)
-        is_twin = name != PLAIN and request.device == "cpu"
-        engine = decoder and Engine(_as_twin(decoder, name, item) if is_twin else decoder, how, hardware)
+        engine = decoder and Engine(_as_twin(decoder, name, item) if name in replayed else decoder, how, hardware)
         whole = engine.timed(batch, request.prompt, request.prompt) if engine else []
         step = engine.timed(batch, 1, request.prompt + (request.tokens + 1) // 2) if engine else []
         yield Trial(

@@ -50,8 +50,9 @@ class _Compiler:
         self.lowering = Lowering(tracer.graph, list(self._made.values()))
         self._extended: dict[Node, int] = {}
         self._kept = {}
+        cached = self._made.keys() & outcome.cached
         for t in outcome.leaves:
-            kept = caches.kept(self._made[id(t)], t.dtype) if id(t) in self._made.keys() & outcome.cached else None
+            kept = caches.kept(self._made[id(t)], t.dtype) if id(t) in cached else None
             if kept and kept.joined not in self._extended:
                 self._kept[id(t)] = kept
                 self._extend(kept.joined)

@@ -14,10 +14,10 @@ from ridgeline.inference.packed_weight import PackedWeight
 from ridgeline.inference.plans.program import Kernel, Program
 from ridgeline.inference.plans.views import Buffer, View, dense_strides, fresh, merged
 from ridgeline.kernels import steps
+from ridgeline.kernels.ops.linear import in_place
 
 MAP = "pointwise/map.c", "map_step"
-TYPES = {FLOAT: "FLOAT32", torch.bfloat16: "BFLOAT16", torch.float16: "FLOAT16", INTEGER: "INT64"}
-TYPES |= {torch.int32: "INT32", torch.int8: "INT8", BOOL: "BOOL"}
+TYPES = in_place.TYPES | {INTEGER: "INT64", torch.int32: "INT32", torch.int8: "INT8", BOOL: "BOOL"}
 LAZY = ("map", "constant", "counter", "permute", "expand", "slice", "reshape", "whole", "input", "held")
 LOWERINGS: dict[str, Callable[["Lowering", Node], View]] = {}
 NARROW_ROW = 8  # elements: a row this short costs more to start than to compute
